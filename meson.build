@@ -16,8 +16,18 @@ add_project_arguments(
 
 libm = cc.find_library('m')
 openmp = dependency('openmp')
-# Private headers are included by their path from the top. Plugins get plugin_api alone.
-private_headers = include_directories('.')
+
+# A private header is included by its path from the top, but the top is on no include path. Each folder instead has a
+# view: a directory that holds a link to that folder alone. A library gets the views of the folders that it may use, so
+# an include that points up does not build. Plugins get plugin_api alone.
+view = {}
+foreach folder : run_command('sh', '-c', 'echo kernels host/*/', check: true).stdout().split()
+    folder = folder.strip('/')
+    root = meson.project_build_root() / 'views' / fs.name(folder)
+    run_command('mkdir', '-p', fs.parent(root / folder), check: true)
+    run_command('ln', '-sfnr', meson.project_source_root() / folder, root / folder, check: true)
+    view += {fs.name(folder): '-Iviews' / fs.name(folder)}
+endforeach
 
 prefix = get_option('prefix')
 libdir = prefix / get_option('libdir')
@@ -26,6 +36,8 @@ plugin_dir = libdir / 'tenter/plugins'
 module_dir = libdir / 'tenter/modules' # of the optional parts that libtenter opens by name; it is on its run path
 
 subdir('plugin-api')
+subdir('host/base')
+subdir('host/comm')
 subdir('kernels')
 subdir('host')
 subdir('plugins')

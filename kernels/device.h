@@ -3,7 +3,7 @@
 #ifndef TN_KERNELS_DEVICE_H
 #define TN_KERNELS_DEVICE_H
 
-#include "kernels/error.h"
+#include "host/base/error.h"
 #include "kernels/ops.h"
 #include "kernels/pool.h"
 
@@ -45,7 +45,7 @@ struct tn_device {
     // Its products' sums are truncated rather than rounded, and may be rounded to 16 bits before their epilogue.
     bool tensor_cores;
     bool remote;            // its memory is across a bus
-    bool phantom;           // it only counts
+    bool counting;          // it computes nothing, and only counts memory
     void *stream;           // CUDA's, for plugins' own kernels; otherwise NULL
     struct tn_meter *meter; // while it is being timed
     int64_t memory_bytes;   // all that it has, in use or not

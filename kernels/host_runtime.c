@@ -4,8 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "host/base/clock.h"
 
 #ifdef __SANITIZE_ADDRESS__
 enum { CHUNK_BYTES = 0 };
@@ -38,12 +39,6 @@ static void unreserve(void *owner, void *chunk, int64_t bytes) {
     munmap(chunk, (size_t)bytes);
 }
 #endif
-
-double tn_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
 
 static tn_status copy(tn_device *device, void *to, const void *from, int64_t bytes) {
     (void)device;

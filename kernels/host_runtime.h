@@ -7,7 +7,4 @@
 // A zeroed struct of `size` bytes that starts with a tn_device, complete but for its kernels and description.
 tn_device *tn_host_device_new(int64_t size, tn_error *error);
 
-// Monotonic.
-double tn_seconds(void);
-
 #endif

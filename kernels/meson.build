@@ -5,6 +5,7 @@ if host_machine.cpu_family() == 'x86_64'
     instruction_sets += {'avx2': avx2, 'avx512': avx512, 'avx512bf16': avx512 + ['-mavx512bf16']}
 endif
 
+kernel_headers = declare_dependency(compile_args: view['kernels'], dependencies: base_headers)
 simd_sources = files(
     'cpu/simd/attention.c',
     'cpu/simd/elementwise.c',
@@ -25,31 +26,28 @@ foreach name, flags : instruction_sets
         name,
         simd_sources,
         c_args: flags + ['-DSIMD_SET=' + name, '-ffp-contract=fast', '-fno-math-errno'],
-        include_directories: private_headers,
-        dependencies: [plugin_api, openmp],
+        dependencies: [kernel_headers, openmp],
         gnu_symbol_visibility: 'hidden',
     )
 endforeach
 
-# The CUDA module links its own copies of these.
-portable_sources = files('error.c', 'pool.c', 'scalar.c')
 onednn = cc.find_library('dnnl', has_headers: 'dnnl.h', required: get_option('onednn'))
 kernels_library = static_library(
     'kernels',
     files(
         'backends.c',
+        'counting.c',
         'cpu/cpu.c',
         onednn.found() ? 'cpu/onednn.c' : 'cpu/onednn_absent.c',
         'cpu/team.c',
         'gpus.c',
-        'group.c',
         'harness/cases.c',
         'harness/gradients.c',
         'harness/harness.c',
         'harness/trial.c',
         'host_runtime.c',
         'meter.c',
-        'phantom.c',
+        'pool.c',
         'random.c',
         'reference/attention.c',
         'reference/dense.c',
@@ -59,22 +57,11 @@ kernels_library = static_library(
         'reference/optimizer.c',
         'reference/reference.c',
     ),
-    portable_sources,
-    include_directories: private_headers,
-    dependencies: [plugin_api, openmp, onednn, libm, dependency('dl')],
+    dependencies: [kernel_headers, base, openmp, onednn, dependency('dl')],
     link_with: simd_libraries,
     gnu_symbol_visibility: 'hidden',
 )
-kernels = declare_dependency(
-    link_with: kernels_library,
-    include_directories: private_headers,
-    dependencies: [plugin_api, openmp, libm],
-)
-
-mpi = dependency('mpi', language: 'c', include_type: 'system', required: get_option('mpi'))
-if mpi.found()
-    subdir('mpi')
-endif
+kernels = declare_dependency(link_with: kernels_library, dependencies: [kernel_headers, base, openmp])
 
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
 has_cuda = false

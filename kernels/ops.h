@@ -7,8 +7,8 @@
 
 #include <tenter/ops.h>
 
+#include "host/base/scalar.h"
 #include "kernels/random.h"
-#include "kernels/scalar.h"
 
 // Rows that start `stride` elements apart; a stride of 0 repeats one row. An optional operand is absent if data is
 // NULL.

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "kernels/scalar.h"
+#include "host/base/scalar.h"
 
 enum { ALIGNMENT = 256 };
 

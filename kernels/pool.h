@@ -3,7 +3,7 @@
 #ifndef TN_KERNELS_POOL_H
 #define TN_KERNELS_POOL_H
 
-#include "kernels/error.h"
+#include "host/base/error.h"
 
 typedef struct tn_block {
     void *data; // aligned to 256 bytes

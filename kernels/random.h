@@ -3,7 +3,7 @@
 #ifndef TN_KERNELS_RANDOM_H
 #define TN_KERNELS_RANDOM_H
 
-#include "kernels/scalar.h"
+#include "host/base/scalar.h"
 
 // The mixing constants are SplitMix64's and MurmurHash3's.
 TN_PORTABLE static inline uint64_t tn_key(uint64_t key, uint64_t part) {

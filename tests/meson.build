@@ -1,3 +1,4 @@
+test_headers = declare_dependency(include_directories: '..')
 subdir('plugins')
 executable('localized', 'programs/localized.c', link_with: libtenter, dependencies: public_headers)
 if has_cuda and add_languages('cpp', native: false, required: false)
@@ -5,7 +6,7 @@ if has_cuda and add_languages('cpp', native: false, required: false)
 endif
 
 # The host with a deprecated table version, which the product does not have. The first definition of a symbol wins.
-executable('elder-host', 'abi/old_tables.c', '../host/cli/main.c', dependencies: host_internals)
+executable('elder-host', 'abi/old_tables.c', '../host/cli/main.c', dependencies: [host_internals, test_headers])
 
 check = dependency('check', required: get_option('tests'))
 if check.found()
@@ -26,7 +27,7 @@ if check.found()
             'unit/timeline.c',
             'unit/tokenizer.c',
         ),
-        dependencies: [check, host_internals],
+        dependencies: [check, host_internals, test_headers],
     )
     test('unit', unit, timeout: 1200)
 endif

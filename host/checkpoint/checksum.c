@@ -9,8 +9,8 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "host/system/files.h"
-#include "kernels/scalar.h"
+#include "host/base/files.h"
+#include "host/base/scalar.h"
 
 enum { PIECE_BYTES = 256 << 10 };
 

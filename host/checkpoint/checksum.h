@@ -1,8 +1,7 @@
 // XXH3 checksums of files.
-#ifndef TN_CHECKPOINT_CHECKSUM_H
-#define TN_CHECKPOINT_CHECKSUM_H
+#pragma once
 
-#include "kernels/error.h"
+#include "host/base/error.h"
 
 // A file longer than `most_bytes` is judged by that much of it, in pieces from start to end.
 tn_status tn_checksum_file(const char *path, int64_t most_bytes, uint64_t *sum, tn_error *error);
@@ -13,5 +12,3 @@ typedef struct tn_checksum_text {
     char text[17];
 } tn_checksum_text;
 tn_checksum_text tn_checksum_spell(uint64_t sum);
-
-#endif

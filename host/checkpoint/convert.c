@@ -2,13 +2,13 @@
 
 #include <unistd.h>
 
+#include "host/base/console.h"
+#include "host/base/files.h"
+#include "host/base/folders.h"
+#include "host/base/scalar.h"
 #include "host/checkpoint/store.h"
 #include "host/formats/json.h"
 #include "host/formats/safetensors.h"
-#include "host/system/console.h"
-#include "host/system/files.h"
-#include "host/system/folders.h"
-#include "kernels/scalar.h"
 
 // Each tensor's data is fp32, and its dtype what that is to become.
 static tn_status write_converted(FILE *stream, const void *tensors, tn_error *error) {

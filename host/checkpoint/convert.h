@@ -1,10 +1,7 @@
 // A checkpoint as a model folder. It needs no plugin and no device.
-#ifndef TN_CHECKPOINT_CONVERT_H
-#define TN_CHECKPOINT_CONVERT_H
+#pragma once
 
-#include "host/system/arena.h"
+#include "host/base/arena.h"
 
 // `source` is a checkpoint, or a folder whose newest is meant. `folder` must be new or empty. Both are absolute.
 tn_status tn_checkpoint_convert(tn_arena *arena, const char *folder, const char *source, tn_dtype dtype);
-
-#endif

@@ -7,11 +7,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "host/base/console.h"
+#include "host/base/files.h"
+#include "host/base/folders.h"
 #include "host/checkpoint/checksum.h"
 #include "host/formats/json.h"
-#include "host/system/console.h"
-#include "host/system/files.h"
-#include "host/system/folders.h"
 
 static const char checksums_file[] = "checksums.json", partial_suffix[] = ".partial";
 

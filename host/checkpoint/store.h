@@ -1,11 +1,10 @@
 // A folder of checkpoints, each called step-N. One is put together as step-N.partial, and takes its name only when it
 // is whole and on the disk, with the size and checksum of each of its files in checksums.json.
-#ifndef TN_CHECKPOINT_STORE_H
-#define TN_CHECKPOINT_STORE_H
+#pragma once
 
 #include <jansson.h>
 
-#include "host/system/arena.h"
+#include "host/base/arena.h"
 
 enum { TN_CHECKPOINT_FORMAT = 1 };
 #define TN_STORE_FOLDER "checkpoints" // in output_dir
@@ -35,5 +34,3 @@ json_t *tn_store_open(tn_arena *arena, const char *checkpoint);
 tn_status tn_store_open_newest(tn_arena *arena, const char *store, const char **checkpoint, json_t **record);
 // Renames those after `step`, which must be damaged, so that the run can save those steps again.
 tn_status tn_store_set_aside(tn_arena *arena, const char *store, int64_t step);
-
-#endif

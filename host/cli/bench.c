@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "host/base/files.h"
+#include "host/base/launch.h"
 #include "host/cli/commands.h"
 #include "host/engine/engine.h"
-#include "host/system/files.h"
-#include "host/system/launch.h"
 #include "kernels/backends.h"
 #include "kernels/meter.h"
 

@@ -6,10 +6,10 @@
 #include <tenter/trainer.h>
 #include <unistd.h>
 
+#include "host/base/console.h"
+#include "host/base/scalar.h"
+#include "host/base/words.h"
 #include "host/cli/commands.h"
-#include "host/system/console.h"
-#include "host/system/words.h"
-#include "kernels/scalar.h"
 
 static const tn_flag_spec flags[TN_FLAGS] = {
     [TN_FLAG_PLUGIN_DIR] = {"--plugin-dir", "DIR", "look for plugins here first"},

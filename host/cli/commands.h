@@ -1,10 +1,9 @@
 // The program's commands. Each writes its results to stdout.
-#ifndef TN_CLI_COMMANDS_H
-#define TN_CLI_COMMANDS_H
+#pragma once
 
 #include <tenter/trainer.h>
 
-#include "kernels/error.h"
+#include "host/base/error.h"
 
 typedef enum tn_flag {
     TN_FLAG_PLUGIN_DIR,
@@ -92,5 +91,3 @@ tn_status tn_command_export(const tn_invocation *call, tn_error *error);
 tn_status tn_command_generate(const tn_invocation *call, tn_error *error);
 tn_status tn_command_bench(const tn_invocation *call, tn_error *error);
 tn_status tn_command_selftest(const tn_invocation *call, tn_error *error);
-
-#endif

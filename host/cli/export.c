@@ -1,9 +1,9 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "host/base/files.h"
 #include "host/checkpoint/convert.h"
 #include "host/cli/commands.h"
-#include "host/system/files.h"
 
 tn_status tn_command_export(const tn_invocation *call, tn_error *error) {
     const char *type = tn_flag_value(call, TN_FLAG_DTYPE);

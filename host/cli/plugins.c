@@ -1,15 +1,15 @@
 // --plugins, and the commands for a plugin's author.
 #include <jansson.h>
 
+#include "host/base/console.h"
+#include "host/base/scalar.h"
+#include "host/base/words.h"
 #include "host/cli/commands.h"
 #include "host/config/node.h"
 #include "host/kit/check.h"
 #include "host/kit/scaffold.h"
 #include "host/kit/show.h"
 #include "host/loader/catalog.h"
-#include "host/system/console.h"
-#include "host/system/words.h"
-#include "kernels/scalar.h"
 
 // NULL or nothing gives null. Paths and messages need not be UTF-8, but JSON must be.
 static json_t *text_or_null(const char *text) {

@@ -4,11 +4,11 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "host/base/console.h"
+#include "host/base/words.h"
 #include "host/cli/commands.h"
 #include "host/cli/crashes.h"
 #include "host/cli/signals.h"
-#include "host/system/console.h"
-#include "host/system/words.h"
 #include "host/trainer/assemble.h"
 #include "host/trainer/preview.h"
 

@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
+#include "host/base/scalar.h"
 #include "host/cli/commands.h"
-#include "kernels/scalar.h"
 
 enum { STEPS = 3 };
 

@@ -1,10 +1,7 @@
 // The last part of a GPU's self-test: a few steps of each model in each type, beside the CPU in fp32.
-#ifndef TN_CLI_SELFTEST_TRAINING_H
-#define TN_CLI_SELFTEST_TRAINING_H
+#pragma once
 
-#include "kernels/error.h"
+#include "host/base/error.h"
 
 // Prints a line for each run, and adds it to one of the counts.
 tn_status tn_selftest_training(const char *device, int64_t *passed, int64_t *failed, tn_error *error);
-
-#endif

@@ -7,7 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "host/system/launch.h"
+#include "host/base/launch.h"
 
 // A handler has no other way to reach these.
 static _Atomic(tn_trainer *) target;

@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "host/base/console.h"
 #include "host/cli/commands.h"
 #include "host/formats/text_file.h"
-#include "host/system/console.h"
 #include "host/tokenizer/tokenizer.h"
 
 // printf would take as long as the tokenizing.

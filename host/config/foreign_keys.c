@@ -1,7 +1,7 @@
 #include "host/config/foreign_keys.h"
 
-#include "host/system/words.h"
-#include "kernels/scalar.h"
+#include "host/base/scalar.h"
+#include "host/base/words.h"
 
 static const struct {
     const char *keys, *advice;

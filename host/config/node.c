@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "host/system/words.h"
+#include "host/base/words.h"
 
 tn_node *tn_node_new(tn_arena *arena, tn_node_kind kind, tn_origin origin) {
     tn_node *node = tn_arena_allocate(arena, 1, sizeof *node);

@@ -1,8 +1,7 @@
 // A tree of settings that remembers where each part came from. Scalars stay text until something asks for a type.
-#ifndef TN_CONFIG_NODE_H
-#define TN_CONFIG_NODE_H
+#pragma once
 
-#include "host/system/arena.h"
+#include "host/base/arena.h"
 
 typedef enum tn_node_kind { TN_NODE_NULL, TN_NODE_SCALAR, TN_NODE_LIST, TN_NODE_MAP } tn_node_kind;
 
@@ -45,5 +44,3 @@ bool tn_node_flag(const tn_node *node, bool *value);
 // To end a message about a number such as 0,001. The function gives "" for any other node.
 #define TN_COMMA_ADVICE "; a number takes a decimal point, and no comma"
 const char *tn_node_comma_advice(const tn_node *node);
-
-#endif

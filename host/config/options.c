@@ -2,10 +2,10 @@
 
 #include <inttypes.h>
 
+#include "host/base/files.h"
+#include "host/base/globs.h"
+#include "host/base/words.h"
 #include "host/config/yaml_io.h"
-#include "host/system/files.h"
-#include "host/system/globs.h"
-#include "host/system/words.h"
 
 int64_t tn_option_size(uint32_t type) {
     if (type < TN_OPTION_FLAG || type > TN_OPTION_PAIRS) return 0;

@@ -1,7 +1,6 @@
 // Between a tree of settings and a struct, by a table of options. Plugins' options and the run file's own keys both
 // go through here. An option with a dotted name lives in a nested map.
-#ifndef TN_CONFIG_OPTIONS_H
-#define TN_CONFIG_OPTIONS_H
+#pragma once
 
 #include "host/config/node.h"
 
@@ -23,5 +22,3 @@ tn_status tn_options_write(tn_arena *arena, tn_options options, const void *valu
 
 // A scalar as an absolute path, which need not exist.
 const char *tn_option_path(tn_arena *arena, const tn_node *node);
-
-#endif

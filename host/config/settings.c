@@ -1,10 +1,10 @@
 #include "host/config/settings.h"
 
+#include "host/base/files.h"
+#include "host/base/scalar.h"
+#include "host/base/words.h"
 #include "host/config/foreign_keys.h"
 #include "host/config/options.h"
-#include "host/system/files.h"
-#include "host/system/words.h"
-#include "kernels/scalar.h"
 
 #define S tn_settings
 #define NESTED(type, name, member, fallback, low, high, help) \

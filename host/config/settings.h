@@ -1,6 +1,5 @@
 // A run's settings: the run file, with the command line's changes, checked and typed.
-#ifndef TN_CONFIG_SETTINGS_H
-#define TN_CONFIG_SETTINGS_H
+#pragma once
 
 #include "host/config/node.h"
 
@@ -43,5 +42,3 @@ const char *tn_settings_place(const tn_settings *settings, const char *key);
 
 // A choice from `name` or {name: {options}}. It takes "id" and "ranks" out of the options.
 tn_status tn_choice_read(tn_arena *arena, const tn_node *node, const char *role, tn_choice *choice);
-
-#endif

@@ -1,6 +1,5 @@
 // Trees of settings from and to YAML, of which JSON is a part.
-#ifndef TN_CONFIG_YAML_IO_H
-#define TN_CONFIG_YAML_IO_H
+#pragma once
 
 #include <stdio.h>
 
@@ -12,5 +11,3 @@ tn_node *tn_yaml_read_file(tn_arena *arena, const char *path);
 tn_node *tn_yaml_read_value(tn_arena *arena, const char *text, tn_origin origin);
 // A map, one top-level key to a line or block.
 tn_status tn_yaml_write(FILE *stream, const tn_node *map, tn_error *error);
-
-#endif

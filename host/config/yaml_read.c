@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <yaml.h>
 
+#include "host/base/encoding.h"
+#include "host/base/files.h"
+#include "host/base/scalar.h"
+#include "host/base/words.h"
 #include "host/config/yaml_io.h"
-#include "host/system/encoding.h"
-#include "host/system/files.h"
-#include "host/system/words.h"
-#include "kernels/scalar.h"
 
 // Far above any real file, and low enough that nesting and aliases cannot exhaust the stack or memory. They hold for
 // the tree with its aliases expanded.

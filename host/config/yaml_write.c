@@ -1,8 +1,8 @@
 #include <yaml.h>
 
+#include "host/base/encoding.h"
+#include "host/base/words.h"
 #include "host/config/yaml_io.h"
-#include "host/system/encoding.h"
-#include "host/system/words.h"
 
 // Text that a reader would take for something else.
 static bool needs_quotes(const tn_node *node) {

@@ -1,6 +1,5 @@
 // Batches: named tensors with one row per sample, and which samples those are.
-#ifndef TN_ENGINE_BATCH_H
-#define TN_ENGINE_BATCH_H
+#pragma once
 
 #include "host/engine/tensor.h"
 
@@ -39,5 +38,3 @@ tn_status tn_batch_share(tn_engine *engine, tn_batch *to, const tn_batch *from);
 tn_status tn_batch_unshare(tn_engine *engine, tn_batch *batch);
 // Starts to upload the fp32 fields, for the ops that will take them.
 tn_status tn_batch_mirror(tn_engine *engine, tn_batch *batch);
-
-#endif

@@ -6,7 +6,7 @@ static tn_tensor *refuse_missing(tn_engine *engine, const tn_tensor *tensor) {
     if (tn_body_of(tensor)->role < TN_ROLE_PARAMETER)
         return tn_refuse_null(engine->error,
                               "tensor parallelism has spread this tensor over ranks, where only ops can use it");
-    if (!tn_is_spread(tensor) && !engine->groups[TN_PIPELINE_GROUP])
+    if (!tn_is_sharded(tensor) && !engine->groups[TN_PIPELINE_GROUP])
         return tn_fail_null(engine->error, "a parameter has no values until build returns");
     return tn_refuse_null(
         engine->error, "this rank does not hold all of that parameter. It is whole only outside a batch's load and "
@@ -14,7 +14,7 @@ static tn_tensor *refuse_missing(tn_engine *engine, const tn_tensor *tensor) {
                        "whose `needs` has TN_READS_PARAMETERS; a model must `share` it with each layer that uses it");
 }
 
-tn_tensor *tn_settle(tn_engine *engine, tn_tensor *tensor) {
+tn_tensor *tn_materialize(tn_engine *engine, tn_tensor *tensor) {
     if (!tensor) return tn_fail_null(engine->error, "a tensor that is needed is NULL");
     if (tn_body_of(tensor)->buffer) return tensor;
     if (!tn_body_of(tensor)->pending) return refuse_missing(engine, tensor);
@@ -32,7 +32,7 @@ tn_tensor *tn_upload(tn_engine *engine, const void *values, tn_dtype dtype, int6
 }
 
 tn_tensor *tn_operand(tn_engine *engine, tn_tensor *tensor) {
-    if (!tn_settle(engine, tensor)) return NULL;
+    if (!tn_materialize(engine, tensor)) return NULL;
     if (tensor->count == 0) return tn_fail_null(engine->error, "an op was given the empty tensor %s", TN_SHAPE(tensor));
     if (!tn_on_host(tensor) && tn_dtype_is_float(tensor->dtype)) return tensor;
     if (!tn_on_host(tensor)) return tn_fail_null(engine->error, "an op that needs floats was given integers");

@@ -1,11 +1,10 @@
 // Running kernels on tensors, with no regard to gradients. Given NULL, a function that returns a tensor returns NULL.
-#ifndef TN_ENGINE_COMPUTE_H
-#define TN_ENGINE_COMPUTE_H
+#pragma once
 
 #include "host/engine/tensor.h"
 
 // Runs the tensor's pending product, if it has one. Returns the tensor.
-tn_tensor *tn_settle(tn_engine *engine, tn_tensor *tensor);
+tn_tensor *tn_materialize(tn_engine *engine, tn_tensor *tensor);
 // The tensor as a kernel's operand: settled, or uploaded from the host as fp32.
 tn_tensor *tn_operand(tn_engine *engine, tn_tensor *tensor);
 // The same in a given type.
@@ -24,5 +23,3 @@ tn_status tn_copy(tn_engine *engine, tn_matrix out, tn_matrix x, int64_t rows, i
 tn_status tn_copy_tensor(tn_engine *engine, tn_matrix out, tn_tensor *x, bool accumulate);
 // A new tensor shaped as `a`: args->function of a and b, where b may be NULL or smaller, and then repeats.
 tn_tensor *tn_map(tn_engine *engine, tn_dtype dtype, tn_tensor *a, tn_tensor *b, tn_map_args args);
-
-#endif

@@ -2,11 +2,10 @@
 //
 // Whatever the engine creates belongs to the innermost open scope and goes when that closes, unless it is held. So no
 // function here has a clean-up path: it returns NULL or a status, with the cause in engine->error.
-#ifndef TN_ENGINE_ENGINE_H
-#define TN_ENGINE_ENGINE_H
+#pragma once
 
+#include "host/comm/group.h"
 #include "kernels/device.h"
-#include "kernels/group.h"
 
 enum { TN_GROUPS = TN_PIPELINE_GROUP + 1 };
 
@@ -38,7 +37,7 @@ typedef struct tn_engine {
     struct tn_weight **weights;
     int64_t weight_count;
     tn_tensor *frequencies, *turns; // held: rotary's last frequencies, and their table
-    struct tn_history *history;     // while text is generated, or NULL
+    struct tn_kv_cache *history;    // while text is generated, or NULL
     struct tn_owned *owned;         // by the open scopes, oldest first
     int64_t owned_count;
 } tn_engine;
@@ -75,5 +74,3 @@ tn_status tn_edits_commit(tn_engine *engine, tn_scope scope);
 
 // Frees all that the engine holds but its device.
 void tn_engine_clear(tn_engine *engine);
-
-#endif

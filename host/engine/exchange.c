@@ -27,7 +27,7 @@ tn_tensor *tn_join_shards(tn_engine *engine, tn_grid grid, tn_tensor *shard) {
     const int64_t *starts = shard_starts(engine, grid, group);
     tn_tensor *shards = starts ? tn_device_vector(engine, shard->dtype, starts[group->size]) : NULL;
     if (!shards || tn_copy_tensor(engine, tn_matrix_at(tn_rows(shards, 0), 0, starts[group->rank]), shard, false) ||
-        tn_group_gather(group, tn_data(shards), starts, shards->dtype))
+        tn_all_gather(group, tn_data(shards), starts, shards->dtype))
         return NULL;
     if (grid.rows == 1) return shards;
     tn_tensor *whole = tn_device_vector(engine, shards->dtype, shards->count);
@@ -42,7 +42,7 @@ tn_tensor *tn_join_shards(tn_engine *engine, tn_grid grid, tn_tensor *shard) {
 
 tn_status tn_copy_shard(tn_engine *engine, tn_tensor *shard, tn_grid grid, tn_tensor *whole) {
     const tn_place place = own_place(engine, grid);
-    if (!shard || !tn_settle(engine, whole)) return tn_failure(engine->error);
+    if (!shard || !tn_materialize(engine, whole)) return tn_failure(engine->error);
     return tn_copy(engine, tn_rows(shard, place.columns), tn_matrix_at(tn_rows(whole, place.width), 0, place.start),
                    place.rows, place.columns, false);
 }
@@ -52,7 +52,7 @@ tn_status tn_join_pieces(tn_engine *engine, tn_tensor *tensor) {
     int64_t *starts = tensor ? tn_scope_allocate(engine, group->size + 1, sizeof *starts) : NULL;
     if (!starts) return tn_failure(engine->error);
     for (int32_t i = 0; i <= group->size; i++) starts[i] = tn_piece_start(tensor->count, i, group->size);
-    return tn_group_gather(group, tn_data(tensor), starts, tensor->dtype);
+    return tn_all_gather(group, tn_data(tensor), starts, tensor->dtype);
 }
 
 // ---- Each exchange, and as its backward pass the opposite one ----
@@ -69,7 +69,7 @@ static tn_tensor *total(tn_engine *engine, tn_tensor *partial, bool spare) {
     const bool in_place = spare && !tn_body_of(partial)->pending && tn_unshared(partial);
     tn_tensor *sum = in_place ? partial : tn_device_vector(engine, partial->dtype, partial->count);
     if (!group || !sum || (!in_place && tn_copy_tensor(engine, tn_rows(sum, 0), partial, false))) return NULL;
-    return tn_group_reduce(group, tn_data(sum), sum->count, sum->dtype, TN_SUM, NULL) == TN_OK ? sum : NULL;
+    return tn_all_reduce(group, tn_data(sum), sum->count, sum->dtype, TN_SUM, NULL) == TN_OK ? sum : NULL;
 }
 
 // Of a cut by tokens, whose shards lie one after another.
@@ -77,8 +77,8 @@ static tn_tensor *shard_of_total(tn_engine *engine, tn_grid grid, tn_tensor *par
     tn_group *group = tn_tensor_group(engine);
     const int64_t *starts = shard_starts(engine, grid, group);
     tn_tensor *shard = starts ? tn_device_vector(engine, partial->dtype, own_place(engine, grid).columns) : NULL;
-    if (!shard || !tn_settle(engine, partial)) return NULL;
-    return tn_group_scatter_sum(group, tn_data(shard), tn_data(partial), starts, shard->dtype) == TN_OK ? shard : NULL;
+    if (!shard || !tn_materialize(engine, partial)) return NULL;
+    return tn_reduce_scatter(group, tn_data(shard), tn_data(partial), starts, shard->dtype) == TN_OK ? shard : NULL;
 }
 
 static tn_status by_passing(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
@@ -112,13 +112,13 @@ static tn_tensor *record(tn_engine *engine, tn_tensor *out, tn_tensor like, cons
 static tn_tensor *gathered(tn_engine *engine, tn_tensor *x,
                            tn_status (*backward)(tn_engine *, const tn_entry *, tn_tensor *)) {
     const tn_grid grid = tn_grid_of(x, tn_body_of(x)->cut);
-    return record(engine, tn_join_shards(engine, grid, tn_settle(engine, tn_local(x))), *x, x, grid, backward);
+    return record(engine, tn_join_shards(engine, grid, tn_materialize(engine, tn_local(x))), *x, x, grid, backward);
 }
 
-tn_tensor *tn_whole(tn_engine *engine, tn_tensor *x) { return tn_is_spread(x) ? gathered(engine, x, by_cutting) : x; }
+tn_tensor *tn_whole(tn_engine *engine, tn_tensor *x) { return tn_is_sharded(x) ? gathered(engine, x, by_cutting) : x; }
 
 tn_tensor *tn_shard(tn_engine *engine, tn_tensor *x, tn_cut cut) {
-    if (tn_is_spread(x) && memcmp(&tn_body_of(x)->cut, &cut, sizeof cut) == 0) return tn_local(x);
+    if (tn_is_sharded(x) && memcmp(&tn_body_of(x)->cut, &cut, sizeof cut) == 0) return tn_local(x);
     if (!x || !(x = tn_operand(engine, tn_whole(engine, x)))) return NULL;
     const tn_grid grid = tn_grid_of(x, cut);
     return record(engine, own_shard(engine, grid, x), tn_shard_shape(x, cut, engine->groups[TN_TENSOR_GROUP]), x, grid,
@@ -126,13 +126,13 @@ tn_tensor *tn_shard(tn_engine *engine, tn_tensor *x, tn_cut cut) {
 }
 
 static tn_tensor *enter_anew(tn_engine *engine, tn_tensor *x) {
-    if (tn_is_spread(x) && tn_body_of(x)->cut.axis == TN_BY_TOKENS)
+    if (tn_is_sharded(x) && tn_body_of(x)->cut.axis == TN_BY_TOKENS)
         return gathered(engine, x, by_adding_up_and_cutting);
     if (!(x = tn_operand(engine, tn_whole(engine, x)))) return NULL;
     return record(engine, tn_view(engine, x), *x, x, (tn_grid){0}, by_adding_up);
 }
 
-tn_tensor *tn_enter(tn_engine *engine, tn_tensor *x) {
+tn_tensor *tn_copy_to_ranks(tn_engine *engine, tn_tensor *x) {
     if (!x) return NULL;
     tn_body *body = tn_body_of(x);
     const uint64_t tape = engine->tape ? engine->tape->id : 0;
@@ -145,7 +145,7 @@ tn_tensor *tn_enter(tn_engine *engine, tn_tensor *x) {
     return body->entered;
 }
 
-tn_tensor *tn_leave(tn_engine *engine, tn_tensor *partial) {
+tn_tensor *tn_reduce_from_ranks(tn_engine *engine, tn_tensor *partial) {
     if (!partial) return NULL;
     const tn_group *group = engine->groups[TN_TENSOR_GROUP];
     const tn_cut cut = {TN_BY_TOKENS, partial->count / tn_width(partial), 1};
@@ -153,6 +153,6 @@ tn_tensor *tn_leave(tn_engine *engine, tn_tensor *partial) {
         return record(engine, total(engine, partial, false), *partial, partial, (tn_grid){0}, by_passing);
     const tn_grid grid = tn_grid_of(partial, cut);
     tn_tensor *shard = shard_of_total(engine, grid, partial);
-    return tn_spread(engine, partial, cut,
-                     record(engine, shard, tn_shard_shape(partial, cut, group), partial, grid, by_joining));
+    return tn_sharded(engine, partial, cut,
+                      record(engine, shard, tn_shard_shape(partial, cut, group), partial, grid, by_joining));
 }

@@ -2,8 +2,7 @@
 // rank having a shard; or, inside an op, a partial sum. The gradient of a whole tensor is whole too.
 //
 // Given NULL, these return NULL.
-#ifndef TN_ENGINE_EXCHANGE_H
-#define TN_ENGINE_EXCHANGE_H
+#pragma once
 
 #include "host/engine/tensor.h"
 
@@ -22,8 +21,6 @@ tn_tensor *tn_whole(tn_engine *engine, tn_tensor *x);
 // This rank's shard under the given cut, however the tensor is held now.
 tn_tensor *tn_shard(tn_engine *engine, tn_tensor *x, tn_cut cut);
 // All of x, for work that differs from rank to rank: their gradients are added up. Users of one x share the exchange.
-tn_tensor *tn_enter(tn_engine *engine, tn_tensor *x);
+tn_tensor *tn_copy_to_ranks(tn_engine *engine, tn_tensor *x);
 // The total of partial sums: spread by tokens under sequence parallelism, and otherwise whole.
-tn_tensor *tn_leave(tn_engine *engine, tn_tensor *partial);
-
-#endif
+tn_tensor *tn_reduce_from_ranks(tn_engine *engine, tn_tensor *partial);

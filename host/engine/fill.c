@@ -9,7 +9,7 @@ static tn_status write_shard(tn_engine *engine, tn_tensor *tensor, int64_t first
                              const void *values, tn_dtype dtype, uint64_t key) {
     tn_device *device = engine->device;
     const tn_place place = tn_own_place(weight->parameter.value, weight->cut, engine->groups[TN_TENSOR_GROUP]);
-    float *some = device->phantom ? NULL : tn_scope_allocate(engine, tn_min(tensor->count, AT_ONCE), sizeof *some);
+    float *some = device->counting ? NULL : tn_scope_allocate(engine, tn_min(tensor->count, AT_ONCE), sizeof *some);
     for (int64_t done = 0; some && done < tensor->count; done += AT_ONCE) {
         const int64_t count = tn_min(tensor->count - done, AT_ONCE);
         for (int64_t i = 0, run; i < count; i += run) {

@@ -4,8 +4,7 @@
 // A chunk's logits are gone by the backward pass, and making them again would cost a tenth of a step. So the forward
 // pass adds their gradients at once, assuming that the loss will get the pass's seed. If a hook makes that wrong, by
 // scaling or dropping the loss, the backward pass runs the chunks again for the difference.
-#ifndef TN_ENGINE_HEAD_H
-#define TN_ENGINE_HEAD_H
+#pragma once
 
 #include "host/engine/tensor.h"
 
@@ -14,5 +13,3 @@ bool tn_head_is_fusable(tn_instance *self, const tn_tensor *logits);
 // Fills the outputs of `loss`, whose targets lie in `labels` and `weights`, and records `sum` as its losses' sum.
 tn_status tn_head_run(tn_engine *engine, tn_tensor *sum, const tn_tensor *logits, const tn_cross_entropy_args *loss,
                       tn_tensor *labels, tn_tensor *weights);
-
-#endif

@@ -1,7 +1,6 @@
 // The public ops, as tenter/ops.h describes them, on tensors that this rank has whole. Each is a forward function with
 // its backward beside it.
-#ifndef TN_ENGINE_OPS_H
-#define TN_ENGINE_OPS_H
+#pragma once
 
 #include "host/engine/compute.h"
 #include "host/engine/tape.h"
@@ -69,5 +68,3 @@ tn_matmul_args tn_input_gradient_product(const tn_matmul_args *forward, tn_matri
 tn_status tn_run_losses(tn_engine *engine, const tn_cross_entropy_args *args);
 // The values of an integer tensor, each in [0, limit) or, if `labels`, TN_IGNORED_LABEL. `what` is for messages.
 int32_t *tn_checked_ids(tn_engine *engine, tn_tensor *ids, int64_t limit, bool labels, const char *what);
-
-#endif

@@ -13,7 +13,7 @@ static tn_tensor *product(tn_engine *engine, tn_dtype dtype, tn_matmul_args args
 // An operand that was transposed gets the transpose of the usual gradient.
 static tn_status matmul_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     const tn_matmul_args *f = &entry->record.args.matmul;
-    const tn_matrix g = tn_rows(tn_settle(engine, gradient), f->n);
+    const tn_matrix g = tn_rows(tn_materialize(engine, gradient), f->n);
     const tn_matmul_args of_a = f->transpose_a ? (tn_matmul_args){.a = f->b,
                                                                   .b = g,
                                                                   .m = f->k,
@@ -87,7 +87,7 @@ tn_tensor *tn_row_sums(tn_engine *engine, const tn_tensor *x, int64_t columns) {
 
 static tn_status row_sum_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     const int64_t columns = entry->record.args.sizes[0];
-    const tn_matmul_args args = {.a = tn_rows(tn_settle(engine, gradient), 1),
+    const tn_matmul_args args = {.a = tn_rows(tn_materialize(engine, gradient), 1),
                                  .b = ones(engine, TN_F32, columns),
                                  .m = entry->count,
                                  .n = columns,

@@ -2,13 +2,13 @@
 #include <inttypes.h>
 
 #include "host/engine/batch.h"
-#include "host/engine/history.h"
+#include "host/engine/kv_cache.h"
 #include "host/engine/ops.h"
 #include "host/engine/values.h"
 
 static tn_status layer_norm_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     const tn_layer_norm_args *forward = &entry->record.args.layer_norm;
-    if (!tn_settle(engine, gradient)) return tn_failure(engine->error);
+    if (!tn_materialize(engine, gradient)) return tn_failure(engine->error);
     tn_target of[TN_ENTRY_INPUTS];
     for (int i = 0; i < TN_ENTRY_INPUTS; i++)
         TN_TRY(tn_gradient_target(engine, entry->inputs[i], forward->columns, &of[i]));
@@ -98,7 +98,7 @@ static tn_status dropout_backward(tn_engine *engine, const tn_entry *entry, tn_t
 }
 
 tn_tensor *tn_op_dropout(tn_instance *self, tn_tensor *x, double probability) {
-    return x ? tn_drop_rows(self, x, 0, x, probability) : tn_settle(tn_engine_of(self), x);
+    return x ? tn_drop_rows(self, x, 0, x, probability) : tn_materialize(tn_engine_of(self), x);
 }
 
 tn_tensor *tn_drop_rows(tn_instance *self, tn_tensor *x, int64_t first_row, const tn_tensor *whole,
@@ -128,7 +128,7 @@ static tn_status attention_backward(tn_engine *engine, const tn_entry *entry, tn
     tn_attention_backward_args args = {.forward = entry->record.args.attention};
     tn_tensor *const *saved = entry->record.saved, *gradients[3] = {0};
     for (int i = 0; i < 3 && saved[i]; i++) gradients[i] = tn_device_vector(engine, saved[i]->dtype, saved[i]->count);
-    if (!tn_settle(engine, gradient) || engine->error->status != TN_OK) return tn_failure(engine->error);
+    if (!tn_materialize(engine, gradient) || engine->error->status != TN_OK) return tn_failure(engine->error);
     args.out_gradient = tn_rows(gradient, args.forward.out.stride);
     lay_out(&args.forward, gradients, &args.q_gradient, &args.k_gradient, &args.v_gradient);
     TN_TRY(TN_LAUNCH(engine->device, attention_backward, &args));
@@ -205,7 +205,7 @@ tn_tensor *tn_op_attention(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_ten
     tn_attention one_document = *how;
     one_document.positions = NULL;
     if (!how->causal) return tn_refuse_null(tn_engine_of(self)->error, "only a causal model can generate text");
-    if (tn_history_extend(self, all) != TN_OK) return NULL;
+    if (tn_kv_cache_extend(self, all) != TN_OK) return NULL;
     return tn_op_slice(self, tn_attend(self, all[0], all[1], all[2], &one_document, 0), 1,
                        all[0]->shape[1] - q->shape[1], q->shape[1]);
 }

@@ -23,7 +23,7 @@ tn_matmul_args tn_input_gradient_product(const tn_matmul_args *forward, tn_matri
 static tn_status linear_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     const tn_matmul_args *forward = &entry->record.args.matmul;
     tn_tensor *x = entry->record.saved[0], *weight = entry->record.saved[1];
-    if (!tn_settle(engine, gradient)) return tn_failure(engine->error);
+    if (!tn_materialize(engine, gradient)) return tn_failure(engine->error);
     const tn_matrix of_out = tn_rows(gradient, forward->n);
     TN_TRY(tn_gradient_add_rows(engine, entry->inputs[2], of_out, forward->m, forward->n));
     if (tn_linked(entry->inputs[1])) {
@@ -112,7 +112,7 @@ static tn_status gate_backward(tn_engine *engine, const tn_entry *entry, tn_tens
     const tn_gate_args *forward = &entry->record.args.gate;
     tn_tensor *of_gate = tn_device_vector(engine, forward->gate.dtype, entry->count);
     tn_tensor *of_value = tn_device_vector(engine, forward->value.dtype, entry->count);
-    if (!of_gate || !of_value || !tn_settle(engine, gradient)) return tn_failure(engine->error);
+    if (!of_gate || !of_value || !tn_materialize(engine, gradient)) return tn_failure(engine->error);
     const tn_gate_backward_args args = {tn_rows(of_gate, forward->columns), tn_rows(of_value, forward->columns),
                                         tn_rows(gradient, forward->columns), *forward};
     TN_TRY(TN_LAUNCH(engine->device, gate_backward, &args));
@@ -141,7 +141,7 @@ tn_tensor *tn_op_gate(tn_instance *self, tn_tensor *gate, tn_tensor *value, int3
 
 // Puts the larger operand first, and checks that the other can repeat along it.
 static bool order_operands(tn_engine *engine, const char *op, tn_tensor **a, tn_tensor **b) {
-    if (!*a || !*b) return tn_settle(engine, NULL) != NULL;
+    if (!*a || !*b) return tn_materialize(engine, NULL) != NULL;
     if ((*b)->count > (*a)->count || ((*b)->count == (*a)->count && (*b)->rank > (*a)->rank)) {
         tn_tensor *larger = *b;
         *b = *a;
@@ -157,7 +157,7 @@ static bool order_operands(tn_engine *engine, const char *op, tn_tensor **a, tn_
 
 // For the operand that may have repeated.
 static tn_status add_repeated(tn_engine *engine, tn_link link, tn_tensor *gradient, int64_t count) {
-    if (!tn_settle(engine, gradient)) return tn_failure(engine->error);
+    if (!tn_materialize(engine, gradient)) return tn_failure(engine->error);
     if (count == gradient->count) return tn_gradient_add(engine, link, gradient);
     return tn_gradient_add_rows(engine, link, tn_rows(gradient, count), gradient->count / count, count);
 }
@@ -222,7 +222,7 @@ tn_tensor *tn_op_scale(tn_instance *self, tn_tensor *x, double factor) {
 static tn_status sum_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     const int64_t rows = entry->record.args.sizes[0], columns = entry->record.args.sizes[1];
     const tn_tensor *row = tn_device_vector(engine, TN_F32, columns);
-    if (!row || !tn_settle(engine, gradient)) return tn_failure(engine->error);
+    if (!row || !tn_materialize(engine, gradient)) return tn_failure(engine->error);
     tn_target target;
     TN_TRY(tn_copy(engine, tn_rows(row, 1), tn_rows(gradient, 0), columns, 1, false));
     TN_TRY(tn_gradient_target(engine, entry->inputs[0], columns, &target));

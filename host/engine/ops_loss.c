@@ -57,7 +57,7 @@ static tn_status upload_targets(tn_engine *engine, tn_tensor *labels, tn_tensor 
 
 // Leaves logits spread if each rank has a run of their classes, and says which in `args`.
 static tn_tensor *by_classes(tn_engine *engine, tn_tensor *logits, tn_cross_entropy_args *args) {
-    if (!tn_is_spread(logits)) return logits;
+    if (!tn_is_sharded(logits)) return logits;
     const tn_cut cut = tn_body_of(logits)->cut;
     if (cut.axis != logits->rank - 1 || cut.sections != 1) return tn_whole(engine, logits);
     const tn_place place = tn_own_place(logits, cut, engine->groups[TN_TENSOR_GROUP]);
@@ -76,7 +76,7 @@ tn_status tn_run_losses(tn_engine *engine, const tn_cross_entropy_args *args) {
     tn_cross_entropy_args own = *args;
     own.summaries = all + group->rank * args->rows;
     TN_TRY(TN_LAUNCH(engine->device, cross_entropy, &own));
-    TN_TRY(tn_group_gather(group, all, starts, TN_U8));
+    TN_TRY(tn_all_gather(group, all, starts, TN_U8));
     const tn_merge_losses_args merge = {args->losses, args->log_sum_exp, args->argmax, all, args->rows, group->size};
     return TN_LAUNCH(engine->device, merge_losses, &merge);
 }
@@ -98,7 +98,7 @@ static tn_status cross_entropy_backward(tn_engine *engine, const tn_entry *entry
     tn_tensor *logits = entry->record.saved[0];
     // Logits are the largest activation, so their gradient takes their place if nobody else can see them.
     tn_tensor *of_logits = tn_unshared(logits) ? logits : tn_device_vector(engine, logits->dtype, logits->count);
-    if (!of_logits || !tn_settle(engine, gradient)) return tn_failure(engine->error);
+    if (!of_logits || !tn_materialize(engine, gradient)) return tn_failure(engine->error);
     const tn_cross_entropy_args *forward = &entry->record.args.cross_entropy;
     const tn_cross_entropy_backward_args args = {tn_rows(of_logits, forward->classes), tn_data(gradient), *forward};
     TN_TRY(TN_LAUNCH(engine->device, cross_entropy_backward, &args));
@@ -164,7 +164,7 @@ static tn_status log_sum_exp_backward(tn_engine *engine, const tn_entry *entry, 
     const tn_tensor *x = entry->record.saved[0];
     return tn_gradient_add(
         engine, entry->inputs[0],
-        scaled_softmax(engine, entry->record.args.cross_entropy, x, x->dtype, tn_settle(engine, gradient)));
+        scaled_softmax(engine, entry->record.args.cross_entropy, x, x->dtype, tn_materialize(engine, gradient)));
 }
 
 tn_tensor *tn_op_log_sum_exp(tn_instance *self, tn_tensor *x) {
@@ -200,7 +200,7 @@ tn_tensor *tn_op_softmax(tn_instance *self, tn_tensor *x) {
 
 tn_tensor *tn_op_row_weights(tn_instance *self, tn_tensor *logits, const tn_batch *labels) {
     tn_engine *engine = tn_engine_of(self);
-    if (!logits || !labels || !logits->count) return tn_settle(engine, NULL);
+    if (!logits || !labels || !logits->count) return tn_materialize(engine, NULL);
     const int64_t rows = logits->count / tn_width(logits);
     host_targets given;
     tn_tensor *out = tn_host_tensor(engine, TN_F32, (int32_t)tn_max(logits->rank - 1, 0), logits->shape);
@@ -214,7 +214,7 @@ tn_tensor *tn_op_row_weights(tn_instance *self, tn_tensor *logits, const tn_batc
 tn_tensor *tn_op_count_matches(tn_instance *self, tn_tensor *predictions, tn_tensor *labels, tn_tensor *weights,
                                double *weight) {
     tn_engine *engine = tn_engine_of(self);
-    if (!tn_settle(engine, predictions)) return NULL;
+    if (!tn_materialize(engine, predictions)) return NULL;
     if (tn_on_host(predictions) || predictions->dtype != TN_I32)
         predictions = tn_upload(engine, tn_checked_ids(engine, predictions, INT32_MAX, false, "prediction"), TN_I32,
                                 predictions->count);

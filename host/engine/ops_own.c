@@ -12,7 +12,7 @@ static tn_raw_tensor raw(const tn_tensor *tensor) {
 static tn_status call_kernel(tn_engine *engine, const tn_record *record, tn_kernel_call call, bool backward) {
     const tn_own_op *op = record->args.own.op;
     tn_caller *caller = record->args.own.caller;
-    if (engine->error->status != TN_OK || engine->device->phantom) return engine->error->status;
+    if (engine->error->status != TN_OK || engine->device->counting) return engine->error->status;
     call.size = sizeof call;
     call.cuda_stream = engine->device->stream;
     call.arguments = record->args.own.arguments;
@@ -34,7 +34,7 @@ static tn_status call_kernel(tn_engine *engine, const tn_record *record, tn_kern
 
 static tn_status own_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     tn_tensor *const *saved = entry->record.saved, *gradients[TN_MOST_INPUTS] = {0};
-    if (!tn_settle(engine, gradient)) return tn_failure(engine->error);
+    if (!tn_materialize(engine, gradient)) return tn_failure(engine->error);
     tn_kernel_call call = {.output_gradient = {*saved[OUTPUT], tn_data(gradient)}};
     for (int i = 0; i < TN_MOST_INPUTS; i++) {
         if (tn_linked(entry->inputs[i]))

@@ -41,7 +41,7 @@ static tn_status rotary_backward(tn_engine *engine, const tn_entry *entry, tn_te
 
 tn_tensor *tn_op_rotary(tn_instance *self, tn_tensor *x, tn_tensor *frequencies, tn_tensor *positions) {
     tn_engine *engine = tn_engine_of(self);
-    if (!(x = tn_operand(engine, x)) || !tn_settle(engine, frequencies)) return NULL;
+    if (!(x = tn_operand(engine, x)) || !tn_materialize(engine, frequencies)) return NULL;
     const int64_t head_size = 2 * frequencies->count, rows = x->count / tn_width(x);
     if (x->rank != 3 || !head_size || tn_width(x) % head_size != 0 || (positions && positions->count != rows))
         return tn_refuse_null(engine->error, "rotary: %s does not fit the frequencies %s or the positions", TN_SHAPE(x),

@@ -9,7 +9,7 @@
 // Gradients have no shape, so a view needs no entry on the tape.
 tn_tensor *tn_op_reshape(tn_instance *self, tn_tensor *x, int32_t rank, const int64_t *shape) {
     tn_engine *engine = tn_engine_of(self);
-    tn_tensor *view = tn_view(engine, tn_settle(engine, x));
+    tn_tensor *view = tn_view(engine, tn_materialize(engine, x));
     const tn_tensor *like = view ? tn_handle(engine, x->dtype, rank, shape) : NULL;
     if (!like) return NULL;
     if (like->count != x->count)
@@ -28,7 +28,7 @@ static int64_t rows_before(const tn_tensor *x, int32_t axis) {
 static tn_status slice_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     const int64_t *sizes = entry->record.args.sizes, width = sizes[0], start = sizes[1], columns = sizes[2];
     tn_matrix whole;
-    if (!tn_settle(engine, gradient)) return tn_failure(engine->error);
+    if (!tn_materialize(engine, gradient)) return tn_failure(engine->error);
     TN_TRY(tn_gradient_zeroed(engine, entry->inputs[0], width, &whole));
     return tn_copy(engine, tn_matrix_at(whole, 0, start), tn_rows(gradient, columns), entry->count / columns, columns,
                    true);
@@ -54,7 +54,7 @@ tn_tensor *tn_op_slice(tn_instance *self, tn_tensor *x, int32_t axis, int64_t st
 static tn_status concat_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     const int64_t *columns = entry->record.args.sizes, *own_rows = columns + 2;
     const int64_t width = columns[0] + columns[1], rows = entry->count / width;
-    if (!tn_settle(engine, gradient)) return tn_failure(engine->error);
+    if (!tn_materialize(engine, gradient)) return tn_failure(engine->error);
     for (int i = 0; i < 2; i++) {
         const tn_matrix part = tn_matrix_at(tn_rows(gradient, width), 0, i ? columns[0] : 0);
         if (own_rows[i] < rows) {
@@ -95,7 +95,7 @@ tn_tensor *tn_op_concat(tn_instance *self, tn_tensor *a, tn_tensor *b, int32_t a
 }
 
 int32_t *tn_checked_ids(tn_engine *engine, tn_tensor *ids, int64_t limit, bool labels, const char *what) {
-    if (!tn_settle(engine, ids)) return NULL;
+    if (!tn_materialize(engine, ids)) return NULL;
     if (tn_dtype_is_float(ids->dtype) || ids->count == 0)
         return tn_refuse_null(engine->error, "%ss must be integers, not %s %s", what, tn_dtype_name(ids->dtype),
                               TN_SHAPE(ids));
@@ -140,7 +140,7 @@ static int32_t *rows_by_id(tn_engine *engine, tn_tensor *ids, int64_t left_out, 
 static tn_status embedding_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     tn_scatter_args args = {.ids = tn_data(entry->record.saved[0]), .columns = entry->record.args.sizes[0]};
     const int32_t *order = rows_by_id(engine, entry->record.saved[1], entry->record.args.sizes[1], &args.rows);
-    if (!order || !tn_settle(engine, gradient)) return tn_failure(engine->error);
+    if (!order || !tn_materialize(engine, gradient)) return tn_failure(engine->error);
     args.x = tn_rows(gradient, args.columns);
     TN_TRY(tn_gradient_zeroed(engine, entry->inputs[0], args.columns, &args.table));
     if (!args.rows) return TN_OK;

@@ -200,7 +200,7 @@ tn_tensor *tn_tape_recompute(tn_engine *engine, tn_layer_function *run, void *ow
     tn_tape *tape = engine->tape;
     engine->tape = NULL;
     tn_tensor *out = run(owner, layer, x, false);
-    out = tn_settle(engine, tn_local(out)) ? tn_view(engine, out) : NULL;
+    out = tn_materialize(engine, tn_local(out)) ? tn_view(engine, out) : NULL;
     engine->tape = tape;
     if (!out || !tape) return out;
     const tn_record record = {recompute_backward, {x}, .args.layer = {run, owner, layer}};

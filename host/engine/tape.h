@@ -1,7 +1,6 @@
 // The tape: one entry per differentiable op of one micro-batch, unwound for its backward pass. An entry keeps only what
 // its backward pass reads, and lets go of it as soon as that has run.
-#ifndef TN_ENGINE_TAPE_H
-#define TN_ENGINE_TAPE_H
+#pragma once
 
 #include <tenter/own_op.h>
 
@@ -104,5 +103,3 @@ tn_status tn_gradient_zeroed(tn_engine *engine, tn_link link, int64_t columns, t
 tn_status tn_gradient_add(tn_engine *engine, tn_link link, tn_tensor *gradient);
 // Adds the sum of a matrix's rows.
 tn_status tn_gradient_add_rows(tn_engine *engine, tn_link link, tn_matrix gradient, int64_t rows, int64_t columns);
-
-#endif

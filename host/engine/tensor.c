@@ -96,7 +96,7 @@ void tn_share_buffer(tn_tensor *tensor, const tn_tensor *source) {
     tensor->dtype = source->dtype;
 }
 
-tn_tensor *tn_spread(tn_engine *engine, const tn_tensor *like, tn_cut cut, tn_tensor *shard) {
+tn_tensor *tn_sharded(tn_engine *engine, const tn_tensor *like, tn_cut cut, tn_tensor *shard) {
     tn_tensor *tensor = shard ? tn_handle(engine, shard->dtype, like->rank, like->shape) : NULL;
     if (!tensor) return NULL;
     tn_body_of(tensor)->shard = tn_retain(shard);
@@ -117,8 +117,8 @@ tn_tensor *tn_alias(tn_engine *engine, tn_tensor *tensor, int64_t first, const t
 }
 
 tn_tensor *tn_view(tn_engine *engine, const tn_tensor *tensor) {
-    if (tn_is_spread(tensor))
-        return tn_spread(engine, tensor, tn_body_of(tensor)->cut, tn_view(engine, tn_local(tensor)));
+    if (tn_is_sharded(tensor))
+        return tn_sharded(engine, tensor, tn_body_of(tensor)->cut, tn_view(engine, tn_local(tensor)));
     tn_tensor *view = tensor ? tn_handle(engine, tensor->dtype, tensor->rank, tensor->shape) : NULL;
     if (!view) return NULL;
     tn_share_buffer(view, tensor);

@@ -1,10 +1,9 @@
 // Tensors: counted handles onto counted buffers. Handles that share a buffer are "views"; a write gives the written
 // handle a buffer of its own, so what the tape has saved never changes under it.
-#ifndef TN_ENGINE_TENSOR_H
-#define TN_ENGINE_TENSOR_H
+#pragma once
 
-#include "host/engine/cut.h"
 #include "host/engine/engine.h"
+#include "host/engine/sharding.h"
 
 typedef struct tn_buffer {
     int64_t references;
@@ -42,7 +41,7 @@ typedef struct tn_body {
     tn_tensor *argmax; // held, if cross-entropy has left it here
     tn_tensor *shard;  // held, if it is spread over a tensor group: this rank's, which has the values and the link
     tn_cut cut;
-    tn_tensor *entered; // held: what tn_enter made of it, and on which tape
+    tn_tensor *entered; // held: what tn_copy_to_ranks made of it, and on which tape
     uint64_t entered_on;
 } tn_body;
 
@@ -51,10 +50,10 @@ static inline void *tn_data(const tn_tensor *tensor) { return tensor ? tn_body_o
 static inline int64_t tn_bytes(const tn_tensor *tensor) { return tensor->count * tn_dtype_size(tensor->dtype); }
 static inline int64_t tn_width(const tn_tensor *tensor) { return tensor->rank ? tensor->shape[tensor->rank - 1] : 1; }
 
-static inline bool tn_is_spread(const tn_tensor *tensor) { return tensor && tn_body_of(tensor)->shard; }
+static inline bool tn_is_sharded(const tn_tensor *tensor) { return tensor && tn_body_of(tensor)->shard; }
 // What this rank has of it.
 static inline tn_tensor *tn_local(const tn_tensor *tensor) {
-    return tn_is_spread(tensor) ? tn_body_of(tensor)->shard : (tn_tensor *)tensor;
+    return tn_is_sharded(tensor) ? tn_body_of(tensor)->shard : (tn_tensor *)tensor;
 }
 
 static inline bool tn_on_host(const tn_tensor *tensor) {
@@ -83,7 +82,7 @@ static inline tn_tensor *tn_device_vector(tn_engine *engine, tn_dtype dtype, int
     return tn_device_tensor(engine, dtype, 1, &count);
 }
 // Shaped as `like`, with this shard and its type and role. NULL gives NULL.
-tn_tensor *tn_spread(tn_engine *engine, const tn_tensor *like, tn_cut cut, tn_tensor *shard);
+tn_tensor *tn_sharded(tn_engine *engine, const tn_tensor *like, tn_cut cut, tn_tensor *shard);
 // Shaped as `like`, in the memory of a device tensor from element `first` on. A write in place to one changes both.
 tn_tensor *tn_alias(tn_engine *engine, tn_tensor *tensor, int64_t first, const tn_tensor *like);
 // Another handle with the same values, link and role. The tensor, or its shard, must have a buffer.
@@ -105,5 +104,3 @@ typedef struct tn_shape_text {
 } tn_shape_text;
 tn_shape_text tn_describe_shape(int32_t rank, const int64_t *shape);
 #define TN_SHAPE(tensor) (tn_describe_shape((tensor)->rank, (tensor)->shape).text)
-
-#endif

@@ -54,14 +54,14 @@ static tn_status pair_up(tn_engine *engine, const char *service, tn_tensor **to,
     if (!*to || !*from) return tn_fail(engine->error, "a tensor that is needed is NULL");
     if (tn_body_of(whole)->role < TN_ROLE_PARAMETER || whole->count != (*from)->count)
         return tn_fail(engine->error, "%s needs a state, a parameter or a gradient, and a tensor of its size", service);
-    if (tn_is_spread(whole) && memcmp(whole->shape, (*from)->shape, sizeof whole->shape) != 0)
+    if (tn_is_sharded(whole) && memcmp(whole->shape, (*from)->shape, sizeof whole->shape) != 0)
         return tn_fail(engine->error, "%s cannot cut %s as it has cut %s", service, TN_SHAPE(*from), TN_SHAPE(whole));
     *to = !tn_body_of(tn_local(whole))->buffer && engine->groups[TN_PIPELINE_GROUP]
               ? NULL
-              : tn_settle(engine, tn_local(whole));
+              : tn_materialize(engine, tn_local(whole));
     if (*to)
-        *from = tn_operand(engine, tn_is_spread(whole) ? tn_shard(engine, *from, tn_body_of(whole)->cut)
-                                                       : tn_whole(engine, *from));
+        *from = tn_operand(engine, tn_is_sharded(whole) ? tn_shard(engine, *from, tn_body_of(whole)->cut)
+                                                        : tn_whole(engine, *from));
     return engine->error->status;
 }
 
@@ -91,7 +91,7 @@ tn_status tn_add_scaled(tn_engine *engine, tn_tensor *to, tn_tensor *from, doubl
 static tn_status prepare(tn_engine *engine, const tn_update *update, tn_weights *weights) {
     tn_weight *weight = tn_weight_of(update->parameter);
     if (!weight->has_gradient) return tn_fail(engine->error, "%s has no gradient to update by", weight->parameter.name);
-    if (!tn_settle(engine, weight->parameter.value)) return tn_failure(engine->error);
+    if (!tn_materialize(engine, weight->parameter.value)) return tn_failure(engine->error);
     if (!engine->fuse_optimizer && !tn_weight_gradient(engine, weight)) return tn_failure(engine->error);
     *weights = (tn_weights){.master = tn_data(weight->master),
                             .copy = tn_rows(engine->fuse_optimizer ? weight->copy : NULL, 0),
@@ -109,7 +109,7 @@ static tn_status finish(tn_engine *engine, const tn_update *update) {
 
 static tn_status check_state(tn_engine *engine, const tn_update *update, const tn_tensor *state) {
     if (state && tn_body_of(state)->role == TN_ROLE_STATE && state->count == update->parameter->value->count)
-        return tn_settle(engine, (tn_tensor *)state) ? TN_OK : tn_failure(engine->error);
+        return tn_materialize(engine, (tn_tensor *)state) ? TN_OK : tn_failure(engine->error);
     return tn_fail(engine->error, "an optimizer's tensors for %s must come from `state`", update->parameter->name);
 }
 

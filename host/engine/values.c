@@ -10,7 +10,7 @@ static tn_tensor *converted(tn_engine *engine, const tn_tensor *tensor, tn_dtype
 
 // A host tensor of the given type, which may share the tensor's buffer.
 static tn_tensor *on_host(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) {
-    if (!tn_settle(engine, tensor)) return NULL;
+    if (!tn_materialize(engine, tensor)) return NULL;
     if (!tn_on_host(tensor)) {
         tn_device *device = engine->device;
         tn_tensor *copy = tn_host_tensor(engine, tensor->dtype, tensor->rank, tensor->shape);
@@ -29,7 +29,7 @@ const void *tn_read(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) {
 }
 
 void *tn_edit(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) {
-    if (!tn_settle(engine, tensor)) return NULL;
+    if (!tn_materialize(engine, tensor)) return NULL;
     if (!tn_on_host(tensor)) {
         tn_tensor *copy = tn_edit_find(engine, tensor);
         if (copy) return tn_edit(engine, copy, dtype);

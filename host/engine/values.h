@@ -1,6 +1,5 @@
 // The host's access to tensors' values. Reading a device tensor waits for the device.
-#ifndef TN_ENGINE_VALUES_H
-#define TN_ENGINE_VALUES_H
+#pragma once
 
 #include "host/engine/tensor.h"
 
@@ -10,5 +9,3 @@ const void *tn_read(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype);
 void *tn_edit(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype);
 // Replaces all of a device tensor's values.
 tn_status tn_write(tn_engine *engine, tn_tensor *tensor, const void *values, tn_dtype dtype);
-
-#endif

@@ -50,7 +50,7 @@ tn_status tn_weight_cut(tn_engine *engine, tn_weight *weight) {
 }
 
 tn_tensor *tn_weight_show(tn_engine *engine, const tn_weight *weight, tn_tensor *tensor) {
-    return weight->cut.parts ? tn_spread(engine, weight->parameter.value, weight->cut, tensor) : tensor;
+    return weight->cut.parts ? tn_sharded(engine, weight->parameter.value, weight->cut, tensor) : tensor;
 }
 
 // Holds a new device tensor, or for an absent weight a mere handle.
@@ -66,7 +66,7 @@ tn_status tn_weight_refresh(tn_engine *engine, tn_weight *weight) {
 }
 
 tn_tensor *tn_product_operand(tn_engine *engine, tn_tensor *tensor) {
-    if (!tn_settle(engine, tensor)) return NULL;
+    if (!tn_materialize(engine, tensor)) return NULL;
     tn_weight *weight = tn_body_of(tensor)->link.weight;
     if (!weight || engine->dtype == TN_F32) return tn_operand_as(engine, tensor, engine->dtype);
     if (weight->copy) return weight->copy;

@@ -1,6 +1,5 @@
 // Parameters as the engine keeps them: fp32 master values, and whatever else each turns out to need.
-#ifndef TN_ENGINE_WEIGHTS_H
-#define TN_ENGINE_WEIGHTS_H
+#pragma once
 
 #include <tenter/model.h>
 #include <tenter/optimizer.h>
@@ -86,5 +85,3 @@ tn_status tn_weight_adam(tn_instance *self, const tn_update *update, tn_tensor *
                          uint32_t flags);
 tn_status tn_weight_sgd(tn_instance *self, const tn_update *update, tn_tensor *velocity, double momentum,
                         uint32_t flags);
-
-#endif

@@ -1,7 +1,7 @@
 #include "host/formats/config_keys.h"
 
+#include "host/base/words.h"
 #include "host/formats/json.h"
-#include "host/system/words.h"
 
 // A converter gives NULL for a value that is not of its type. As in the rest of a run file, quotes do not matter
 // around a number or a flag.

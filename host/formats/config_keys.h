@@ -1,7 +1,6 @@
 // Keys of config.json that Tenter only passes on. transformers checks their types when it loads a folder, so a wrong
 // one would otherwise come to light after the run. Lists of them are written as tn_model_table.passive_keys.
-#ifndef TN_FORMATS_CONFIG_KEYS_H
-#define TN_FORMATS_CONFIG_KEYS_H
+#pragma once
 
 #include <jansson.h>
 
@@ -11,5 +10,3 @@
 const char *tn_config_key_names(tn_arena *arena, const char *keys);
 // Gives each typed key of `config` its JSON type in `json`, or refuses its value.
 tn_status tn_config_keys_convert(tn_arena *arena, const char *keys, const tn_node *config, json_t *json);
-
-#endif

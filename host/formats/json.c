@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "host/system/encoding.h"
-#include "host/system/files.h"
+#include "host/base/encoding.h"
+#include "host/base/files.h"
 
 // A value takes Jansson up to a hundred times its bytes, so values are counted first. The largest tokenizers have 35 MB
 // and two million.

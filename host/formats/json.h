@@ -1,6 +1,5 @@
 // JSON files, through Jansson, and the way between its values and trees of settings.
-#ifndef TN_FORMATS_JSON_H
-#define TN_FORMATS_JSON_H
+#pragma once
 
 #include <jansson.h>
 
@@ -24,5 +23,3 @@ bool tn_json_integer(const json_t *value, int64_t *integer);
 tn_node *tn_json_to_node(tn_arena *arena, json_t *value, tn_origin origin);
 // NULL if memory runs out. Unquoted scalars get the type that they spell.
 json_t *tn_json_from_node(const tn_node *node);
-
-#endif

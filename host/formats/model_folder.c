@@ -1,10 +1,10 @@
 #include "host/formats/model_folder.h"
 
+#include "host/base/encoding.h"
+#include "host/base/files.h"
+#include "host/base/scalar.h"
+#include "host/base/words.h"
 #include "host/formats/json.h"
-#include "host/system/encoding.h"
-#include "host/system/files.h"
-#include "host/system/words.h"
-#include "kernels/scalar.h"
 
 enum { MOST_MIB = 128 };
 

@@ -1,6 +1,5 @@
 // The files of a transformers model folder.
-#ifndef TN_FORMATS_MODEL_FOLDER_H
-#define TN_FORMATS_MODEL_FOLDER_H
+#pragma once
 
 #include "host/formats/safetensors.h"
 
@@ -18,5 +17,3 @@ typedef struct tn_side_file {
 
 // Reads those that the folder has into memory, and puts them before those in *files.
 tn_status tn_folder_read_side_files(tn_arena *arena, const char *folder, tn_side_files which, tn_side_file **files);
-
-#endif

@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
+#include "host/base/files.h"
+#include "host/base/folders.h"
 #include "host/formats/json.h"
-#include "host/system/files.h"
-#include "host/system/folders.h"
 
 static const char list_file[] = ".model.json", weights_file[] = "model.safetensors";
 

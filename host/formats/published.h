@@ -1,14 +1,11 @@
 // A run's model/ folder, which users put files of their own into. A list beside it says which files are Tenter's and
 // which step they are from. The weights go first and come last, so a folder that loads is never a mix of two models.
-#ifndef TN_FORMATS_PUBLISHED_H
-#define TN_FORMATS_PUBLISHED_H
+#pragma once
 
-#include "host/system/arena.h"
+#include "host/base/arena.h"
 
 // The step of the model in output_dir, or -1 if it has no whole one.
 int64_t tn_published_step(const char *output_dir);
 // Moves the files of `from` into model/, in place of the last model's, and removes `from`.
 tn_status tn_publish(tn_arena *arena, const char *output_dir, const char *from, int64_t step);
 void tn_unpublish(const char *output_dir);
-
-#endif

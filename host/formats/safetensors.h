@@ -1,10 +1,9 @@
 // The safetensors format: a little-endian 64-bit length, a JSON header of that length, and the tensors' bytes.
-#ifndef TN_FORMATS_SAFETENSORS_H
-#define TN_FORMATS_SAFETENSORS_H
+#pragma once
 
 #include <stdio.h>
 
-#include "host/system/arena.h"
+#include "host/base/arena.h"
 
 typedef struct tn_stored {
     const char *name, *file;
@@ -22,5 +21,3 @@ const tn_stored *tn_stored_find(const tn_stored *tensors, const char *name);
 void tn_stored_forget(const tn_stored *stored);
 // Writes all but the bytes, which the caller appends in the same order. `data` is not read.
 tn_status tn_safetensors_write_header(FILE *stream, const tn_stored *tensors, tn_error *error);
-
-#endif

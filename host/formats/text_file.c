@@ -3,8 +3,8 @@
 
 #include <inttypes.h>
 
-#include "host/system/encoding.h"
-#include "kernels/scalar.h"
+#include "host/base/encoding.h"
+#include "host/base/scalar.h"
 
 typedef struct text_file {
     tn_text_file face;

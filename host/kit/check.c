@@ -4,12 +4,12 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "host/base/console.h"
+#include "host/base/files.h"
+#include "host/base/folders.h"
+#include "host/base/scalar.h"
 #include "host/kit/results.h"
 #include "host/kit/symbols.h"
-#include "host/system/console.h"
-#include "host/system/files.h"
-#include "host/system/folders.h"
-#include "kernels/scalar.h"
 
 // In mid-epoch, between evaluations, and a prime, so that state with a short period is not back at its start.
 enum { INTERRUPTED_STEP = 7 };

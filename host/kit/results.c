@@ -2,8 +2,8 @@
 
 #include <jansson.h>
 
-#include "host/system/files.h"
-#include "host/system/words.h"
+#include "host/base/files.h"
+#include "host/base/words.h"
 
 typedef struct content {
     const char *at;

@@ -4,12 +4,12 @@
 #include <errno.h>
 #include <sys/stat.h>
 
+#include "host/base/files.h"
+#include "host/base/folders.h"
+#include "host/base/scalar.h"
+#include "host/base/words.h"
 #include "host/loader/home.h"
 #include "host/loader/module.h"
-#include "host/system/files.h"
-#include "host/system/folders.h"
-#include "host/system/words.h"
-#include "kernels/scalar.h"
 
 // Meson keeps these from targets.
 static const char reserved[] = "all|benchmark|build.ninja|clean|clean-ctlist|clean-gcda|clean-gcno|coverage|coverage-*|"

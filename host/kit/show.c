@@ -2,10 +2,10 @@
 
 #include <inttypes.h>
 
+#include "host/base/console.h"
+#include "host/base/scalar.h"
 #include "host/loader/module.h"
 #include "host/slots.h"
-#include "host/system/console.h"
-#include "kernels/scalar.h"
 
 static const struct slot {
     const char *table, *name;

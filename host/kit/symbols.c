@@ -2,7 +2,7 @@
 
 #include <link.h>
 
-#include "host/system/words.h"
+#include "host/base/words.h"
 
 enum { LONGEST_LIST = 300 };
 

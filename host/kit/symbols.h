@@ -1,8 +1,7 @@
 // What a plugin file exports and imports that it should not.
-#ifndef TN_KIT_SYMBOLS_H
-#define TN_KIT_SYMBOLS_H
+#pragma once
 
-#include "host/system/arena.h"
+#include "host/base/arena.h"
 
 // Each is a list for people, or empty.
 typedef struct tn_stray_symbols {
@@ -12,5 +11,3 @@ typedef struct tn_stray_symbols {
 
 // The file must have passed tn_elf_check.
 tn_status tn_find_stray_symbols(tn_arena *arena, const char *path, tn_stray_symbols *stray);
-
-#endif

@@ -8,10 +8,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "host/base/clock.h"
+#include "host/base/scalar.h"
 #include "host/kit/trial_settings.h"
 #include "host/kit/watcher.h"
-#include "kernels/host_runtime.h"
-#include "kernels/scalar.h"
 
 enum { LAST_BYTES = 1000 }; // of what a run printed before it died
 

@@ -1,6 +1,5 @@
 // One small run with the plugin that is being checked, in a child process.
-#ifndef TN_KIT_TRIAL_H
-#define TN_KIT_TRIAL_H
+#pragma once
 
 #include <tenter/trainer.h>
 
@@ -45,5 +44,3 @@ typedef struct tn_outcome {
 
 // A run that fails, crashes or hangs is an outcome, and no failure of this.
 tn_status tn_trial_run(tn_arena *arena, const tn_trial *trial, tn_outcome *outcome);
-
-#endif

@@ -1,8 +1,8 @@
 #include "host/kit/trial_settings.h"
 
+#include "host/base/scalar.h"
 #include "host/config/yaml_io.h"
 #include "host/trainer/state.h"
-#include "kernels/scalar.h"
 
 // Four epochs, each with a short last batch, and with micro-batches and evaluations, so that every hook fires.
 static const char *const common[] = {"batch_size=4",       "micro_batch_size=2", "max_steps=12",

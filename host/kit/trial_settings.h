@@ -1,10 +1,7 @@
 // The run that a plugin is checked in: a tiny model on random data, with the plugin in every role that it can take.
-#ifndef TN_KIT_TRIAL_SETTINGS_H
-#define TN_KIT_TRIAL_SETTINGS_H
+#pragma once
 
 #include "host/kit/trial.h"
 
 // It runs the plugin's constructors, so it is for the child process.
 tn_status tn_trial_configure(tn_trainer *trainer, const tn_trial *trial, tn_error *error);
-
-#endif

@@ -2,9 +2,9 @@
 
 #include <signal.h>
 
-#include "host/system/words.h"
+#include "host/base/scalar.h"
+#include "host/base/words.h"
 #include "host/trainer/state.h"
-#include "kernels/scalar.h"
 
 typedef struct watcher {
     const tn_trial *trial;

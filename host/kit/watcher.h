@@ -1,10 +1,7 @@
 // The hook that follows a trial from inside: it times the plugin's slots, counts its tensors, and interrupts the run.
-#ifndef TN_KIT_WATCHER_H
-#define TN_KIT_WATCHER_H
+#pragma once
 
 #include "host/kit/trial.h"
 
 // The outcome is complete once the trainer has been freed.
 tn_status tn_watcher_attach(tn_trainer *trainer, const tn_trial *trial, tn_outcome *outcome);
-
-#endif

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "host/system/files.h"
-#include "host/system/words.h"
+#include "host/base/files.h"
+#include "host/base/words.h"
 
 typedef struct listing {
     tn_arena *arena;

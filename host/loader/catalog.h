@@ -1,6 +1,5 @@
 // Every plugin file on a search path, in order, and what each is or why it does not load.
-#ifndef TN_LOADER_CATALOG_H
-#define TN_LOADER_CATALOG_H
+#pragma once
 
 #include "host/loader/probe.h"
 #include "host/loader/search_path.h"
@@ -19,5 +18,3 @@ void tn_catalog_free(tn_catalog *catalog);
 const tn_found *tn_catalog_find(tn_arena *arena, const tn_catalog *catalog, const char *name, const char *tables);
 // The name of the plugin for a model type: the type itself, unless only another plugin serves it.
 const char *tn_catalog_model_plugin(const tn_catalog *catalog, const char *model_type);
-
-#endif

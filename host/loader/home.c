@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "host/system/files.h"
+#include "host/base/files.h"
 
 static const char *user_plugins(tn_arena *arena) {
     const char *data = getenv("XDG_DATA_HOME"), *user = getenv("HOME");

@@ -1,8 +1,7 @@
 // Tenter's own folders. All are found from where libtenter lies, so a build tree or an installation can be moved.
-#ifndef TN_LOADER_HOME_H
-#define TN_LOADER_HOME_H
+#pragma once
 
-#include "host/system/arena.h"
+#include "host/base/arena.h"
 
 // The folders need not exist.
 typedef struct tn_home {
@@ -13,5 +12,3 @@ typedef struct tn_home {
 } tn_home;
 
 tn_status tn_home_find(tn_arena *arena, tn_home *home);
-
-#endif

@@ -4,12 +4,12 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "host/base/console.h"
+#include "host/base/scalar.h"
+#include "host/base/words.h"
 #include "host/loader/detach.h"
 #include "host/loader/elf_check.h"
 #include "host/loader/old_tables.h"
-#include "host/system/console.h"
-#include "host/system/words.h"
-#include "kernels/scalar.h"
 
 #define KIND(member, table, required) \
     { #member, table, offsetof(tn_tables, member), required }

@@ -1,7 +1,6 @@
 // A plugin file, opened in this process. Whatever ABI version it was built for, its descriptor and tables are copied
 // into this host's layout here, so that nothing beyond the loader deals with versions.
-#ifndef TN_LOADER_MODULE_H
-#define TN_LOADER_MODULE_H
+#pragma once
 
 #include <stdio.h>
 #include <tenter/model.h>
@@ -60,5 +59,3 @@ static inline const void *tn_module_old_table(const tn_module *module, const cha
 }
 // The set of the kinds named in "step|callback".
 uint32_t tn_table_set(const char *names);
-
-#endif

@@ -1,7 +1,6 @@
 // Versions of tables that a newer one has replaced. The loader adapts each to the current version, so that nothing else
 // in the host knows of them, and --plugins marks them as deprecated.
-#ifndef TN_LOADER_OLD_TABLES_H
-#define TN_LOADER_OLD_TABLES_H
+#pragma once
 
 #include <tenter/plugin.h>
 
@@ -14,5 +13,3 @@ typedef struct tn_old_table {
 
 // Of one kind, the newest first. The last has no id.
 extern const tn_old_table tn_old_tables[];
-
-#endif

@@ -12,7 +12,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "kernels/host_runtime.h"
+#include "host/base/clock.h"
+#include "host/base/scalar.h"
 
 enum { AT_ONCE = 64 }; // children, which wait out one time limit together
 

@@ -1,7 +1,6 @@
 // Reads plugins' descriptors in child processes, because opening a file runs its constructors, and those may crash,
 // exit or hang. The host itself then opens only the plugins that a run uses.
-#ifndef TN_LOADER_PROBE_H
-#define TN_LOADER_PROBE_H
+#pragma once
 
 #include "host/loader/module.h"
 
@@ -28,5 +27,3 @@ void tn_isolate_child(int output);
 static inline const char *tn_probe_table_id(const tn_probe *about, int kind) {
     return *about->old_ids[kind] ? about->old_ids[kind] : tn_table_id(kind);
 }
-
-#endif

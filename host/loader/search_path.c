@@ -3,8 +3,8 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "host/base/files.h"
 #include "host/loader/home.h"
-#include "host/system/files.h"
 
 static tn_status add_if_there(tn_arena *arena, tn_folder **folders, const char *path) {
     char real[PATH_MAX];

@@ -1,9 +1,8 @@
 // The folders that plugins are looked for in. The current directory is never one unasked: a downloaded model's folder
 // must not be able to run code.
-#ifndef TN_LOADER_SEARCH_PATH_H
-#define TN_LOADER_SEARCH_PATH_H
+#pragma once
 
-#include "host/system/arena.h"
+#include "host/base/arena.h"
 
 typedef struct tn_folder {
     const char *path;               // absolute
@@ -18,5 +17,3 @@ tn_status tn_search_path_add(tn_arena *arena, tn_folder **folders, const char *p
 tn_status tn_search_path_add_standard(tn_arena *arena, tn_folder **folders);
 // Puts one file before all else, without the rest of its folder.
 tn_status tn_search_path_add_file(tn_arena *arena, tn_folder **folders, const char *path);
-
-#endif

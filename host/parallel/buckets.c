@@ -7,7 +7,7 @@ enum { BUCKET_ELEMENTS = 6 << 20, FIRST_BUCKET_ELEMENTS = 1 << 18, ALIGNMENT = 6
 typedef struct tn_bucket {
     tn_tensor *memory;  // held
     int64_t first, end; // among the engine's weights, of which it has those that learn here
-    tn_ticket ticket;
+    tn_transfer transfer;
 } tn_bucket;
 
 static bool learns_here(const tn_weight *weight) { return !weight->absent && !weight->parameter.frozen; }
@@ -54,7 +54,7 @@ static bool fits_the_weights(const tn_buckets *buckets, const tn_engine *engine)
 // The first is small, so that the exchange begins early.
 tn_status tn_buckets_prepare(tn_buckets *buckets, tn_engine *engine) {
     buckets->started = 0;
-    if (!engine->groups[TN_DATA_GROUP] || engine->device->phantom || fits_the_weights(buckets, engine)) return TN_OK;
+    if (!engine->groups[TN_DATA_GROUP] || engine->device->counting || fits_the_weights(buckets, engine)) return TN_OK;
     tn_buckets_free(buckets);
     for (int64_t i = 0; i < engine->weight_count; i++) tn_hold(&engine->weights[i]->gradient, NULL);
     const tn_scope scope = tn_scope_open(engine);
@@ -82,9 +82,9 @@ tn_status tn_buckets_release(tn_buckets *buckets, tn_engine *engine, int64_t lay
         for (int64_t i = bucket->first; i < bucket->end; i++)
             if (learns_here(engine->weights[i]) && !engine->weights[i]->has_gradient)
                 TN_TRY(zero(engine, engine->weights[i]->gradient));
-        TN_TRY(tn_group_reduce(group, tn_data(bucket->memory), bucket->memory->count, TN_F32, TN_SUM, &bucket->ticket));
+        TN_TRY(tn_all_reduce(group, tn_data(bucket->memory), bucket->memory->count, TN_F32, TN_SUM, &bucket->transfer));
     }
-    return buckets->started ? tn_group_advance(group) : TN_OK;
+    return buckets->started ? tn_group_progress(group) : TN_OK;
 }
 
 // Another rank's passes reached the weight.
@@ -96,7 +96,7 @@ static tn_status take_part(tn_engine *engine, tn_weight *weight) {
     if (weight->absent) return TN_OK;
     TN_TRY(tn_weight_gradient_target(engine, weight, &gradient, &(bool){0}));
     if (!had && !engine->groups[TN_DATA_GROUP]) TN_TRY(zero(engine, gradient));
-    return tn_group_reduce(weight->holders, tn_data(gradient), gradient->count, TN_F32, TN_SUM, NULL);
+    return tn_all_reduce(weight->holders, tn_data(gradient), gradient->count, TN_F32, TN_SUM, NULL);
 }
 
 static tn_status agree(tn_engine *engine, tn_world *world, double *weight) {
@@ -104,7 +104,7 @@ static tn_status agree(tn_engine *engine, tn_world *world, double *weight) {
     if (!totals) return TN_FAILED;
     for (int64_t i = 0; i < engine->weight_count; i++) totals[i] = engine->weights[i]->has_gradient;
     totals[engine->weight_count] = world->layout.in[TN_TENSOR_GROUP].rank == 0 ? *weight : 0;
-    TN_TRY(tn_world_combine(world, totals, engine->weight_count + 1, TN_SUM));
+    TN_TRY(tn_world_all_reduce(world, totals, engine->weight_count + 1, TN_SUM));
     *weight = totals[engine->weight_count];
     for (int64_t i = 0; i < engine->weight_count; i++)
         if (totals[i] > 0) TN_TRY(take_part(engine, engine->weights[i]));
@@ -114,7 +114,7 @@ static tn_status agree(tn_engine *engine, tn_world *world, double *weight) {
 tn_status tn_buckets_finish(tn_buckets *buckets, tn_engine *engine, tn_world *world, double *weight) {
     TN_TRY(tn_buckets_release(buckets, engine, 0));
     for (int64_t i = 0; i < buckets->count; i++)
-        TN_TRY(tn_group_finish(engine->groups[TN_DATA_GROUP], &buckets->buckets[i].ticket));
+        TN_TRY(tn_group_wait(engine->groups[TN_DATA_GROUP], &buckets->buckets[i].transfer));
     const tn_scope scope = tn_scope_open(engine);
     agree(engine, world, weight);
     return tn_scope_close(engine, scope);

@@ -2,8 +2,7 @@
 //
 // Gradients lie side by side in buckets, the last layer's first. A bucket sets off as soon as the batch's last backward
 // pass is done with it, while that pass goes on.
-#ifndef TN_PARALLEL_BUCKETS_H
-#define TN_PARALLEL_BUCKETS_H
+#pragma once
 
 #include "host/engine/weights.h"
 #include "host/parallel/world.h"
@@ -22,5 +21,3 @@ tn_status tn_buckets_release(tn_buckets *buckets, tn_engine *engine, int64_t lay
 // After the passes. All ranks then agree on which weights have gradients, and *weight is the total of theirs.
 tn_status tn_buckets_finish(tn_buckets *buckets, tn_engine *engine, tn_world *world, double *weight);
 void tn_buckets_free(tn_buckets *buckets);
-
-#endif

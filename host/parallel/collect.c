@@ -25,8 +25,8 @@ static tn_status bring(tn_world *world, tn_engine *engine, const tn_holding *hol
     const int32_t rank = tn_group_rank(all);
     if (rank == from->rank) TN_TRY(download(engine, holding, from, values));
     if (from->rank == 0) return TN_OK;
-    if (rank == from->rank) return tn_group_send(all, values, from->count, TN_F32, 0, NULL);
-    return rank == 0 ? tn_group_receive(all, values, from->count, TN_F32, from->rank, NULL) : TN_OK;
+    if (rank == from->rank) return tn_send(all, values, from->count, TN_F32, 0, NULL);
+    return rank == 0 ? tn_receive(all, values, from->count, TN_F32, from->rank, NULL) : TN_OK;
 }
 
 tn_status tn_collect(tn_world *world, tn_engine *engine, const tn_holding *holding, int64_t first, int64_t count,

@@ -1,6 +1,5 @@
 // Bringing a parameter, or a state of one, to the first rank a stretch at a time, so that no rank needs room for all.
-#ifndef TN_PARALLEL_COLLECT_H
-#define TN_PARALLEL_COLLECT_H
+#pragma once
 
 #include "host/engine/weights.h"
 #include "host/parallel/world.h"
@@ -15,5 +14,3 @@ typedef struct tn_holding {
 // `out`.
 tn_status tn_collect(tn_world *world, tn_engine *engine, const tn_holding *holding, int64_t first, int64_t count,
                      float *out, float *spare);
-
-#endif

@@ -27,7 +27,7 @@ static tn_tensor *gather(tn_engine *engine, const tn_focus *focus, tn_tensor *he
     if (usual->absent) held = tn_device_vector(engine, TN_F32, like->count);
     if (!usual->absent && piece) held = shard_from_pieces(engine, focus, held);
     if (!usual->absent && usual->cut.parts) held = tn_join_shards(engine, tn_grid_of(like, usual->cut), held);
-    if (!held || tn_group_broadcast(stages, tn_data(held), like->count, TN_F32, usual->home)) return NULL;
+    if (!held || tn_broadcast(stages, tn_data(held), like->count, TN_F32, usual->home)) return NULL;
     return tn_alias(engine, held, 0, like);
 }
 

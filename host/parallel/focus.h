@@ -1,7 +1,6 @@
 // For the length of a slot, a weight that is spread over ranks can be made to look like one of a single process, so
 // that every service works on it as it does there: its value, its gradient and one owner's states.
-#ifndef TN_PARALLEL_FOCUS_H
-#define TN_PARALLEL_FOCUS_H
+#pragma once
 
 #include "host/engine/weights.h"
 
@@ -26,5 +25,3 @@ typedef struct tn_focus {
 tn_status tn_focus_open(tn_engine *engine, tn_focus *focus, tn_weight *weight);
 // Keeps what has changed. After a failure, it only puts the weight back.
 tn_status tn_focus_close(tn_engine *engine, tn_focus *focus);
-
-#endif

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "host/system/console.h"
+#include "host/base/console.h"
 
 const char *tn_group_name(int group) {
     static const char *const names[TN_GROUPS] = {"job", "data", "tensor", "pipeline"};

@@ -1,7 +1,6 @@
 // Where each rank stands. Neighbouring ranks form a tensor group, so that it stays on one machine; then come the data
 // replicas, and then the pipeline's stages.
-#ifndef TN_PARALLEL_LAYOUT_H
-#define TN_PARALLEL_LAYOUT_H
+#pragma once
 
 #include "host/config/settings.h"
 #include "host/engine/engine.h"
@@ -22,5 +21,3 @@ int32_t tn_layout_member(const tn_layout *layout, int group, int32_t member);
 
 // Whether this rank is among `ranks`: one or a list of numbers, "all", or a group's leaders, as "tensor-leaders".
 tn_status tn_layout_includes(const tn_layout *layout, const tn_node *ranks, bool *included, tn_error *error);
-
-#endif

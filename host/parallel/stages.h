@@ -1,6 +1,5 @@
 // Which layers, and so which parameters, each stage of a pipeline holds.
-#ifndef TN_PARALLEL_STAGES_H
-#define TN_PARALLEL_STAGES_H
+#pragma once
 
 #include "host/engine/weights.h"
 #include "host/parallel/world.h"
@@ -21,5 +20,3 @@ tn_status tn_stages_balance(tn_arena *arena, tn_stages *stages, const double *co
 // them.
 tn_status tn_stages_place(tn_arena *arena, tn_stages *stages, int64_t layers, tn_world *world, tn_engine *engine);
 bool tn_stage_holds(const tn_stages *stages, int64_t stage, const tn_weight *weight);
-
-#endif

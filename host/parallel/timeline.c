@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "kernels/scalar.h"
+#include "host/base/scalar.h"
 
 static const char *const names[] = {
     [TN_FORWARD] = "forward", [TN_BACKWARD] = "backward", [TN_WEIGHT_GRADIENTS] = "for its weights' gradients"};

@@ -2,12 +2,11 @@
 //
 // The order is that of a run in which every part takes as long as every other. If each stage follows it, no two wait
 // for each other, even where a send does not return until it is received.
-#ifndef TN_PARALLEL_TIMELINE_H
-#define TN_PARALLEL_TIMELINE_H
+#pragma once
 
 #include <tenter/schedule.h>
 
-#include "kernels/error.h"
+#include "host/base/error.h"
 
 typedef struct tn_event {
     int32_t action;
@@ -37,5 +36,3 @@ double tn_timeline_idle_share(const tn_timeline *timeline);
 static inline int64_t tn_receiving_part(const tn_event *transfer) {
     return transfer->part + (transfer->action == TN_FORWARD ? 1 : -1);
 }
-
-#endif

@@ -5,8 +5,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "host/system/console.h"
-#include "host/system/launch.h"
+#include "host/base/console.h"
+#include "host/base/launch.h"
 
 static const double tick = 0.1;
 

@@ -1,7 +1,6 @@
 // A thread that ends the process, and so the job, when this rank has been out of touch with the others for too long.
 // The wait itself cannot do that: it is inside MPI, CUDA or a plugin.
-#ifndef TN_PARALLEL_WATCHDOG_H
-#define TN_PARALLEL_WATCHDOG_H
+#pragma once
 
 #include <pthread.h>
 #include <semaphore.h>
@@ -24,5 +23,3 @@ typedef struct tn_watchdog {
 
 tn_status tn_watchdog_start(tn_watchdog *watchdog, tn_error *error);
 void tn_watchdog_stop(tn_watchdog *watchdog);
-
-#endif

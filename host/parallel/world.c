@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "host/system/launch.h"
+#include "host/base/launch.h"
 
 static tn_group *keep(tn_world *world, tn_group *group) {
     if (!group || tn_grow(group->error, &world->opened, world->opened_count, sizeof(tn_group *))) return NULL;
@@ -64,32 +64,32 @@ tn_group *tn_world_subgroup(tn_world *world, tn_engine *engine, bool member) {
 }
 
 void tn_world_leave(tn_world *world, bool failed) {
-    failed = failed || tn_world_combine(world, &(double){0}, 1, TN_SUM) != TN_OK;
+    failed = failed || tn_world_all_reduce(world, &(double){0}, 1, TN_SUM) != TN_OK;
     while (world->opened_count && !failed) tn_group_close(world->opened[--world->opened_count]);
     free(world->opened);
 }
 
-tn_status tn_world_combine(tn_world *world, double *values, int64_t count, int32_t how) {
-    return tn_group_reduce(world->groups[TN_WORLD], values, count, TN_F64, how, NULL);
+tn_status tn_world_all_reduce(tn_world *world, double *values, int64_t count, int32_t how) {
+    return tn_all_reduce(world->groups[TN_WORLD], values, count, TN_F64, how, NULL);
 }
 
-const char *tn_world_tell(tn_world *world, tn_engine *engine, const char *text, int32_t root) {
+const char *tn_world_broadcast_text(tn_world *world, tn_engine *engine, const char *text, int32_t root) {
     tn_group *all = world->groups[TN_WORLD];
     const bool telling = tn_group_rank(all) == root;
     if (telling && !text) return tn_fail_null(engine->error, "out of memory");
     int64_t bytes = telling ? (int64_t)strlen(text) + 1 : 0;
-    char *copy = tn_group_broadcast(all, &bytes, 1, TN_I64, root) == TN_OK ? tn_scope_allocate(engine, bytes, 1) : NULL;
+    char *copy = tn_broadcast(all, &bytes, 1, TN_I64, root) == TN_OK ? tn_scope_allocate(engine, bytes, 1) : NULL;
     if (copy && telling) memcpy(copy, text, (size_t)bytes);
-    return copy && tn_group_broadcast(all, copy, bytes, TN_U8, root) == TN_OK ? copy : NULL;
+    return copy && tn_broadcast(all, copy, bytes, TN_U8, root) == TN_OK ? copy : NULL;
 }
 
 tn_status tn_world_share_failure(tn_world *world, tn_error *error) {
     tn_group *all = world->groups[TN_WORLD];
     if (!all) return error->status;
     double first[] = {error->status ? all->rank : all->size, error->status != TN_OK};
-    TN_TRY(tn_world_combine(world, first, TN_COUNT(first), TN_MIN));
+    TN_TRY(tn_world_all_reduce(world, first, TN_COUNT(first), TN_MIN));
     if (first[0] == all->size) return TN_OK;
-    TN_TRY(tn_group_broadcast(all, error, sizeof *error, TN_U8, (int32_t)first[0]));
+    TN_TRY(tn_broadcast(all, error, sizeof *error, TN_U8, (int32_t)first[0]));
     if (first[1] == 0) tn_locate(error, "rank %d", (int)first[0]);
     error->shared = true;
     return error->status;

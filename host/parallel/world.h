@@ -1,6 +1,5 @@
 // The job as one rank sees it: its layout and its groups. All zero but for the layout, it is one process alone.
-#ifndef TN_PARALLEL_WORLD_H
-#define TN_PARALLEL_WORLD_H
+#pragma once
 
 #include "host/parallel/layout.h"
 
@@ -30,10 +29,8 @@ tn_group *tn_world_subgroup(tn_world *world, tn_engine *engine, bool member);
 // After a failure the others may never come, so then nothing is closed, and the job ends when this process does.
 void tn_world_leave(tn_world *world, bool failed);
 
-tn_status tn_world_combine(tn_world *world, double *values, int64_t count, int32_t how);
+tn_status tn_world_all_reduce(tn_world *world, double *values, int64_t count, int32_t how);
 // Gives every rank the root's text, in the engine's scope.
-const char *tn_world_tell(tn_world *world, tn_engine *engine, const char *text, int32_t root);
+const char *tn_world_broadcast_text(tn_world *world, tn_engine *engine, const char *text, int32_t root);
 // If any rank has failed, all fail with the cause of the first. Call it where all arrive whether or not they have.
 tn_status tn_world_share_failure(tn_world *world, tn_error *error);
-
-#endif

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
-#include "kernels/scalar.h"
+#include "host/base/scalar.h"
 
 static int by_bytes(const void *a, const void *b) {
     const tn_slice x = ((const tn_added_token *)a)->sought, y = ((const tn_added_token *)b)->sought;

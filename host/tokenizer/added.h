@@ -1,6 +1,5 @@
 // Added tokens: strings that are cut out of a text whole, before the rest is split into words.
-#ifndef TN_TOKENIZER_ADDED_H
-#define TN_TOKENIZER_ADDED_H
+#pragma once
 
 #include "host/tokenizer/pattern.h"
 
@@ -21,5 +20,3 @@ typedef struct tn_added_set {
 void tn_added_index(tn_added_set *set);
 // The leftmost from `from` on, and the longest there, with the white space that it strips. NULL if there is none.
 const tn_added_token *tn_added_next(const tn_added_set *set, tn_slice text, int64_t from, tn_match *match);
-
-#endif

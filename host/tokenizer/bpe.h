@@ -1,6 +1,5 @@
 // Byte-pair encoding: the vocabulary, and the way from a word to its ids.
-#ifndef TN_TOKENIZER_BPE_H
-#define TN_TOKENIZER_BPE_H
+#pragma once
 
 #include "host/tokenizer/text.h"
 
@@ -49,5 +48,3 @@ typedef struct tn_bpe_work {
 
 tn_status tn_bpe_start_cache(tn_arena *arena, tn_bpe *bpe);
 tn_status tn_bpe_encode(tn_bpe *bpe, tn_slice word, tn_bpe_work *work, tn_error *error);
-
-#endif

@@ -1,8 +1,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "host/base/scalar.h"
 #include "host/tokenizer/bpe.h"
-#include "kernels/scalar.h"
 
 static uint64_t mask_for(size_t count) {
     uint64_t slots = 2;

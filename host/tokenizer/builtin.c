@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <utf8proc.h>
 
+#include "host/base/files.h"
+#include "host/base/scalar.h"
 #include "host/formats/json.h"
-#include "host/system/files.h"
 #include "host/tokenizer/state.h"
-#include "kernels/scalar.h"
 
 enum { CODE_POINTS = 0x110000, LONGEST_CHARACTER = 4 };
 

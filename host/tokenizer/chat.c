@@ -2,9 +2,9 @@
 // in spaces. The format, recognised by rendering a short chat, says where the assistant's turns start and end.
 #include <stdlib.h>
 
+#include "host/base/scalar.h"
 #include "host/tokenizer/jinja.h"
 #include "host/tokenizer/state.h"
-#include "kernels/scalar.h"
 
 // Of a rendering: a base, and a part for each message and each byte of one.
 enum { BUDGET = 64 << 20, BUDGET_PER_MESSAGE = 64 << 10, BUDGET_PER_BYTE = 64 };

@@ -1,8 +1,7 @@
 // The part of Jinja that chat templates use, with transformers' settings (trim_blocks and lstrip_blocks).
 //
 // Failures stay in the arena's error. After one, each function here gives an undefined value and does nothing.
-#ifndef TN_TOKENIZER_JINJA_H
-#define TN_TOKENIZER_JINJA_H
+#pragma once
 
 #include "host/tokenizer/text.h"
 
@@ -87,5 +86,3 @@ tn_slice tn_jinja_text(tn_rendering *job, tn_value value);
 // Any call but `and` and `or`. Operands past `count` are undefined.
 enum { TN_JINJA_OPERANDS = 4 };
 tn_value tn_jinja_call(tn_rendering *job, tn_slice name, const tn_value operands[TN_JINJA_OPERANDS], int count);
-
-#endif

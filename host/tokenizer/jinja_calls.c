@@ -1,6 +1,6 @@
 // Operators, filters, tests and methods. One that is missing, or meets operands that it lacks, is refused by name.
+#include "host/base/scalar.h"
 #include "host/tokenizer/jinja.h"
-#include "kernels/scalar.h"
 
 typedef struct call {
     tn_rendering *job;

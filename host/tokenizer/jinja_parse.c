@@ -1,8 +1,8 @@
 // Recursive descent, straight on the text. A failure moves to the end, where every loop stops.
 #include <ctype.h>
 
+#include "host/base/scalar.h"
 #include "host/tokenizer/jinja.h"
-#include "kernels/scalar.h"
 
 typedef struct parser {
     tn_arena *arena;

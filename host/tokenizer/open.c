@@ -1,10 +1,10 @@
 // Reads tokenizer.json. Its truncation and padding are left out, as transformers sets those anew at each call.
 #include <stdlib.h>
 
-#include "host/system/files.h"
-#include "host/system/words.h"
+#include "host/base/files.h"
+#include "host/base/scalar.h"
+#include "host/base/words.h"
 #include "host/tokenizer/state.h"
-#include "kernels/scalar.h"
 
 enum { MOST_IDS_AROUND = 256 }; // that the post-processor adds to each text
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "kernels/scalar.h"
+#include "host/base/scalar.h"
 
 // PCRE2 limits the steps of one attempt alone, and leaves some work uncounted. So attempts are made here, one position
 // at a time, and processor time beyond an allowance per byte, some hundred times what real patterns use, is a debt.

@@ -1,6 +1,5 @@
 // What a tokenizer splits or replaces by: a plain string, or a regex in the dialect of the `tokenizers` library.
-#ifndef TN_TOKENIZER_PATTERN_H
-#define TN_TOKENIZER_PATTERN_H
+#pragma once
 
 #include "host/tokenizer/text.h"
 
@@ -20,5 +19,3 @@ typedef struct tn_match {
 
 // Moves `match` to the next one in valid UTF-8. It is TN_NO_MATCH before the first and after the last.
 tn_status tn_pattern_next(tn_pattern *pattern, tn_slice text, tn_match *match, tn_error *error);
-
-#endif

@@ -1,9 +1,9 @@
 // What the files beside tokenizer.json say: which tokens start and end a text, and the chat template.
+#include "host/base/encoding.h"
+#include "host/base/files.h"
+#include "host/base/scalar.h"
 #include "host/formats/json.h"
-#include "host/system/encoding.h"
-#include "host/system/files.h"
 #include "host/tokenizer/state.h"
-#include "kernels/scalar.h"
 
 int32_t tn_special_id(const tn_tokenizer *tokenizer, tn_slice content) {
     const tn_added_set *sets[] = {&tokenizer->raw_tokens, &tokenizer->normalized_tokens};

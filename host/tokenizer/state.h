@@ -1,6 +1,5 @@
 // Everything that a tokenizer is. The files of this folder share it; nothing outside sees more than tokenizer.h.
-#ifndef TN_TOKENIZER_STATE_H
-#define TN_TOKENIZER_STATE_H
+#pragma once
 
 #include <pthread.h>
 
@@ -64,5 +63,3 @@ static inline tn_slice tn_decoded(const tn_tokenizer *tokenizer, int32_t id) {
 tn_status tn_special_read(tn_tokenizer *tokenizer, tn_arena *files);
 // The id of an added token or a token of the vocabulary, or -1.
 int32_t tn_special_id(const tn_tokenizer *tokenizer, tn_slice content);
-
-#endif

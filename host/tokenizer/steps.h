@@ -1,6 +1,5 @@
 // A tokenizer's normalizer and pre-tokenizer, each as a flat list of simple steps on text.
-#ifndef TN_TOKENIZER_STEPS_H
-#define TN_TOKENIZER_STEPS_H
+#pragma once
 
 #include "host/tokenizer/pattern.h"
 
@@ -62,5 +61,3 @@ tn_status tn_normal_form(tn_slice text, bool compose, bool compatible, tn_pile *
 enum { TN_MOST_GROWTH = 64 };
 static inline int64_t tn_most_grown(int64_t bytes) { return TN_MOST_GROWTH * bytes + 4096; }
 tn_status tn_refuse_growth(tn_error *error);
-
-#endif

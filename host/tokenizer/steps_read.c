@@ -1,6 +1,6 @@
 #include "host/tokenizer/steps.h"
 
-#include "kernels/scalar.h"
+#include "host/base/scalar.h"
 
 // What ByteLevel splits by.
 static const char gpt2_words[] = "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
-#include "host/system/encoding.h"
-#include "kernels/scalar.h"
+#include "host/base/encoding.h"
+#include "host/base/scalar.h"
 
 int64_t tn_find(tn_slice text, int64_t from, tn_slice part) {
     // Not memmem, whose check under a sanitizer reads all the rest of the text at each call.

@@ -1,11 +1,10 @@
 // Runs of UTF-8, and the growing arrays that they are built in.
-#ifndef TN_TOKENIZER_TEXT_H
-#define TN_TOKENIZER_TEXT_H
+#pragma once
 
 #include <jansson.h>
 #include <tenter/dataset.h>
 
-#include "host/system/arena.h"
+#include "host/base/arena.h"
 
 // Someone else's bytes, with no terminator.
 typedef struct tn_slice {
@@ -72,5 +71,3 @@ static inline tn_status tn_pile_write(tn_pile *pile, tn_slice text, tn_error *er
 static inline tn_slice tn_pile_text(const tn_pile *pile) {
     return (tn_slice){pile->items ? pile->items : "", pile->count};
 }
-
-#endif

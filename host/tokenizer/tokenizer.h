@@ -1,12 +1,11 @@
 // Text to ids and back: a folder's tokenizer.json, or one id per byte or per character of the data.
 //
 // A tokenizer keeps no error or arena of its caller's. Once it has finished learning, any threads may use it at once.
-#ifndef TN_TOKENIZER_TOKENIZER_H
-#define TN_TOKENIZER_TOKENIZER_H
+#pragma once
 
 #include <tenter/dataset.h>
 
-#include "host/system/arena.h"
+#include "host/base/arena.h"
 
 typedef struct tn_tokenizer tn_tokenizer;
 
@@ -60,5 +59,3 @@ tn_status tn_tokenizer_finish_learning(tn_tokenizer *tokenizer, tn_error *error)
 // Whether it came from no folder, so that only tn_tokenizer_write can store it.
 bool tn_tokenizer_is_new(const tn_tokenizer *tokenizer);
 tn_status tn_tokenizer_write(tn_arena *arena, const char *folder, const tn_tokenizer *tokenizer);
-
-#endif

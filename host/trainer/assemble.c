@@ -1,9 +1,10 @@
 #include "host/trainer/assemble.h"
 
+#include "host/base/clock.h"
+#include "host/base/console.h"
+#include "host/base/words.h"
 #include "host/config/overrides.h"
 #include "host/parallel/machine.h"
-#include "host/system/console.h"
-#include "host/system/words.h"
 #include "host/trainer/data.h"
 #include "host/trainer/export.h"
 #include "host/trainer/fingerprint.h"
@@ -16,8 +17,7 @@
 #include "host/trainer/resume.h"
 #include "host/trainer/step.h"
 #include "kernels/backends.h"
-#include "kernels/host_runtime.h"
-#include "kernels/phantom.h"
+#include "kernels/counting.h"
 
 static const char hook_tables[] = "process|step|callback";
 
@@ -67,7 +67,7 @@ static tn_status open_device(tn_trainer *trainer) {
     engine->device = open_backend(trainer);
     if (engine->device && trainer->purpose == TN_TO_PREVIEW) {
         tn_device *real = engine->device;
-        engine->device = tn_phantom_open(real);
+        engine->device = tn_counting_device_open(real);
         real->runtime->close(real);
     }
     if (engine->device) return TN_OK;

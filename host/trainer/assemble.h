@@ -1,6 +1,5 @@
 // From what was asked for to a trainer that is ready: settings, plugins, device, data and model.
-#ifndef TN_TRAINER_ASSEMBLE_H
-#define TN_TRAINER_ASSEMBLE_H
+#pragma once
 
 #include "host/trainer/state.h"
 
@@ -10,5 +9,3 @@ tn_status tn_assemble(tn_trainer *trainer, tn_purpose purpose, uint32_t flags);
 tn_status tn_assemble_beside(tn_trainer *trainer, const tn_trainer *other, const char *folder);
 // In trainer.c: the part of tn_trainer_free in which plugins still run.
 void tn_trainer_close(tn_trainer *trainer);
-
-#endif

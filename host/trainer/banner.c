@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
+#include "host/base/console.h"
 #include "host/engine/weights.h"
-#include "host/system/console.h"
 
 tn_layout_text tn_describe_layout(const tn_trainer *trainer) {
     const tn_run *run = &trainer->run;

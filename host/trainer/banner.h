@@ -1,6 +1,5 @@
 // What a run says of itself, on stderr.
-#ifndef TN_TRAINER_BANNER_H
-#define TN_TRAINER_BANNER_H
+#pragma once
 
 #include "host/trainer/state.h"
 
@@ -11,5 +10,3 @@ tn_layout_text tn_describe_layout(const tn_trainer *trainer);
 
 void tn_print_banner(const tn_trainer *trainer);
 void tn_print_summary(const tn_trainer *trainer, int64_t steps, double seconds);
-
-#endif

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "host/system/console.h"
-#include "host/system/words.h"
+#include "host/base/console.h"
+#include "host/base/words.h"
 #include "host/trainer/record.h"
 
 static const struct {

@@ -1,6 +1,5 @@
 // What differs between a run and the checkpoint that it is to resume from.
-#ifndef TN_TRAINER_CHANGES_H
-#define TN_TRAINER_CHANGES_H
+#pragma once
 
 #include <jansson.h>
 
@@ -9,5 +8,3 @@
 // Prints each change, and refuses those after which the run would not be one run. Marks each instance as `known` if the
 // checkpoint had the same plugin in its place, and as `unchanged` if also with the same options.
 tn_status tn_check_changes(tn_trainer *trainer, const char *checkpoint, json_t *record);
-
-#endif

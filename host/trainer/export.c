@@ -2,12 +2,12 @@
 
 #include <inttypes.h>
 
+#include "host/base/files.h"
+#include "host/base/folders.h"
 #include "host/engine/weights.h"
 #include "host/formats/json.h"
 #include "host/formats/model_folder.h"
 #include "host/formats/published.h"
-#include "host/system/files.h"
-#include "host/system/folders.h"
 #include "host/trainer/guests.h"
 #include "host/trainer/model_config.h"
 #include "host/trainer/output.h"

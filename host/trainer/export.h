@@ -1,6 +1,5 @@
 // The model as a transformers folder, and the engine's tensors as files.
-#ifndef TN_TRAINER_EXPORT_H
-#define TN_TRAINER_EXPORT_H
+#pragma once
 
 #include "host/formats/safetensors.h"
 #include "host/parallel/collect.h"
@@ -18,5 +17,3 @@ tn_status tn_export_description(tn_trainer *trainer, tn_arena *arena, const char
 tn_status tn_export_weights(tn_trainer *trainer, tn_arena *arena, const char *folder);
 // Fires on_export, and writes output_dir/model.
 tn_status tn_export_model(tn_trainer *trainer);
-
-#endif

@@ -3,10 +3,10 @@
 #include <jansson.h>
 #include <sys/stat.h>
 
+#include "host/base/folders.h"
+#include "host/base/globs.h"
 #include "host/checkpoint/checksum.h"
 #include "host/engine/values.h"
-#include "host/system/folders.h"
-#include "host/system/globs.h"
 #include "host/trainer/guests.h"
 
 // What a start may cost, however large the data is. These are part of the checkpoint's format.

@@ -3,12 +3,12 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "host/base/console.h"
 #include "host/engine/weights.h"
-#include "host/system/console.h"
 #include "host/trainer/follow.h"
 #include "host/trainer/guests.h"
 #include "host/trainer/step.h"
-#include "kernels/phantom.h"
+#include "kernels/counting.h"
 
 static const double usable_share = 0.85; // the rest is for the system or the driver, kernels' scratch, and hooks
 
@@ -110,7 +110,7 @@ static tn_status count_with_all_weights(tn_trainer *trainer, int64_t samples, co
 // Leaves no trace: no hook fires, no metric counts, nothing is sent, and what was made on the phantom goes.
 static tn_status measure(tn_trainer *trainer, int64_t samples, need *found) {
     tn_engine *engine = &trainer->engine;
-    tn_device *real = engine->device, *phantom = tn_phantom_open(real);
+    tn_device *real = engine->device, *phantom = tn_counting_device_open(real);
     tn_guest *first = trainer->first_guest, *last = trainer->last_guest;
     tn_group *groups[TN_GROUPS];
     tn_ledger *ledgers = trainer->ledgers;
@@ -187,7 +187,7 @@ bool tn_fit_measure(tn_trainer *trainer) {
 tn_status tn_fit_agree(tn_trainer *trainer) {
     double least[] = {is_known(trainer) ? (double)trainer->fit.elements : (double)NO_LIMIT,
                       (double)trainer->engine.device->memory_bytes};
-    TN_TRY(tn_world_combine(&trainer->world, least, TN_COUNT(least), TN_MIN));
+    TN_TRY(tn_world_all_reduce(&trainer->world, least, TN_COUNT(least), TN_MIN));
     trainer->fit.elements = (int64_t)least[0];
     trainer->fit.memory_bytes = (int64_t)least[1];
     return TN_OK;

@@ -1,7 +1,6 @@
 // micro_batch_size: auto. The schedule's plan, for all stages, runs on a phantom device, which counts their memory.
 // What counts is all the memory that the device has, not what is free just now, so that a run repeats.
-#ifndef TN_TRAINER_FIT_H
-#define TN_TRAINER_FIT_H
+#pragma once
 
 #include "host/trainer/state.h"
 
@@ -11,5 +10,3 @@ bool tn_fit_measure(tn_trainer *trainer);
 tn_status tn_fit_agree(tn_trainer *trainer);
 // The most samples of the step's batch that one micro-batch should hold.
 int64_t tn_fit_samples(const tn_trainer *trainer);
-
-#endif

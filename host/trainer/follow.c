@@ -59,8 +59,8 @@ static tn_status run_forward(course *run, tn_leg *leg) {
     if (!leg->loss) return TN_OK;
     // With no other handle on the logits, their gradient can take their memory.
     if (!run->keep_outputs) tn_hold(&leg->outputs, NULL);
-    return !run->keep_outputs || tn_settle(&trainer->engine, tn_local(leg->outputs)) ? TN_OK
-                                                                                     : tn_failure(&trainer->error);
+    return !run->keep_outputs || tn_materialize(&trainer->engine, tn_local(leg->outputs)) ? TN_OK
+                                                                                          : tn_failure(&trainer->error);
 }
 
 static tn_status act(course *run, const tn_event *event) {

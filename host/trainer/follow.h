@@ -1,6 +1,5 @@
 // Asking the schedule for its plans, and running this rank's share of them.
-#ifndef TN_TRAINER_FOLLOW_H
-#define TN_TRAINER_FOLLOW_H
+#pragma once
 
 #include "host/trainer/state.h"
 
@@ -8,5 +7,3 @@
 tn_status tn_plan(tn_trainer *trainer, int64_t micro_batches, bool forward_only);
 // Adds the weight of this rank's losses to *weight.
 tn_status tn_follow_plan(tn_trainer *trainer, bool keep_outputs, double *weight);
-
-#endif

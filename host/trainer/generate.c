@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "host/engine/history.h"
+#include "host/base/console.h"
+#include "host/engine/kv_cache.h"
 #include "host/engine/ops.h"
 #include "host/engine/values.h"
-#include "host/system/console.h"
 #include "host/trainer/assemble.h"
 #include "host/trainer/passes.h"
 
@@ -77,7 +77,7 @@ static tn_status continue_text(tn_trainer *trainer, const tn_generation *how, in
     for (bool ended = false; count < end && !ended; seen = count++) {
         if (count - start > most) {
             seen = start = count - tn_divide_up(most, 2);
-            tn_history_free(engine->history);
+            tn_kv_cache_free(engine->history);
         }
         const tn_scope scope = tn_scope_open(engine);
         tn_leg micro = {0};
@@ -108,13 +108,13 @@ tn_status tn_trainer_generate(tn_trainer *trainer, const tn_generation *how) {
     int32_t *ids = prompt.count ? tn_arena_allocate(&trainer->arena, prompt.count + how->max_tokens, sizeof *ids)
                                 : tn_refuse_null(error, "the prompt is empty");
     tn_decoder *decoder = ids ? tn_decoder_new(trainer->tokenizer, !how->chat, error) : NULL;
-    tn_history history = {0};
+    tn_kv_cache history = {0};
     trainer->engine.history = &history;
     if (decoder)
         continue_text(trainer, how, memcpy(ids, prompt.items, (size_t)prompt.count * sizeof *ids), prompt.count,
                       decoder);
     trainer->engine.history = NULL;
-    tn_history_free(&history);
+    tn_kv_cache_free(&history);
     tn_decoder_free(decoder);
     free(prompt.items);
     return error->status;

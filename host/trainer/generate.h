@@ -1,6 +1,5 @@
 // Text from a language model, a token at a time.
-#ifndef TN_TRAINER_GENERATE_H
-#define TN_TRAINER_GENERATE_H
+#pragma once
 
 #include <stdbool.h>
 #include <tenter/trainer.h>
@@ -15,5 +14,3 @@ typedef struct tn_generation {
 
 // In place of tn_trainer_train, for settings that name a model folder. Prints what follows the prompt to stdout.
 tn_status tn_trainer_generate(tn_trainer *trainer, const tn_generation *how);
-
-#endif

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "host/system/words.h"
+#include "host/base/words.h"
 #include "host/trainer/profile.h"
 #include "host/trainer/services.h"
 

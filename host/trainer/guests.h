@@ -1,6 +1,5 @@
 // Creating plugins' instances, and calling their slots.
-#ifndef TN_TRAINER_GUESTS_H
-#define TN_TRAINER_GUESTS_H
+#pragma once
 
 #include "host/trainer/state.h"
 
@@ -79,5 +78,3 @@ static inline bool tn_fires_in_reverse(const char *slot) {
             hook = hook->next;                                                                            \
         hook != NULL;                                                                                     \
     })
-
-#endif

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
+#include "host/base/console.h"
+#include "host/base/files.h"
 #include "host/engine/weights.h"
 #include "host/formats/json.h"
-#include "host/system/console.h"
-#include "host/system/files.h"
 #include "host/trainer/state.h"
 
 enum { MOST_LABELS = 1000 * 1000, DEFAULT_LABELS = 2 };

@@ -1,7 +1,6 @@
 // A classifier's labels. The model's folder, the run file and the data each have a say, and the outcome goes into the
 // config as transformers' id2label, label2id and num_labels.
-#ifndef TN_TRAINER_LABELS_H
-#define TN_TRAINER_LABELS_H
+#pragma once
 
 #include <stdbool.h>
 #include <tenter/plugin.h>
@@ -25,5 +24,3 @@ int64_t tn_labels_settle(tn_instance *self);
 
 // Whether a parameter of a pretrained model starts from its spec. If so, tells the user.
 bool tn_labels_renew(const struct tn_trainer *trainer, const struct tn_weight *weight, bool in_folder);
-
-#endif

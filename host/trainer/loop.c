@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
+#include "host/base/console.h"
 #include "host/engine/weights.h"
-#include "host/system/console.h"
 #include "host/trainer/guests.h"
 #include "host/trainer/output.h"
 #include "host/trainer/profile.h"

@@ -1,6 +1,5 @@
 // The training loop and the evaluation loop.
-#ifndef TN_TRAINER_LOOP_H
-#define TN_TRAINER_LOOP_H
+#pragma once
 
 #include "host/trainer/state.h"
 
@@ -11,5 +10,3 @@ tn_status tn_evaluate(tn_trainer *trainer);
 static inline bool tn_finished(const tn_trainer *trainer) {
     return trainer->run.step >= trainer->run.total_steps || trainer->agreed.stopped_by;
 }
-
-#endif

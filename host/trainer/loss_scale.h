@@ -1,6 +1,5 @@
 // fp16's dynamic loss scale, which keeps small gradients above the type's range and backs off when large ones leave it.
-#ifndef TN_TRAINER_LOSS_SCALE_H
-#define TN_TRAINER_LOSS_SCALE_H
+#pragma once
 
 #include "host/config/settings.h"
 
@@ -14,5 +13,3 @@ typedef struct tn_loss_scale {
 // Moves the scale after a step, and says whether to skip its update. An overflow at scale 1 is not the scale's doing,
 // and is not skipped.
 bool tn_loss_scale_skips(tn_loss_scale *scale, const tn_settings *settings, bool overflowed);
-
-#endif

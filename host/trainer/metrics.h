@@ -1,7 +1,6 @@
 // Metrics as (sum, weight) pairs, added up over several periods at once. Values that are on the device, and timers,
 // wait here until the step's one wait for the device. The step's period is this rank's own; the others are all ranks'.
-#ifndef TN_TRAINER_METRICS_H
-#define TN_TRAINER_METRICS_H
+#pragma once
 
 #include "host/parallel/world.h"
 
@@ -71,5 +70,3 @@ double tn_metrics_sum_so_far(const tn_metrics *metrics, const char *name);
 tn_tally tn_metrics_tally(const tn_metrics *metrics, tn_period period, const char *name);
 // The given figures and then the period's others, less any that is not finite, in the engine's scope.
 const tn_figures *tn_metrics_figures(tn_metrics *metrics, tn_period period, const tn_figures *first);
-
-#endif

@@ -16,7 +16,7 @@ static char *list_new(const tn_metrics *metrics) {
 
 static tn_status number_those_of(tn_metrics *metrics, tn_world *world, int32_t rank) {
     char *own = rank == world->layout.in[TN_WORLD].rank ? list_new(metrics) : NULL;
-    const char *text = tn_world_tell(world, metrics->engine, own, rank);
+    const char *text = tn_world_broadcast_text(world, metrics->engine, own, rank);
     json_t *list = text ? json_loads(text, 0, NULL) : NULL;
     if (!json_object_size(list))
         tn_report(metrics->engine->error, TN_FAILED, "a metric's name is not UTF-8, or memory ran out");
@@ -34,7 +34,7 @@ static tn_status number_all(tn_metrics *metrics, tn_world *world) {
     const tn_coordinate own = world->layout.in[TN_WORLD];
     for (;;) {
         double first = metrics->numbered < metrics->count ? own.rank : own.size;
-        TN_TRY(tn_world_combine(world, &first, 1, TN_MIN));
+        TN_TRY(tn_world_all_reduce(world, &first, 1, TN_MIN));
         if (first == own.size) return TN_OK;
         TN_TRY(number_those_of(metrics, world, (int32_t)first));
     }
@@ -46,8 +46,8 @@ static tn_status add_up(tn_metrics *metrics, tn_world *world) {
     if (!totals) return TN_FAILED;
     for (const tn_metric *metric = metrics->metrics; metric < metrics->metrics + metrics->count; metric++)
         memcpy(totals[metric->number - 1], metric->unshared, sizeof *totals);
-    TN_TRY(tn_world_combine(world, (double *)totals, metrics->count * (int64_t)sizeof *totals / tn_dtype_size(TN_F64),
-                            TN_SUM));
+    TN_TRY(tn_world_all_reduce(world, (double *)totals,
+                               metrics->count * (int64_t)sizeof *totals / tn_dtype_size(TN_F64), TN_SUM));
     for (tn_metric *metric = metrics->metrics; metric < metrics->metrics + metrics->count; metric++)
         for (int evaluating = 0; evaluating < 2; evaluating++) {
             const tn_unshared_tally total = totals[metric->number - 1][evaluating];

@@ -2,13 +2,13 @@
 
 #include <inttypes.h>
 
+#include "host/base/console.h"
+#include "host/base/files.h"
+#include "host/base/words.h"
 #include "host/engine/weights.h"
 #include "host/formats/config_keys.h"
 #include "host/formats/json.h"
 #include "host/formats/model_folder.h"
-#include "host/system/console.h"
-#include "host/system/files.h"
-#include "host/system/words.h"
 #include "host/trainer/guests.h"
 
 // Keys of any transformers config that change no mathematics.
@@ -174,7 +174,7 @@ static tn_status check_size(tn_trainer *trainer) {
     double bytes = 0;
     for (int64_t i = 0; i < engine->weight_count; i++)
         if (!engine->weights[i]->absent) bytes += (double)tn_bytes(engine->weights[i]->master);
-    if (engine->device->phantom || bytes <= (double)engine->device->memory_bytes) return TN_OK;
+    if (engine->device->counting || bytes <= (double)engine->device->memory_bytes) return TN_OK;
     return tn_refuse(&trainer->error,
                      "%s%s: the model's weights alone would take %.1f GiB, and there are %.1f; check its sizes, or "
                      "spread it over more ranks",

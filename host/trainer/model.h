@@ -1,6 +1,5 @@
 // The model: from a config and perhaps a folder of weights.
-#ifndef TN_TRAINER_MODEL_H
-#define TN_TRAINER_MODEL_H
+#pragma once
 
 #include "host/trainer/state.h"
 
@@ -15,5 +14,3 @@ tn_status tn_model_place(tn_trainer *trainer);
 tn_status tn_model_fill(tn_trainer *trainer);
 // Or those of this folder. Unless they are to be `exact`, a head may start anew.
 tn_status tn_model_load(tn_trainer *trainer, const char *folder, bool exact);
-
-#endif

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
+#include "host/base/files.h"
 #include "host/formats/json.h"
-#include "host/system/files.h"
 #include "host/trainer/labels.h"
 
 static bool is_config(const char *file) { return strcmp(file, "config.json") == 0; }

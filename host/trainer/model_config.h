@@ -1,6 +1,5 @@
 // The "model-config/1" service, and the files that datasets add to the export through it.
-#ifndef TN_TRAINER_MODEL_CONFIG_H
-#define TN_TRAINER_MODEL_CONFIG_H
+#pragma once
 
 #include <tenter/model_config.h>
 
@@ -9,5 +8,3 @@
 extern const tn_model_config_services tn_model_config_service_table;
 
 tn_status tn_model_config_export(const tn_trainer *trainer, tn_arena *arena, const char *folder);
-
-#endif

@@ -7,12 +7,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "host/base/files.h"
+#include "host/base/words.h"
 #include "host/checkpoint/store.h"
 #include "host/config/yaml_io.h"
 #include "host/formats/json.h"
 #include "host/formats/published.h"
-#include "host/system/files.h"
-#include "host/system/words.h"
 
 static const char run_file_header[] =
     "# Written by Tenter: this run's resolved settings, and exactly the plugins that ran.\n";

@@ -1,6 +1,5 @@
 // output_dir, and the run's records in it.
-#ifndef TN_TRAINER_OUTPUT_H
-#define TN_TRAINER_OUTPUT_H
+#pragma once
 
 #include "host/trainer/state.h"
 
@@ -16,5 +15,3 @@ tn_status tn_output_check_in_place(tn_trainer *trainer);
 tn_status tn_output_sync(tn_trainer *trainer);
 // Unlocks it too.
 void tn_output_close(tn_trainer *trainer);
-
-#endif

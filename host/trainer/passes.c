@@ -34,7 +34,7 @@ void tn_leg_clear(tn_leg *leg) {
 // Logits stay a pending product, so that the criterion can take them in chunks.
 static tn_tensor *as_outputs(tn_engine *engine, tn_tensor *tensor, bool logits) {
     if (logits && tn_fusable(engine, tn_local(tensor))) return tensor;
-    return tn_is_spread(tensor) && tn_settle(engine, tn_local(tensor)) ? tensor : tn_operand(engine, tensor);
+    return tn_is_sharded(tensor) && tn_materialize(engine, tn_local(tensor)) ? tensor : tn_operand(engine, tensor);
 }
 
 // Hooks may read any layer's outputs, but logits only if they have said so.
@@ -115,7 +115,7 @@ static tn_status run_model(tn_trainer *trainer, tn_leg *leg) {
         const tn_scope scope = tn_scope_open(engine);
         forward_layer(trainer, leg, layer);
         TN_TRY(tn_scope_close(engine, scope));
-        TN_TRY(tn_group_advance(engine->groups[TN_PIPELINE_GROUP]));
+        TN_TRY(tn_group_progress(engine->groups[TN_PIPELINE_GROUP]));
     }
     tn_tensor *outputs = last ? leg->outputs : tn_whole(engine, leg->outputs);
     TN_TRY(outputs ? TN_FIRE(trainer, &outputs, step, after_forward, &outputs) : tn_failure(engine->error));
@@ -176,7 +176,7 @@ static tn_status hold_input_gradient(tn_engine *engine, tn_leg *leg) {
     const tn_tensor *like = &leg->input.waybill.like;
     tn_tensor *found = tn_tape_input_gradient(&leg->tape);
     tn_tensor *gradient =
-        found ? tn_view(engine, tn_settle(engine, found)) : tn_device_vector(engine, like->dtype, like->count);
+        found ? tn_view(engine, tn_materialize(engine, found)) : tn_device_vector(engine, like->dtype, like->count);
     if (!tn_hold(&leg->input_gradient, gradient)) return tn_failure(engine->error);
     *gradient = *like;
     return found ? TN_OK : engine->device->runtime->zero(engine->device, tn_data(gradient), tn_bytes(gradient));
@@ -193,7 +193,7 @@ static tn_status run_backward(tn_trainer *trainer, tn_leg *leg, bool final) {
     for (int64_t layer = leg->end_layer - 1; layer >= leg->first_layer; layer--) {
         TN_TRY(tn_tape_unwind(engine, &leg->tape, layer));
         if (final) TN_TRY(tn_buckets_release(&trainer->buckets, engine, layer));
-        TN_TRY(tn_group_advance(engine->groups[TN_PIPELINE_GROUP]));
+        TN_TRY(tn_group_progress(engine->groups[TN_PIPELINE_GROUP]));
     }
     TN_TRY(hold_input_gradient(engine, leg));
     tn_tape_free(&leg->tape);

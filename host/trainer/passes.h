@@ -1,6 +1,5 @@
 // One micro-batch's forward and backward passes through one part of the model, with the step hooks around them.
-#ifndef TN_TRAINER_PASSES_H
-#define TN_TRAINER_PASSES_H
+#pragma once
 
 #include "host/trainer/state.h"
 
@@ -16,5 +15,3 @@ tn_status tn_forward(tn_trainer *trainer, tn_leg *leg, bool record, double *weig
 // Leaves the input's gradient with the leg. `final` says that this rank has no other pass to come in these layers or
 // later ones.
 tn_status tn_backward(tn_trainer *trainer, tn_leg *leg, bool final);
-
-#endif

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
+#include "host/base/console.h"
 #include "host/config/yaml_io.h"
-#include "host/system/console.h"
 #include "host/trainer/assemble.h"
 #include "host/trainer/guests.h"
 #include "host/trainer/preview_layout.h"

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "host/system/console.h"
+#include "host/base/console.h"
 #include "host/trainer/banner.h"
 #include "host/trainer/model.h"
 

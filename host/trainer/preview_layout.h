@@ -1,6 +1,5 @@
 // The parts of `host plan` that depend on the layout. They describe the last batch that was rehearsed.
-#ifndef TN_TRAINER_PREVIEW_LAYOUT_H
-#define TN_TRAINER_PREVIEW_LAYOUT_H
+#pragma once
 
 #include "host/trainer/state.h"
 
@@ -9,5 +8,3 @@ void tn_print_timeline(const tn_trainer *trainer);
 // These two need the trainer's ledgers if it has several ranks.
 void tn_print_memory(const tn_trainer *trainer);
 void tn_print_traffic(const tn_trainer *trainer);
-
-#endif

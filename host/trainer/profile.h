@@ -1,9 +1,8 @@
 // The clock on slots and phases, and the "profile/1" service that shows it to plugins.
-#ifndef TN_TRAINER_PROFILE_H
-#define TN_TRAINER_PROFILE_H
+#pragma once
 
+#include "host/base/clock.h"
 #include "host/trainer/state.h"
-#include "kernels/host_runtime.h"
 
 extern const tn_profile_services tn_profile_service_table;
 
@@ -18,5 +17,3 @@ void tn_span_end(tn_trainer *trainer, tn_guest *guest, const char *name, double 
         tn_span_end(trainer, NULL, name, began); \
         outcome;                                 \
     })
-
-#endif

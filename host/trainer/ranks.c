@@ -3,13 +3,13 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "host/base/files.h"
+#include "host/base/folders.h"
+#include "host/base/launch.h"
+#include "host/base/words.h"
 #include "host/checkpoint/checksum.h"
 #include "host/formats/json.h"
 #include "host/parallel/machine.h"
-#include "host/system/files.h"
-#include "host/system/folders.h"
-#include "host/system/launch.h"
-#include "host/system/words.h"
 #include "host/trainer/record.h"
 
 static bool locate(const void *owner, char *text, size_t size) {
@@ -123,7 +123,7 @@ tn_status tn_ranks_compare(tn_trainer *trainer) {
     const tn_scope scope = tn_scope_open(&trainer->engine);
     json_t *own = describe(trainer);
     char *text = tn_json_dump(own, JSON_COMPACT);
-    const char *told = tn_world_tell(&trainer->world, &trainer->engine, text, 0);
+    const char *told = tn_world_broadcast_text(&trainer->world, &trainer->engine, text, 0);
     json_t *first = told ? json_loads(told, 0, NULL) : NULL;
     find_difference(&trainer->error, own, own, first);
     find_difference(&trainer->error, first, own, first);
@@ -139,7 +139,7 @@ tn_status tn_ranks_vote(tn_trainer *trainer, bool *flag) {
     tn_wishes *own = &trainer->wishes, *all = &trainer->agreed;
     double votes[VOTES] = {own->stopped_by ? (double)own->stopped_by->number : 0, own->evaluate, own->save,
                            trainer->interruption, flag && *flag};
-    TN_TRY(tn_world_combine(&trainer->world, votes, VOTES, TN_MAX));
+    TN_TRY(tn_world_all_reduce(&trainer->world, votes, VOTES, TN_MAX));
     if (votes[STOP] > 0) all->stopped_by = tn_guest_numbered(trainer, (int64_t)votes[STOP]);
     all->evaluate |= votes[EVALUATE] > 0;
     all->save |= votes[SAVE] > 0;

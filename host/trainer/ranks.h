@@ -1,7 +1,6 @@
 // A run on several ranks: coming together, checking that all have the same run, and deciding as one. In one process
 // these do little or nothing.
-#ifndef TN_TRAINER_RANKS_H
-#define TN_TRAINER_RANKS_H
+#pragma once
 
 #include "host/trainer/state.h"
 
@@ -13,5 +12,3 @@ tn_status tn_ranks_compare(tn_trainer *trainer);
 tn_status tn_ranks_vote(tn_trainer *trainer, bool *flag);
 // Says which rank a failure is this one's.
 void tn_ranks_sign_failure(tn_trainer *trainer);
-
-#endif

@@ -1,6 +1,5 @@
 // Reads batches from the datasets, each next one on a thread of its own while the step runs.
-#ifndef TN_TRAINER_READER_H
-#define TN_TRAINER_READER_H
+#pragma once
 
 #include "host/trainer/state.h"
 
@@ -16,5 +15,3 @@ tn_status tn_reader_upload_ahead(tn_trainer *trainer);
 const tn_guest *tn_reader_suspect(const tn_trainer *trainer);
 // Ends the thread. What it has read is dropped, with any failure.
 void tn_reader_free(tn_trainer *trainer);
-
-#endif

@@ -1,6 +1,5 @@
 // What saving and resuming agree on: the parts of checkpoint.json.
-#ifndef TN_TRAINER_RECORD_H
-#define TN_TRAINER_RECORD_H
+#pragma once
 
 #include <jansson.h>
 
@@ -17,5 +16,3 @@ json_t *tn_record_settings(const tn_trainer *trainer);
 // Counters, the loss scale, and the metrics of the periods that are under way.
 json_t *tn_record_progress(tn_trainer *trainer);
 tn_status tn_restore_progress(tn_trainer *trainer, json_t *progress);
-
-#endif

@@ -1,6 +1,5 @@
 // Completes trainer->resolved, so that run.yaml runs the same plugins with the same options from anywhere.
-#ifndef TN_TRAINER_RESOLVED_H
-#define TN_TRAINER_RESOLVED_H
+#pragma once
 
 #include "host/trainer/state.h"
 
@@ -8,5 +7,3 @@
 tn_status tn_resolve_folders(tn_trainer *trainer);
 // Once the model is built.
 tn_status tn_resolve_plugins(tn_trainer *trainer);
-
-#endif

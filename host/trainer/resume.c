@@ -3,11 +3,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "host/base/files.h"
 #include "host/checkpoint/store.h"
 #include "host/engine/weights.h"
 #include "host/formats/json.h"
 #include "host/formats/safetensors.h"
-#include "host/system/files.h"
 #include "host/trainer/changes.h"
 #include "host/trainer/guests.h"
 #include "host/trainer/model.h"
@@ -117,7 +117,7 @@ static tn_status find_and_restore(tn_trainer *trainer, tn_resuming *from) {
         tn_store_open_newest(arena, tn_path_join(arena, trainer->settings.output_dir, TN_STORE_FOLDER), &from->folder,
                              &from->record);
     TN_TRY(tn_world_share_failure(world, arena->error));
-    const char *folder = tn_world_tell(world, &trainer->engine, from->folder ? from->folder : "", 0);
+    const char *folder = tn_world_broadcast_text(world, &trainer->engine, from->folder ? from->folder : "", 0);
     if (!folder || !*folder) return arena->error->status;
     if (!from->record)
         from->record = tn_json_read(

@@ -1,6 +1,5 @@
 // Going on from a checkpoint. Each function does nothing in a run that has none.
-#ifndef TN_TRAINER_RESUME_H
-#define TN_TRAINER_RESUME_H
+#pragma once
 
 #include "host/trainer/state.h"
 
@@ -12,5 +11,3 @@ tn_status tn_resume_plugins(tn_trainer *trainer);
 // It also closes the checkpoint.
 tn_status tn_resume_decisions(tn_trainer *trainer);
 void tn_resume_close(tn_trainer *trainer);
-
-#endif

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
+#include "host/base/console.h"
 #include "host/engine/values.h"
-#include "host/system/console.h"
 
 enum { SHOWN_VALUES = 12, SHOWN_TOKENS = 1024 };
 

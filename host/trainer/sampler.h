@@ -1,11 +1,8 @@
 // Which samples a step sees. The order is a pure function of the seed and the epoch, and takes no memory, so any rank
 // can work out any part of it.
-#ifndef TN_TRAINER_SAMPLER_H
-#define TN_TRAINER_SAMPLER_H
+#pragma once
 
 #include <stdint.h>
 
 // Where `position` goes in a permutation of [0, count) that `key` chooses.
 int64_t tn_shuffled(uint64_t key, int64_t count, int64_t position);
-
-#endif

@@ -1,10 +1,10 @@
 #include "host/trainer/save.h"
 
+#include "host/base/files.h"
+#include "host/base/folders.h"
 #include "host/checkpoint/store.h"
 #include "host/engine/weights.h"
 #include "host/formats/json.h"
-#include "host/system/files.h"
-#include "host/system/folders.h"
 #include "host/trainer/guests.h"
 #include "host/trainer/output.h"
 #include "host/trainer/ranks.h"
@@ -73,7 +73,8 @@ static tn_status begin(tn_saving *saving, const char *store, const char **folder
 static tn_status write_with_all(tn_saving *saving, const char *folder) {
     tn_trainer *trainer = saving->trainer;
     TN_TRY(tn_world_share_failure(&trainer->world, &trainer->error));
-    if (!(folder = tn_world_tell(&trainer->world, &trainer->engine, folder, 0))) return tn_failure(&trainer->error);
+    if (!(folder = tn_world_broadcast_text(&trainer->world, &trainer->engine, folder, 0)))
+        return tn_failure(&trainer->error);
     const tn_checkpoint checkpoint = {sizeof checkpoint, folder, 0, tn_saving_keep, find_nothing};
     TN_TRY(TN_FIRE(trainer, NULL, callback, on_checkpoint_save, &checkpoint));
     TN_TRY(tn_metrics_share(&trainer->metrics, &trainer->world));

@@ -1,10 +1,7 @@
 // Writing a checkpoint: a model folder, with the rest of the run in checkpoint.json and state.safetensors.
-#ifndef TN_TRAINER_SAVE_H
-#define TN_TRAINER_SAVE_H
+#pragma once
 
 #include "host/trainer/state.h"
 
 // Between steps. It then removes those beyond save_total_limit.
 tn_status tn_save_checkpoint(tn_trainer *trainer);
-
-#endif

@@ -1,10 +1,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "host/base/console.h"
+#include "host/base/files.h"
 #include "host/checkpoint/store.h"
 #include "host/formats/json.h"
-#include "host/system/console.h"
-#include "host/system/files.h"
 #include "host/trainer/record.h"
 #include "host/trainer/saving.h"
 
@@ -59,16 +59,16 @@ static tn_status send_kept(tn_group *all, const tn_kept *kept) {
     for (; kept; kept = kept->next) {
         const int64_t numbers[NUMBERS] = {kept->guest->number, kept->version, kept->scope,
                                           (int64_t)strlen(kept->name) + 1, kept->bytes};
-        TN_TRY(tn_group_send(all, numbers, NUMBERS, TN_I64, 0, NULL));
-        TN_TRY(tn_group_send(all, kept->name, numbers[NAME_BYTES], TN_U8, 0, NULL));
-        TN_TRY(tn_group_send(all, kept->data, kept->bytes, TN_U8, 0, NULL));
+        TN_TRY(tn_send(all, numbers, NUMBERS, TN_I64, 0, NULL));
+        TN_TRY(tn_send(all, kept->name, numbers[NAME_BYTES], TN_U8, 0, NULL));
+        TN_TRY(tn_send(all, kept->data, kept->bytes, TN_U8, 0, NULL));
     }
-    return tn_group_send(all, (int64_t[NUMBERS]){0}, NUMBERS, TN_I64, 0, NULL);
+    return tn_send(all, (int64_t[NUMBERS]){0}, NUMBERS, TN_I64, 0, NULL);
 }
 
 static tn_status receive_kept(tn_saving *saving, tn_group *all, int32_t rank, tn_stored **list) {
     for (int64_t numbers[NUMBERS];;) {
-        TN_TRY(tn_group_receive(all, numbers, NUMBERS, TN_I64, rank, NULL));
+        TN_TRY(tn_receive(all, numbers, NUMBERS, TN_I64, rank, NULL));
         if (!numbers[GUEST]) return TN_OK;
         char *name = tn_arena_allocate(&saving->arena, numbers[NAME_BYTES] + numbers[BYTES], 1);
         if (!name) return TN_FAILED;
@@ -78,8 +78,8 @@ static tn_status receive_kept(tn_saving *saving, tn_group *all, int32_t rank, tn
                               numbers[SCOPE],
                               numbers[BYTES],
                               .data = name + numbers[NAME_BYTES]};
-        TN_TRY(tn_group_receive(all, name, numbers[NAME_BYTES], TN_U8, rank, NULL));
-        TN_TRY(tn_group_receive(all, name + numbers[NAME_BYTES], kept.bytes, TN_U8, rank, NULL));
+        TN_TRY(tn_receive(all, name, numbers[NAME_BYTES], TN_U8, rank, NULL));
+        TN_TRY(tn_receive(all, name + numbers[NAME_BYTES], kept.bytes, TN_U8, rank, NULL));
         TN_TRY(list_kept(saving, &kept, rank, list));
     }
 }
@@ -128,7 +128,7 @@ static tn_status list_states(tn_saving *saving, int32_t stage, tn_stored **list)
     char *own = rank == trainer->run.world.rank ? describe_states(trainer) : NULL;
     if (rank == trainer->run.world.rank && !own)
         return tn_fail(&trainer->error, "cannot save a state: its name is not UTF-8, or memory ran out");
-    const char *text = tn_world_tell(&trainer->world, &trainer->engine, own, rank);
+    const char *text = tn_world_broadcast_text(&trainer->world, &trainer->engine, own, rank);
     json_t *entries = text ? json_loads(text, 0, NULL) : NULL;
     if (!entries) tn_report(&trainer->error, TN_FAILED, "out of memory");
     for (size_t i = 0; i < json_array_size(entries); i++) list_state(saving, json_array_get(entries, i), list);

@@ -1,6 +1,5 @@
 // A checkpoint while it is put together. Every rank takes part, and the first has the record and writes the files.
-#ifndef TN_TRAINER_SAVING_H
-#define TN_TRAINER_SAVING_H
+#pragma once
 
 #include <jansson.h>
 
@@ -36,5 +35,3 @@ static inline void tn_saving_put(tn_saving *saving, json_t *object, const char *
 tn_status tn_saving_keep(tn_instance *self, const char *name, int64_t version, int32_t scope, void *data,
                          int64_t bytes);
 tn_status tn_saving_write_state(tn_saving *saving, const char *folder);
-
-#endif

@@ -3,11 +3,11 @@
 
 #include <inttypes.h>
 
+#include "host/base/console.h"
+#include "host/base/words.h"
 #include "host/engine/ops.h"
-#include "host/engine/ops_spread.h"
+#include "host/engine/ops_sharded.h"
 #include "host/engine/values.h"
-#include "host/system/console.h"
-#include "host/system/words.h"
 #include "host/trainer/guests.h"
 #include "host/trainer/model_config.h"
 #include "host/trainer/profile.h"
@@ -115,7 +115,7 @@ static void *edit_values(tn_instance *self, tn_tensor *tensor, tn_dtype dtype) {
 
 // A product must not stay pending beyond the weights that it reads.
 static tn_tensor *retain(tn_instance *self, tn_tensor *tensor) {
-    if (!tensor || (tn_body_of(tn_local(tensor))->pending && !tn_settle(tn_engine_of(self), tn_local(tensor))))
+    if (!tensor || (tn_body_of(tn_local(tensor))->pending && !tn_materialize(tn_engine_of(self), tn_local(tensor))))
         return NULL;
     tn_guest_of(self)->retained++;
     return tn_retain(tensor);
@@ -216,33 +216,33 @@ static tn_status reduce(tn_instance *self, int32_t group, int32_t how, double *v
     if (group < TN_WORLD || group >= TN_GROUPS || how < TN_SUM || how > TN_MIN || !values || count < 0)
         return tn_fail(error_of(self), "`reduce` needs a group, TN_SUM, TN_MAX or TN_MIN, and values");
     TN_TRY(tn_require_all_ranks(self, "calls `reduce`", true));
-    return tn_group_reduce(tn_trainer_of(self)->world.groups[group], values, count, TN_F64, how, NULL);
+    return tn_all_reduce(tn_trainer_of(self)->world.groups[group], values, count, TN_F64, how, NULL);
 }
 
 static const tn_ops ops = {
     .size = sizeof ops,
-    .linear = tn_spread_linear,
-    .embedding = tn_spread_embedding,
-    .layer_norm = tn_spread_layer_norm,
-    .rms_norm = tn_spread_rms_norm,
-    .rotary = tn_spread_rotary,
-    .attention = tn_spread_attention,
-    .activation = tn_spread_activation,
-    .gate = tn_spread_gate,
-    .dropout = tn_spread_dropout,
-    .patches = tn_spread_patches,
-    .add = tn_spread_add,
-    .multiply = tn_spread_multiply,
-    .scale = tn_spread_scale,
+    .linear = tn_sharded_linear,
+    .embedding = tn_sharded_embedding,
+    .layer_norm = tn_sharded_layer_norm,
+    .rms_norm = tn_sharded_rms_norm,
+    .rotary = tn_sharded_rotary,
+    .attention = tn_sharded_attention,
+    .activation = tn_sharded_activation,
+    .gate = tn_sharded_gate,
+    .dropout = tn_sharded_dropout,
+    .patches = tn_sharded_patches,
+    .add = tn_sharded_add,
+    .multiply = tn_sharded_multiply,
+    .scale = tn_sharded_scale,
     .power = tn_op_power,
-    .sum = tn_spread_sum,
+    .sum = tn_sharded_sum,
     .row_sum = tn_op_row_sum,
     .log_sum_exp = tn_op_log_sum_exp,
     .softmax = tn_op_softmax,
     .matmul = tn_op_matmul,
-    .reshape = tn_spread_reshape,
-    .slice = tn_spread_slice,
-    .concat = tn_spread_concat,
+    .reshape = tn_sharded_reshape,
+    .slice = tn_sharded_slice,
+    .concat = tn_sharded_concat,
     .cross_entropy = tn_op_cross_entropy,
     .argmax = tn_op_argmax,
     .row_weights = tn_op_row_weights,

@@ -1,6 +1,5 @@
 // The tables of services that plugins call.
-#ifndef TN_TRAINER_SERVICES_H
-#define TN_TRAINER_SERVICES_H
+#pragma once
 
 #include "host/trainer/state.h"
 
@@ -11,5 +10,3 @@ extern const tn_parameter_services tn_parameter_service_table;
 
 // Refuses what all ranks must do, or do `together`, where they would not. The deed reads as "calls `freeze`".
 tn_status tn_require_all_ranks(tn_instance *self, const char *deed, bool together);
-
-#endif

@@ -1,11 +1,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "host/base/console.h"
+#include "host/base/files.h"
+#include "host/base/steady_file.h"
 #include "host/formats/safetensors.h"
 #include "host/formats/text_file.h"
-#include "host/system/console.h"
-#include "host/system/files.h"
-#include "host/system/steady_file.h"
 #include "host/trainer/services.h"
 
 enum { MOST_FIELDS = 256 };

@@ -15,7 +15,7 @@ static tn_status leave(tn_trainer *trainer, tn_trainer *inner, tn_scope scope) {
     tn_device *device = trainer->engine.device;
     if (tn_scope_close(&inner->engine, scope) != TN_OK)
         tn_report(&trainer->error, inner->error.status, "%s", inner->error.message);
-    if (device->phantom) tn_weights_leave(&inner->engine, device);
+    if (device->counting) tn_weights_leave(&inner->engine, device);
     device->error = &trainer->error;
     inner->engine.device = NULL;
     inner->error.status = TN_OK;
@@ -43,7 +43,7 @@ static tn_tensor *predict(tn_instance *self, tn_frozen_model *model, const tn_ba
     tn_leg leg = {0};
     tn_tensor *logits = NULL;
     if (tn_batch_share(engine, &leg.batch, inputs) == TN_OK && tn_predict(model->trainer, &leg) == TN_OK &&
-        tn_settle(engine, leg.outputs))
+        tn_materialize(engine, leg.outputs))
         logits = tn_view(&trainer->engine, leg.outputs);
     if (logits) tn_body_of(logits)->role = TN_ROLE_NONE;
     tn_leg_clear(&leg);

@@ -1,6 +1,5 @@
 // Everything that a run is. The files of this folder share it; nothing outside sees more than tenter/trainer.h.
-#ifndef TN_TRAINER_STATE_H
-#define TN_TRAINER_STATE_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdio.h>
@@ -13,7 +12,7 @@
 #include "host/loader/catalog.h"
 #include "host/parallel/buckets.h"
 #include "host/parallel/focus.h"
-#include "host/parallel/relay.h"
+#include "host/parallel/p2p.h"
 #include "host/parallel/stages.h"
 #include "host/parallel/timeline.h"
 #include "host/parallel/watchdog.h"
@@ -226,5 +225,3 @@ static inline bool tn_shards_optimizer(const tn_trainer *trainer) {
 static inline bool tn_shards_model(const tn_trainer *trainer) {
     return trainer->run.tensor.size * trainer->run.pipeline.size > 1;
 }
-
-#endif

@@ -1,6 +1,5 @@
 // One batch: the parts of a step, put together by the schedule.
-#ifndef TN_TRAINER_STEP_H
-#define TN_TRAINER_STEP_H
+#pragma once
 
 #include "host/trainer/state.h"
 
@@ -22,5 +21,3 @@ tn_status tn_step_gradient_norm(tn_trainer *trainer, double *norm);
 tn_status tn_step_update(tn_trainer *trainer, double grad_clipping);
 // Fetches the metrics, and fails if the loss is not finite.
 tn_status tn_step_check_loss(tn_trainer *trainer);
-
-#endif

@@ -114,7 +114,7 @@ static tn_status read_with_all(tn_trainer *trainer) {
     enum { FAILED, MEASURED, LABELS, TOTALS };
     double totals[TOTALS] = {
         failed, measured, run->tensor.rank || run->pipeline.rank ? 0 : (double)(labels ? labels->count : step->share)};
-    TN_TRY(tn_world_combine(&trainer->world, totals, TOTALS, TN_SUM));
+    TN_TRY(tn_world_all_reduce(&trainer->world, totals, TOTALS, TN_SUM));
     if (totals[FAILED] > 0) return tn_world_share_failure(&trainer->world, &trainer->error);
     step->tokens = ids ? (double)ids->count : NAN;
     // The true weight is known only after the last micro-batch. A power of two can be taken out again without rounding.

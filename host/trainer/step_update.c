@@ -1,8 +1,8 @@
 // The end of a training step: the one wait for the device, clipping, and the optimizer.
 #include <inttypes.h>
 
+#include "host/base/console.h"
 #include "host/engine/weights.h"
-#include "host/system/console.h"
 #include "host/trainer/guests.h"
 #include "host/trainer/profile.h"
 #include "host/trainer/reader.h"
@@ -33,7 +33,7 @@ tn_status tn_step_gradient_norm(tn_trainer *trainer, double *norm) {
     TN_TRY(tn_scope_close(engine, scope));
     TN_TRY(tn_step_check_loss(trainer));
     double total = (double)square * scale * scale;
-    TN_TRY(tn_world_combine(&trainer->world, &total, 1, TN_SUM));
+    TN_TRY(tn_world_all_reduce(&trainer->world, &total, 1, TN_SUM));
     *norm = sqrt(total);
     return TN_OK;
 }

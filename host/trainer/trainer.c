@@ -3,11 +3,12 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+#include "host/base/clock.h"
+#include "host/base/console.h"
 #include "host/config/overrides.h"
 #include "host/config/yaml_io.h"
 #include "host/engine/weights.h"
 #include "host/formats/published.h"
-#include "host/system/console.h"
 #include "host/trainer/assemble.h"
 #include "host/trainer/banner.h"
 #include "host/trainer/export.h"
@@ -18,7 +19,6 @@
 #include "host/trainer/reader.h"
 #include "host/trainer/resume.h"
 #include "host/trainer/step.h"
-#include "kernels/host_runtime.h"
 
 tn_trainer *tn_trainer_new(void) {
     tn_trainer *trainer = calloc(1, sizeof *trainer);
@@ -142,7 +142,7 @@ static tn_status train(tn_trainer *trainer) {
     const int64_t first_step = trainer->run.step;
     double published =
         trainer->flags & TN_RESUME && tn_world_leads(&trainer->world) ? (double)tn_published_step(folder) : -1;
-    TN_TRY(tn_world_combine(&trainer->world, &published, 1, TN_MAX));
+    TN_TRY(tn_world_all_reduce(&trainer->world, &published, 1, TN_MAX));
     if (trainer->flags & TN_RESUME && tn_finished(trainer) && published == (double)first_step) {
         if (!quiet) tn_say("done    the run finished at step %" PRId64 ", so there is nothing to resume", first_step);
         TN_TRY(tn_resume_decisions(trainer));

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "kernels/host_runtime.h"
+#include "host/base/clock.h"
+#include "host/base/scalar.h"
 
 static const double review_seconds = 0.1, least_patience = 0.25, most_patience = 8, crowded = 0.3;
 

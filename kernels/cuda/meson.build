@@ -8,8 +8,7 @@ foreach folder : ['lib64', 'lib', 'lib' / host_machine.cpu_family() + '-linux-gn
 endforeach
 cuda_headers = declare_dependency(
     compile_args: toolkit == '/usr' ? [] : ['-isystem', toolkit / 'include'],
-    include_directories: private_headers,
-    dependencies: plugin_api,
+    dependencies: [kernel_headers, comm_headers],
 )
 cudart = cc.find_library('cudart', dirs: cuda_folders, required: get_option('cuda'))
 cublas = cc.find_library('cublasLt', dirs: cuda_folders, required: get_option('cuda'))
@@ -23,7 +22,7 @@ nccl = cc.find_library('nccl', dirs: cuda_folders, required: false)
 has_nccl = nccl.found() and cc.has_header_symbol('nccl.h', 'ncclCommSplit', dependencies: cuda_headers)
 
 # The emulator in tests/ builds these same files.
-cuda_host_sources = files('attention.c', 'cublas.c', 'cuda.c', 'matmul.c', 'staging.c') + portable_sources
+cuda_host_sources = files('attention.c', 'cublas.c', 'cuda.c', 'matmul.c', 'staging.c', '../pool.c') + portable_sources
 nccl_sources = files('nccl.c') + portable_sources
 cuda_kernel_names = [
     'elementwise',
@@ -44,7 +43,8 @@ nvcc_flags = [
     '-std=c++17',
     '-O3',
     '-D_GNU_SOURCE',
-    '-I' + meson.project_source_root(),
+    view['kernels'],
+    view['base'],
     '-I' + meson.project_source_root() / 'plugin-api',
     '-Xcompiler=-fPIC,-fvisibility=hidden,-fno-exceptions,-fno-threadsafe-statics,-Wall,-Wextra',
     '-Xptxas=--warn-on-spills,--warn-on-local-memory-usage',

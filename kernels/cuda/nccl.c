@@ -1,10 +1,10 @@
-// Groups over NCCL: a module of its own, so that a run on one card never loads that. A call with no ticket goes on the
-// kernels' stream. One with a ticket goes on its group's, after the kernels so far.
+// Groups over NCCL: a module of its own, so that a run on one card never loads that. A blocking call goes on
+// the kernels' stream. An asynchronous one goes on its group's, after the kernels so far.
 #include <nccl.h>
 #include <stdlib.h>
 
+#include "host/comm/group.h"
 #include "kernels/cuda/cuda.h"
-#include "kernels/group.h"
 
 typedef struct nccl_group {
     tn_group group;
@@ -39,32 +39,33 @@ static ncclDataType_t type_of(tn_dtype dtype) {
 
 static void *at(const void *data, int64_t index, tn_dtype dtype) { return (char *)data + index * tn_dtype_size(dtype); }
 
-// The ticket's event marks first where the transfer may start, and then where it has ended.
-static tn_status branch(tn_group *group, tn_ticket *ticket, cudaStream_t *stream) {
+// The transfer's event marks first where the transfer may start, and then where it has ended.
+static tn_status branch(tn_group *group, tn_transfer *transfer, cudaStream_t *stream) {
     cudaEvent_t event;
-    *stream = ticket ? own(group)->beside : kernels_of(group);
-    if (!ticket) return TN_OK;
+    *stream = transfer ? own(group)->beside : kernels_of(group);
+    if (!transfer) return TN_OK;
     TN_TRY(CUDA(group, cudaEventCreateWithFlags, &event, cudaEventDisableTiming));
-    ticket->handle = event;
+    transfer->handle = event;
     TN_TRY(CUDA(group, cudaEventRecord, event, kernels_of(group)));
     return CUDA(group, cudaStreamWaitEvent, *stream, event, 0);
 }
 
-static tn_status mark_end(tn_group *group, tn_ticket *ticket) {
-    return ticket ? CUDA(group, cudaEventRecord, ticket->handle, own(group)->beside) : TN_OK;
+static tn_status mark_end(tn_group *group, tn_transfer *transfer) {
+    return transfer ? CUDA(group, cudaEventRecord, transfer->handle, own(group)->beside) : TN_OK;
 }
 
-static tn_status finish(tn_group *group, tn_ticket *ticket) {
-    TN_TRY(CUDA(group, cudaStreamWaitEvent, kernels_of(group), ticket->handle, 0));
-    return CUDA(group, cudaEventDestroy, ticket->handle);
+static tn_status finish(tn_group *group, tn_transfer *transfer) {
+    TN_TRY(CUDA(group, cudaStreamWaitEvent, kernels_of(group), transfer->handle, 0));
+    return CUDA(group, cudaEventDestroy, transfer->handle);
 }
 
-static tn_status reduce(tn_group *group, void *data, int64_t count, tn_dtype dtype, int32_t how, tn_ticket *ticket) {
+static tn_status all_reduce(tn_group *group, void *data, int64_t count, tn_dtype dtype, int32_t how,
+                            tn_transfer *transfer) {
     const ncclRedOp_t op = how == TN_SUM ? ncclSum : how == TN_MAX ? ncclMax : ncclMin;
     cudaStream_t stream;
-    TN_TRY(branch(group, ticket, &stream));
+    TN_TRY(branch(group, transfer, &stream));
     TN_TRY(NCCL(group, ncclAllReduce, data, data, (size_t)count, type_of(dtype), op, own(group)->communicator, stream));
-    return mark_end(group, ticket);
+    return mark_end(group, transfer);
 }
 
 static tn_status broadcast(tn_group *group, void *data, int64_t count, tn_dtype dtype, int32_t root) {
@@ -79,7 +80,7 @@ static bool are_even(const tn_group *group, const int64_t *starts) {
     return true;
 }
 
-static tn_status gather(tn_group *group, void *data, const int64_t *starts, tn_dtype dtype) {
+static tn_status all_gather(tn_group *group, void *data, const int64_t *starts, tn_dtype dtype) {
     if (are_even(group, starts))
         return NCCL(group, ncclAllGather, at(data, starts[group->rank], dtype), data, (size_t)starts[1], type_of(dtype),
                     own(group)->communicator, kernels_of(group));
@@ -90,7 +91,7 @@ static tn_status gather(tn_group *group, void *data, const int64_t *starts, tn_d
     return NCCL(group, ncclGroupEnd);
 }
 
-static tn_status scatter_sum(tn_group *group, void *out, const void *data, const int64_t *starts, tn_dtype dtype) {
+static tn_status reduce_scatter(tn_group *group, void *out, const void *data, const int64_t *starts, tn_dtype dtype) {
     ncclComm_t all = own(group)->communicator;
     if (are_even(group, starts))
         return NCCL(group, ncclReduceScatter, data, out, (size_t)starts[1], type_of(dtype), ncclSum, all,
@@ -103,18 +104,19 @@ static tn_status scatter_sum(tn_group *group, void *out, const void *data, const
 }
 
 static tn_status send_to(tn_group *group, const void *data, int64_t count, tn_dtype dtype, int32_t peer,
-                         tn_ticket *ticket) {
+                         tn_transfer *transfer) {
     cudaStream_t stream;
-    TN_TRY(branch(group, ticket, &stream));
+    TN_TRY(branch(group, transfer, &stream));
     TN_TRY(NCCL(group, ncclSend, data, (size_t)count, type_of(dtype), peer, own(group)->communicator, stream));
-    return mark_end(group, ticket);
+    return mark_end(group, transfer);
 }
 
-static tn_status receive(tn_group *group, void *data, int64_t count, tn_dtype dtype, int32_t peer, tn_ticket *ticket) {
+static tn_status receive(tn_group *group, void *data, int64_t count, tn_dtype dtype, int32_t peer,
+                         tn_transfer *transfer) {
     cudaStream_t stream;
-    TN_TRY(branch(group, ticket, &stream));
+    TN_TRY(branch(group, transfer, &stream));
     TN_TRY(NCCL(group, ncclRecv, data, (size_t)count, type_of(dtype), peer, own(group)->communicator, stream));
-    return mark_end(group, ticket);
+    return mark_end(group, transfer);
 }
 
 // Transfers move on by themselves, but a fault of the network shows only when it is asked for.
@@ -134,8 +136,8 @@ static void close_group(tn_group *group) {
 static tn_group *split(tn_group *group, int32_t colour);
 
 static tn_group *adopt(ncclComm_t communicator, tn_cuda *cuda) {
-    static const tn_collectives calls = {reduce,  gather, scatter_sum, broadcast, send_to,
-                                         receive, finish, advance,     split,     close_group};
+    static const tn_collectives calls = {all_reduce, all_gather, reduce_scatter, broadcast, send_to,
+                                         receive,    finish,     advance,        split,     close_group};
     nccl_group *made = tn_allocate(cuda->device.error, 1, sizeof *made);
     if (!made) return NULL;
     *made = (nccl_group){{&calls, .error = cuda->device.error}, communicator, cuda, NULL};
@@ -160,7 +162,8 @@ tn_group *tn_nccl_open(tn_group *world, tn_device *device) {
     ncclComm_t all;
     if ((world->rank == 0 && NCCL(world, ncclGetUniqueId, &id) != TN_OK) ||
         world->calls->broadcast(world, &id, sizeof id, TN_U8, 0) != TN_OK ||
-        world->calls->reduce(world, &(double){0}, 1, TN_F64, TN_SUM, NULL) != TN_OK || // all have it before any blocks
+        world->calls->all_reduce(world, &(double){0}, 1, TN_F64, TN_SUM, NULL) !=
+            TN_OK || // all have it before any blocks
         NCCL(world, ncclCommInitRank, &all, world->size, id, world->rank) != TN_OK)
         return NULL;
     return adopt(all, tn_cuda_of(device));

@@ -4,7 +4,7 @@ foreach name : cuda_kernel_names
     kernel_sources += configure_file(input: 'kernel.cpp.in', output: name + '.cpp', configuration: {'name': name})
 endforeach
 
-shared_library('cuda', 'driver.c', dependencies: cuda_headers, soversion: '1')
+shared_library('cuda', 'driver.c', dependencies: [cuda_headers, test_headers], soversion: '1')
 # The doubles come before the real cuBLASLt, which is linked for its descriptors.
 emulator = shared_library(
     'tenter-cuda',
@@ -12,7 +12,7 @@ emulator = shared_library(
     cuda_host_sources,
     kernel_sources,
     cpp_args: cpp_arguments,
-    dependencies: [cuda_headers, cublas, libm],
+    dependencies: [cuda_headers, test_headers, cublas, libm],
     gnu_symbol_visibility: 'hidden',
     override_options: ['cpp_std=c++17', 'optimization=2'],
 )
@@ -22,7 +22,7 @@ if has_nccl and mpi.found()
         'nccl.c',
         nccl_sources,
         link_with: emulator,
-        dependencies: [cuda_headers, mpi, libm],
+        dependencies: [cuda_headers, test_headers, mpi, libm],
         gnu_symbol_visibility: 'hidden',
     )
 endif

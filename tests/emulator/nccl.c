@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "kernels/scalar.h"
+#include "host/base/scalar.h"
 #include "tests/emulator/emulator.h"
 
 struct ncclComm {

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "host/system/files.h"
-#include "host/system/folders.h"
+#include "host/base/files.h"
+#include "host/base/folders.h"
 
 void fuzz_abort(const char *file, int line, const char *what) {
     fprintf(stderr, "%s:%d: %s\n", file, line, what);

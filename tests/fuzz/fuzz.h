@@ -2,8 +2,8 @@
 #ifndef TN_TESTS_FUZZ_H
 #define TN_TESTS_FUZZ_H
 
+#include "host/base/scalar.h"
 #include "host/tokenizer/text.h"
-#include "kernels/scalar.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

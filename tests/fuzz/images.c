@@ -1,7 +1,7 @@
 // A byte that chooses the options, then an image, preprocessor_config.json and config.json.
 #include <sanitizer/asan_interface.h>
 
-#include "host/system/files.h"
+#include "host/base/files.h"
 #include "plugins/image-folder/image.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/stand_in.h"

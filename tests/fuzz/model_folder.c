@@ -3,9 +3,9 @@
 
 #include <sys/stat.h>
 
+#include "host/base/files.h"
 #include "host/formats/config_keys.h"
 #include "host/formats/json.h"
-#include "host/system/files.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_within_file(const tn_stored *stored) {

@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <tenter/model_config.h>
 
+#include "host/base/files.h"
 #include "host/config/options.h"
 #include "host/config/yaml_io.h"
 #include "host/formats/json.h"
 #include "host/formats/safetensors.h"
 #include "host/formats/text_file.h"
-#include "host/system/files.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MOST_FIELDS = 16, LARGEST_SIDE_READ = 64 };

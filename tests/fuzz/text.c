@@ -1,5 +1,5 @@
 // A byte that chooses the dataset and the tokenizer, then a file of plain text or JSONL.
-#include "host/system/encoding.h"
+#include "host/base/encoding.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/stand_in.h"
 

@@ -48,11 +48,9 @@ def build_mutant(folder, source, right, wrong, unit=None):
     changed.write_text(text.replace(right, wrong, 1))
     is_kernel = source.startswith("device/")
     entry = compile_command(f"/{unit or Path(source).stem}.cpp" if is_kernel else f"kernels/cuda/{source}")
-    compiler, *flags = shlex.split(entry["command"].partition(" -MD ")[0])
+    compile_ = shlex.split(entry["command"].partition(" -MD ")[0])
     compiled = entry["file"] if is_kernel else changed
-    subprocess.run(
-        [compiler, f"-I{folder}", *flags, "-w", "-c", compiled, "-o", folder / "it.o"], cwd=BUILD, check=True
-    )
+    subprocess.run([*compile_, "-iquote", folder, "-w", "-c", compiled, "-o", folder / "it.o"], cwd=BUILD, check=True)
     target = f"tests/emulator/{MODULE}"
     link = subprocess.check_output(["ninja", "-t", "commands", "-s", target], cwd=BUILD, text=True)
     swapped = {entry["output"]: folder / "it.o", target: folder / MODULE}

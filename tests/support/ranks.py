@@ -10,7 +10,7 @@ from support.compare import TOLERANCE, assert_same_run
 from support.tenter import BUILD
 
 needs_mpi = pytest.mark.skipif(
-    not (BUILD / "kernels/mpi/libtenter-mpi.so").exists() or not shutil.which("mpirun"), reason="it needs Open MPI"
+    not (BUILD / "host/comm/mpi/libtenter-mpi.so").exists() or not shutil.which("mpirun"), reason="it needs Open MPI"
 )
 
 

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
+#include "host/base/files.h"
+#include "host/base/folders.h"
 #include "host/formats/json.h"
-#include "host/system/files.h"
-#include "host/system/folders.h"
 #include "host/tokenizer/text.h"
 #include "host/tokenizer/tokenizer.h"
 #include "kernels/random.h"

@@ -1,5 +1,5 @@
 // Seeded properties of cuts, pieces and stages.
-#include "host/engine/cut.h"
+#include "host/engine/sharding.h"
 #include "host/parallel/stages.h"
 #include "tests/unit/unit.h"
 

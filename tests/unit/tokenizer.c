@@ -3,9 +3,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "host/base/files.h"
+#include "host/base/folders.h"
 #include "host/formats/json.h"
-#include "host/system/files.h"
-#include "host/system/folders.h"
 #include "kernels/random.h"
 #include "tests/unit/unit.h"
 

@@ -4,8 +4,8 @@
 
 #include <check.h>
 
-#include "kernels/error.h"
-#include "kernels/scalar.h"
+#include "host/base/error.h"
+#include "host/base/scalar.h"
 
 void unit_register(const TTest *test, int64_t cases);
 

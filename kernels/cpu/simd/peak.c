@@ -1,6 +1,6 @@
 // What the processor can do at best: multiply-adds that touch no memory, on every thread.
+#include "host/base/clock.h"
 #include "kernels/cpu/simd/tiles.h"
-#include "kernels/host_runtime.h"
 
 enum { CHAINS = LANES == 16 ? 24 : 12, ROUNDS = 1 << 20 }; // enough chains to hide the latency, and all in registers
 

@@ -1,0 +1,19 @@
+// Memory and file mappings that are freed all at once.
+#pragma once
+
+#include "host/base/error.h"
+
+typedef struct tn_arena {
+    tn_error *error;
+    struct tn_piece *pieces;
+} tn_arena;
+
+// Each returns NULL after reporting why.
+void *tn_arena_allocate(tn_arena *arena, int64_t count, int64_t size); // zeroed
+char *tn_arena_format(tn_arena *arena, const char *format, ...) TN_PRINTF(2, 3);
+char *tn_arena_format_list(tn_arena *arena, const char *format, va_list arguments) TN_PRINTF(2, 0);
+// A regular file, read-only. A file that cannot be read is bad input.
+const void *tn_arena_map(tn_arena *arena, const char *path, int64_t *bytes);
+
+// The arena can be used again.
+void tn_arena_free(tn_arena *arena);

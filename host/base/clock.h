@@ -1,0 +1,10 @@
+// The monotonic clock, for measuring how long things take.
+#pragma once
+
+#include <time.h>
+
+static inline double tn_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}

@@ -1,0 +1,13 @@
+// Lines for people. Control characters in them are replaced, since they may quote any file.
+#pragma once
+
+#include <stdio.h>
+
+#include "host/base/error.h"
+#include "host/base/launch.h"
+
+void tn_print(FILE *stream, const char *format, ...) TN_PRINTF(2, 3);
+// A piece of a text, with no line end added. Only a terminal, which would obey them, is spared control characters.
+void tn_print_text(FILE *stream, const char *text, int64_t bytes);
+// To stderr, over any progress bar. Of a job's ranks, the first speaks for all.
+#define tn_say(...) (tn_launch_here().rank == 0 ? tn_print(stderr, __VA_ARGS__) : (void)0)

@@ -1,0 +1,23 @@
+// The public ops on tensors that may be spread over a tensor group. Each runs the plain op on this rank's shards if
+// their cuts allow that, and otherwise on whole tensors. Only the model is given a result that is spread.
+#pragma once
+
+#include "host/engine/tensor.h"
+
+tn_tensor *tn_sharded_linear(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, int32_t layout);
+tn_tensor *tn_sharded_embedding(tn_instance *self, tn_tensor *table, tn_tensor *ids, int64_t padding_row);
+tn_tensor *tn_sharded_layer_norm(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, double epsilon);
+tn_tensor *tn_sharded_rms_norm(tn_instance *self, tn_tensor *x, tn_tensor *weight, double epsilon);
+tn_tensor *tn_sharded_rotary(tn_instance *self, tn_tensor *x, tn_tensor *frequencies, tn_tensor *positions);
+tn_tensor *tn_sharded_attention(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_tensor *v, const tn_attention *how);
+tn_tensor *tn_sharded_activation(tn_instance *self, tn_tensor *x, int32_t function);
+tn_tensor *tn_sharded_gate(tn_instance *self, tn_tensor *gate, tn_tensor *value, int32_t function);
+tn_tensor *tn_sharded_dropout(tn_instance *self, tn_tensor *x, double probability);
+tn_tensor *tn_sharded_patches(tn_instance *self, tn_tensor *images, int64_t patch_size);
+tn_tensor *tn_sharded_add(tn_instance *self, tn_tensor *a, tn_tensor *b);
+tn_tensor *tn_sharded_multiply(tn_instance *self, tn_tensor *a, tn_tensor *b);
+tn_tensor *tn_sharded_scale(tn_instance *self, tn_tensor *x, double factor);
+tn_tensor *tn_sharded_sum(tn_instance *self, tn_tensor *x);
+tn_tensor *tn_sharded_reshape(tn_instance *self, tn_tensor *x, int32_t rank, const int64_t *shape);
+tn_tensor *tn_sharded_slice(tn_instance *self, tn_tensor *x, int32_t axis, int64_t start, int64_t length);
+tn_tensor *tn_sharded_concat(tn_instance *self, tn_tensor *a, tn_tensor *b, int32_t axis);
