@@ -229,16 +229,16 @@ typedef struct tn_count_matches_args {
 } tn_count_matches_args;
 
 // What every optimizer kernel updates. The gradient is multiplied by gradient_scale first.
-typedef struct tn_weights {
+typedef struct tn_update_target {
     float *master;         // [count]
     tn_matrix copy;        // [count], optional: gets the new values too
     const float *gradient; // [count]
     int64_t count;
     float gradient_scale, learning_rate, weight_decay;
-} tn_weights;
+} tn_update_target;
 
 typedef struct tn_adam_args {
-    tn_weights weights;
+    tn_update_target weights;
     float *mean, *square; // [count]
     double beta1, beta2, epsilon;
     int64_t step; // from 1
@@ -267,7 +267,7 @@ static inline tn_adam_factors tn_adam_factors_of(const tn_adam_args *args) {
 }
 
 typedef struct tn_sgd_args {
-    tn_weights weights;
+    tn_update_target weights;
     float *velocity; // [count], optional
     float momentum;
     bool nesterov;

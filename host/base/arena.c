@@ -11,7 +11,8 @@
 
 typedef struct tn_piece {
     struct tn_piece *next;
-    void *mapping;
+    void (*clean_up)(void *item);
+    void *item, *mapping;
     size_t mapped_bytes;
     max_align_t data[];
 } tn_piece;
@@ -68,10 +69,22 @@ const void *tn_arena_map(tn_arena *arena, const char *path, int64_t *bytes) {
     return mapping;
 }
 
+tn_status tn_arena_defer(tn_arena *arena, void (*clean_up)(void *item), void *item) {
+    tn_piece *piece = add_piece(arena, 0, 0);
+    if (!piece) {
+        clean_up(item);
+        return TN_FAILED;
+    }
+    piece->clean_up = clean_up;
+    piece->item = item;
+    return TN_OK;
+}
+
 void tn_arena_free(tn_arena *arena) {
     while (arena->pieces) {
         tn_piece *piece = arena->pieces;
         arena->pieces = piece->next;
+        if (piece->clean_up) piece->clean_up(piece->item);
         if (piece->mapping) munmap(piece->mapping, piece->mapped_bytes);
         free(piece);
     }

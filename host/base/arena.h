@@ -15,5 +15,8 @@ char *tn_arena_format_list(tn_arena *arena, const char *format, va_list argument
 // A regular file, read-only. A file that cannot be read is bad input.
 const void *tn_arena_map(tn_arena *arena, const char *path, int64_t *bytes);
 
+// Has `clean_up` called with `item` when the arena is freed, newest first, or at once if this fails.
+tn_status tn_arena_defer(tn_arena *arena, void (*clean_up)(void *item), void *item);
+
 // The arena can be used again.
 void tn_arena_free(tn_arena *arena);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "host/trainer/reader.h"
+#include "host/trainer/extras.h"
 
 static struct fault {
     const char *words;
@@ -38,28 +38,28 @@ static void add_number(line *out, int64_t number) {
 
 static bool blame(const char *deed) {
     const tn_trainer *trainer = watched;
-    const tn_guest *guest = trainer ? tn_reader_suspect(trainer) : NULL;
-    if (trainer && !guest) guest = (const tn_guest *)trainer->engine.running;
-    if (!guest) return false;
+    int64_t saved = 0;
+    const tn_plugin_instance *instance = trainer ? tn_trainer_suspect(trainer, &saved) : NULL;
+    if (!instance) return false;
     line out = {.length = 0};
-    const bool renamed = strcmp(guest->choice.name, guest->choice.id) != 0;
+    const bool renamed = strcmp(instance->choice.name, instance->choice.id) != 0;
     const char *const words[] = {"\nerror: plugin ",
-                                 guest->choice.name,
+                                 instance->choice.name,
                                  renamed ? " (" : "",
-                                 renamed ? guest->choice.id : "",
+                                 renamed ? instance->choice.id : "",
                                  renamed ? ") " : " ",
                                  deed,
                                  " in ",
-                                 guest->caller.slot,
+                                 instance->caller.slot,
                                  ", at step "};
     for (int64_t i = 0; i < TN_COUNT(words); i++) add_text(&out, words[i]);
-    add_number(&out, trainer->run.step);
+    add_number(&out, TN_SELF(instance)->run->step);
     add_text(&out, ", on rank ");
-    add_number(&out, trainer->run.world.rank);
-    add_text(&out, guest->path ? "\n  its file is " : "");
-    add_text(&out, guest->path);
-    add_text(&out, trainer->done.saved ? "\n  --resume goes on from the checkpoint of step " : "");
-    if (trainer->done.saved) add_number(&out, trainer->done.saved);
+    add_number(&out, TN_SELF(instance)->run->world.rank);
+    add_text(&out, instance->path ? "\n  its file is " : "");
+    add_text(&out, instance->path);
+    add_text(&out, saved ? "\n  --resume goes on from the checkpoint of step " : "");
+    if (saved) add_number(&out, saved);
     add_text(&out, "\n");
     (void)!write(STDERR_FILENO, out.text, out.length);
     return true;
@@ -89,7 +89,7 @@ void tn_crashes_attribute(tn_trainer *trainer) {
     stack_t stack;
     watched = trainer;
     if (!trainer) return;
-    trainer->after_joining = watch_exits;
+    tn_trainer_after_joining(trainer, watch_exits);
     watch_exits();
     if (sigaltstack(NULL, &stack) == 0 && stack.ss_flags & SS_DISABLE)
         sigaltstack(&(stack_t){.ss_sp = handler_stack, .ss_size = sizeof handler_stack}, NULL);

@@ -1,7 +1,6 @@
-#include "host/trainer/generate.h"
-
 #include "host/cli/commands.h"
 #include "host/config/node.h"
+#include "host/trainer/extras.h"
 
 static tn_status read_number(const tn_invocation *call, tn_flag flag, const char *name, double most, double *value,
                              tn_error *error) {

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "host/cli/commands.h"
+#include "host/loader/slots.h"
 
 static const char opening[] = ".SH NAME\n"
                               "tenter \\- train neural networks, with every decision of the training step in a plugin\n"
@@ -56,6 +57,21 @@ static void print_entry(const char *name, const char *value, const char *help) {
     putchar('\n');
 }
 
+static void print_slots(void) {
+    static const char *const ranks[] = {[TN_TOGETHER] = "all ranks together",
+                                        [TN_APART] = "each rank in its own time",
+                                        [TN_OWN_SHARE] = "each rank for its own layers",
+                                        [TN_FIRST_CHUNK] = "every pipeline stage",
+                                        [TN_LAST_CHUNK] = "every pipeline stage"};
+    puts(".SH SLOTS\nThe functions that a plugin can fill, in the order in which they run, each with its table.");
+    TN_EACH_SLOT(slot) {
+        char help[160];
+        snprintf(help, sizeof help, "runs on %s%s%s", ranks[slot->ranks], slot->flags & TN_REQUIRED ? "; required" : "",
+                 slot->flags & TN_REVERSED ? "; the run file's last hook goes first" : "");
+        print_entry(slot->name, slot->table, help);
+    }
+}
+
 tn_status tn_command_manual(const tn_invocation *call, tn_error *error) {
     (void)call, (void)error;
     printf(".TH TENTER 1 \"\" \"Tenter %s\"\n%s", TN_VERSION, opening);
@@ -68,6 +84,7 @@ tn_status tn_command_manual(const tn_invocation *call, tn_error *error) {
                 print_entry(tn_flag_at(flag)->name, tn_flag_at(flag)->value, tn_flag_at(flag)->help);
         puts(".RE");
     }
+    print_slots();
     fputs(closing, stdout);
     return TN_OK;
 }

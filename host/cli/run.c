@@ -9,8 +9,7 @@
 #include "host/cli/commands.h"
 #include "host/cli/crashes.h"
 #include "host/cli/signals.h"
-#include "host/trainer/assemble.h"
-#include "host/trainer/preview.h"
+#include "host/trainer/extras.h"
 
 tn_status tn_read_dtype(const char *name, tn_dtype *dtype, tn_error *error) {
     *dtype = tn_word_in(name, "fp32|f32|float32")   ? TN_F32
@@ -63,8 +62,8 @@ tn_status tn_with_trainer(tn_status (*use)(tn_trainer *, const tn_invocation *, 
     tn_crashes_attribute(trainer);
     const tn_status status = use(trainer, call, context, error);
     if (status != TN_OK && status < TN_INTERRUPTED) tn_report(error, status, "%s", tn_trainer_error(trainer));
-    error->shared = trainer->error.shared;
-    tn_trainer_close(trainer);
+    error->shared = tn_trainer_failure_is_shared(trainer);
+    tn_trainer_stop(trainer);
     tn_crashes_attribute(NULL);
     tn_trainer_free(trainer);
     return status;
@@ -101,7 +100,7 @@ static tn_status plan(tn_trainer *trainer, const tn_invocation *call, void *cont
     if (text && (!tn_node_integer(&(tn_node){TN_NODE_SCALAR, .text = text}, &ranks) || ranks < 1 || ranks > INT32_MAX))
         return tn_refuse(error, "--ranks must be a whole number of 1 or more, not \"%s\"", text);
     TN_TRY(configure(trainer, call, error));
-    return tn_trainer_preview(trainer, (int32_t)ranks);
+    return tn_trainer_plan(trainer, (int32_t)ranks);
 }
 
 tn_status tn_command_train(const tn_invocation *call, tn_error *error) {

@@ -112,15 +112,17 @@ static tn_status read_folder(tn_arena *arena, const tn_node *node, const char *w
                : tn_refuse(arena->error, "%s: %s, and %s is not a folder", node->origin.place, wanted, *path);
 }
 
+tn_status tn_read_model_path(tn_arena *arena, const tn_node *path, const char **folder) {
+    return read_folder(arena, path, "a model's path is a transformers folder on this machine", folder);
+}
+
 static tn_status read_model(tn_arena *arena, const tn_node *tree, tn_settings *settings) {
     const tn_node *node = tn_node_find(tree, "model"), *tokenizer = tn_node_find(tree, "tokenizer");
     const tn_node *path = tn_node_find(node, "path"), *type = tn_node_find(node, "model_type");
     if (!path && !(type && type->text))
         return tn_refuse(arena->error, "%s: a run needs model: {path: FOLDER} or model: {model_type: NAME, ...}",
                          tn_settings_place(settings, "model"));
-    if (path)
-        TN_TRY(
-            read_folder(arena, path, "a model's path is a transformers folder on this machine", &settings->model_path));
+    if (path) TN_TRY(tn_read_model_path(arena, path, &settings->model_path));
     settings->model.id = settings->model.name = type ? type->text : NULL;
     if (!(settings->model.options = entries_but(arena, node, "path|model_type", node->origin))) return TN_FAILED;
     if (!tokenizer) return TN_OK;

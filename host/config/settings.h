@@ -40,5 +40,7 @@ tn_node *tn_settings_write(tn_arena *arena, const tn_settings *settings);
 // Where a key was given, or else the run file.
 const char *tn_settings_place(const tn_settings *settings, const char *key);
 
+// The absolute path of a transformers folder on this machine.
+tn_status tn_read_model_path(tn_arena *arena, const tn_node *path, const char **folder);
 // A choice from `name` or {name: {options}}. It takes "id" and "ranks" out of the options.
 tn_status tn_choice_read(tn_arena *arena, const tn_node *node, const char *role, tn_choice *choice);

@@ -73,7 +73,7 @@ tn_status tn_batch_set_field(tn_engine *engine, tn_batch *batch, const char *nam
         return engine->error->status;
     }
     if (tensor->rank == 0) return tn_refuse(engine->error, "field %s needs an axis for its samples", name);
-    if (!tn_materialize(engine, tensor)) return tn_failure(engine->error);
+    if (!(tensor = tn_materialize(engine, tensor))) return tn_failure(engine->error);
     if (!field) {
         TN_TRY(tn_grow(engine->error, &batch->fields, batch->field_count, sizeof *field));
         field = &batch->fields[batch->field_count];

@@ -1,4 +1,6 @@
-// Batches: named tensors with one row per sample, and which samples those are.
+// A batch is named tensors, its fields, each with one row per sample. It stays in host memory, where hooks edit it
+// freely; an op uploads what it uses. It also knows its samples' ids, which key their random numbers however it is
+// split.
 #pragma once
 
 #include "host/engine/tensor.h"

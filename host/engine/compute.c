@@ -1,11 +1,9 @@
 #include "host/engine/compute.h"
 
-#include "host/engine/values.h"
-
 static tn_tensor *refuse_missing(tn_engine *engine, const tn_tensor *tensor) {
     if (tn_body_of(tensor)->role < TN_ROLE_PARAMETER)
         return tn_refuse_null(engine->error,
-                              "tensor parallelism has spread this tensor over ranks, where only ops can use it");
+                              "tensor parallelism has sharded this tensor over ranks, where only ops can use it");
     if (!tn_is_sharded(tensor) && !engine->groups[TN_PIPELINE_GROUP])
         return tn_fail_null(engine->error, "a parameter has no values until build returns");
     return tn_refuse_null(
@@ -14,10 +12,24 @@ static tn_tensor *refuse_missing(tn_engine *engine, const tn_tensor *tensor) {
                        "whose `needs` has TN_READS_PARAMETERS; a model must `share` it with each layer that uses it");
 }
 
+// Gives the values the handle's shape and its place in the graph.
+static tn_tensor *acquire(tn_engine *engine, const tn_tensor *handle, tn_dtype dtype) {
+    tn_leaf *leaf = tn_is_sharded(handle) ? NULL : tn_leaf_of(handle);
+    if (!leaf || !leaf->storage || !leaf->storage->acquire) return refuse_missing(engine, handle);
+    const tn_tensor *values = leaf->storage->acquire(engine, leaf, dtype);
+    tn_tensor *view = values ? tn_view(engine, handle) : NULL;
+    if (view) tn_share_buffer(view, values);
+    return view;
+}
+
 tn_tensor *tn_materialize(tn_engine *engine, tn_tensor *tensor) {
     if (!tensor) return tn_fail_null(engine->error, "a tensor that is needed is NULL");
-    if (tn_body_of(tensor)->buffer) return tensor;
-    if (!tn_body_of(tensor)->pending) return refuse_missing(engine, tensor);
+    const tn_buffer *buffer = tn_body_of(tensor)->buffer;
+    if (buffer && buffer->device && buffer->device->counting && engine->device && !engine->device->counting)
+        return tn_fail_null(engine->error,
+                            "it kept a tensor from a dry run, which has no values; set micro_batch_size");
+    if (buffer) return tensor;
+    if (!tn_body_of(tensor)->pending) return acquire(engine, tensor, TN_F32);
     tn_tensor *result = tn_device_tensor(engine, tensor->dtype, tensor->rank, tensor->shape);
     if (!result || tn_copy_tensor(engine, tn_rows(result, 0), tensor, false) != TN_OK) return NULL;
     tn_share_buffer(tensor, result);
@@ -32,13 +44,14 @@ tn_tensor *tn_upload(tn_engine *engine, const void *values, tn_dtype dtype, int6
 }
 
 tn_tensor *tn_operand(tn_engine *engine, tn_tensor *tensor) {
-    if (!tn_materialize(engine, tensor)) return NULL;
+    if (!(tensor = tn_materialize(engine, tensor))) return NULL;
     if (tensor->count == 0) return tn_fail_null(engine->error, "an op was given the empty tensor %s", TN_SHAPE(tensor));
     if (!tn_on_host(tensor) && tn_dtype_is_float(tensor->dtype)) return tensor;
     if (!tn_on_host(tensor)) return tn_fail_null(engine->error, "an op that needs floats was given integers");
     const tn_tensor *mirror = tn_body_of(tensor)->buffer->mirror;
     tn_tensor *uploaded =
-        mirror ? tn_view(engine, mirror) : tn_upload(engine, tn_read(engine, tensor, TN_F32), TN_F32, tensor->count);
+        mirror ? tn_view(engine, mirror)
+               : tn_upload(engine, tn_data(tn_host_values(engine, tensor, TN_F32)), TN_F32, tensor->count);
     if (uploaded) {
         *uploaded = *tensor;
         uploaded->dtype = TN_F32;
@@ -50,6 +63,11 @@ tn_tensor *tn_operand_as(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) {
     tensor = tn_operand(engine, tensor);
     if (!tensor || tensor->dtype == dtype) return tensor;
     return tn_map(engine, dtype, tensor, NULL, (tn_map_args){.function = TN_MAP_SCALE, .factor = 1});
+}
+
+tn_tensor *tn_acquire(tn_engine *engine, tn_tensor *tensor) {
+    return tn_leaf_of(tensor) && engine->dtype != TN_F32 ? acquire(engine, tensor, engine->dtype)
+                                                         : tn_operand_as(engine, tensor, engine->dtype);
 }
 
 tn_tensor *tn_defer_product(tn_engine *engine, int32_t rank, const int64_t *shape, const tn_matmul_args *args,

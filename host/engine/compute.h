@@ -1,14 +1,22 @@
-// Running kernels on tensors, with no regard to gradients. Given NULL, a function that returns a tensor returns NULL.
+// Runs kernels on tensors, with no regard to gradients. Given NULL, a function that returns a tensor returns NULL.
+//
+// A matrix product is not run when it is asked for. It stays pending: a tensor with a shape, and with its operands in
+// place of values. If the next op is an activation or an addition, that op runs the product with itself as the
+// epilogue, which saves writing the result to memory and reading it back. Any other use materializes it. Plugins
+// therefore name only mathematics, and what is fused can change without a change to the ABI.
 #pragma once
 
 #include "host/engine/tensor.h"
 
-// Runs the tensor's pending product, if it has one. Returns the tensor.
+// The tensor with values. A pending product is run, in place. A parameter's handle may give another tensor, which has
+// the values that were acquired for it.
 tn_tensor *tn_materialize(tn_engine *engine, tn_tensor *tensor);
-// The tensor as a kernel's operand: settled, or uploaded from the host as fp32.
+// The tensor as a kernel's operand: materialized, or uploaded from the host as fp32.
 tn_tensor *tn_operand(tn_engine *engine, tn_tensor *tensor);
 // The same in a given type.
 tn_tensor *tn_operand_as(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype);
+// The same in the engine's type, for a product. A parameter's storage supplies that, and may keep it for the next use.
+tn_tensor *tn_acquire(tn_engine *engine, tn_tensor *tensor);
 tn_tensor *tn_upload(tn_engine *engine, const void *values, tn_dtype dtype, int64_t count);
 
 // A pending product in the engine's type. It keeps the operands that `args` points into; the bias may be NULL.
@@ -17,6 +25,9 @@ tn_tensor *tn_defer_product(tn_engine *engine, int32_t rank, const int64_t *shap
 // The arguments of the tensor's product if it is pending and may be fused, for the caller to finish and launch.
 const tn_matmul_args *tn_fusable(const tn_engine *engine, const tn_tensor *tensor);
 
+static inline tn_status tn_zero(tn_engine *engine, const tn_tensor *tensor) {
+    return engine->device->runtime->zero(engine->device, tn_data(tensor), tn_bytes(tensor));
+}
 // out = x, or out += x, over [rows,columns].
 tn_status tn_copy(tn_engine *engine, tn_matrix out, tn_matrix x, int64_t rows, int64_t columns, bool accumulate);
 // The same over all of a tensor, which may be pending; `out` is contiguous.

@@ -1,7 +1,9 @@
-// The engine: tensors, the tape and the parameters, on one device. It knows nothing of run files, plugins or loops.
+// The engine computes with tensors on one device, and records a tape to find their gradients. It knows nothing of
+// models, run files or plugins.
 //
-// Whatever the engine creates belongs to the innermost open scope and goes when that closes, unless it is held. So no
-// function here has a clean-up path: it returns NULL or a status, with the cause in engine->error.
+// Whatever the engine creates belongs to the innermost open scope, and is freed when that closes unless it is held.
+// So no function needs a clean-up path: it returns NULL or a status, and the cause is in engine->error. That error is
+// sticky: the first failure stays, and closing a scope reports it.
 #pragma once
 
 #include "host/comm/group.h"
@@ -12,7 +14,7 @@ enum { TN_GROUPS = TN_PIPELINE_GROUP + 1 };
 // The micro-batch whose forward or backward pass is under way.
 typedef struct tn_pass {
     tn_batch *batch;
-    uint64_t key;           // of the seed and the step
+    uint64_t key;           // of dropout: it stands for the run's seed and the step
     tn_tensor *sample_keys; // held; uploaded at the first dropout
     tn_tensor *seed;        // held; the gradient that backward will give the loss
     int64_t layer;
@@ -20,25 +22,32 @@ typedef struct tn_pass {
     bool postponing; // products that give weights their gradients wait in `postponed`
     struct tn_postponed *postponed;
     int64_t postponed_count;
+    struct tn_kv_cache *kv_cache; // while text is generated, or NULL
 } tn_pass;
 
+typedef struct tn_owned {
+    void *item;
+    void (*release)(void *item);
+} tn_owned;
+
+// Whose code is running, or NULL for the host's. A signal handler and the watchdog read it, to name a plugin.
+typedef _Atomic(const struct tn_caller *) tn_running;
+
 typedef struct tn_engine {
-    tn_device *device;
+    tn_device *device; // NULL on the thread that reads data ahead, which has host tensors only
     tn_error *error;
     tn_dtype dtype; // of activations and matrix products
     bool fuse_model, fuse_optimizer;
     tn_group *groups[TN_GROUPS]; // over the device's memory
     bool sequence_parallel;
-    bool on_some_ranks;   // what is running does not run on all, and so must not exchange anything
+    bool on_some_ranks; // what is running does not run on all ranks, so it must not call a collective
+    tn_running *running;
     struct tn_tape *tape; // the one being recorded or unwound, or NULL
     uint64_t tapes_made;
-    tn_pass *pass;                             // or NULL
-    _Atomic(const struct tn_caller *) running; // whose code is, or NULL
-    struct tn_weight **weights;
-    int64_t weight_count;
-    tn_tensor *frequencies, *turns; // held: rotary's last frequencies, and their table
-    struct tn_kv_cache *history;    // while text is generated, or NULL
-    struct tn_owned *owned;         // by the open scopes, oldest first
+    tn_pass *pass;          // or NULL
+    struct tn_edit *edits;  // that have not been written back, newest first
+    tn_owned rotary_tables; // which last from pass to pass
+    tn_owned *owned;        // by the open scopes, oldest first
     int64_t owned_count;
 } tn_engine;
 
@@ -46,11 +55,11 @@ typedef struct tn_engine {
 typedef struct tn_caller {
     tn_instance instance;
     tn_engine *engine;
-    uint32_t needs;
-    bool keeps_shards; // its ops' results may stay spread over a tensor group
+    bool keeps_shards; // it is the model, so its ops' results may stay sharded over a tensor group
+    bool takes_loss;   // it is in the criterion's slot, so the head may be fused with its cross-entropy
     uint64_t key;      // tells instances' random numbers apart
-    const char *slot;  // the one that is running
-    uint64_t draws;    // dropout masks that it has asked for
+    const char *slot;  // the name of the one that is running
+    uint64_t draws;    // dropout masks that it has asked for in that slot
 } tn_caller;
 
 static inline tn_caller *tn_caller_of(tn_instance *self) { return (tn_caller *)self; }
@@ -59,18 +68,20 @@ static inline tn_engine *tn_engine_of(tn_instance *self) { return tn_caller_of(s
 // Scopes nest, and close in the reverse order of opening.
 typedef int64_t tn_scope;
 static inline tn_scope tn_scope_open(const tn_engine *engine) { return engine->owned_count; }
-// Commits the scope's edits, and returns the engine's status: any failure inside the scope fails it.
+// Returns the engine's status, so any failure inside the scope fails it.
 tn_status tn_scope_close(tn_engine *engine, tn_scope scope);
-// Gives the scope a reference to a tensor. Returns it, or NULL after releasing it.
-tn_tensor *tn_scope_adopt(tn_engine *engine, tn_tensor *tensor);
+// Gives the scope an item to release. Returns the item; or NULL, if it was NULL or had to be released at once.
+void *tn_scope_own(tn_engine *engine, void *item, void (*release)(void *item));
 // Zeroed.
 void *tn_scope_allocate(tn_engine *engine, int64_t count, int64_t size);
 
-// An edit is a host copy of a device tensor that is written back later. `find` gives the open one, or NULL.
-tn_status tn_edit_open(tn_engine *engine, tn_tensor *tensor, tn_tensor *copy);
-tn_tensor *tn_edit_find(const tn_engine *engine, const tn_tensor *tensor);
-// Those made since `scope` opened.
-tn_status tn_edits_commit(tn_engine *engine, tn_scope scope);
+// Evaluates `work` in a scope of its own, and gives the engine's status, which includes any failure of the work.
+#define TN_SCOPED(engine, work)                               \
+    __extension__({                                           \
+        const tn_scope scope_of_work = tn_scope_open(engine); \
+        (void)(work);                                         \
+        tn_scope_close(engine, scope_of_work);                \
+    })
 
 // Frees all that the engine holds but its device.
 void tn_engine_clear(tn_engine *engine);

@@ -5,7 +5,8 @@
 
 tn_group *tn_tensor_group(tn_engine *engine) {
     if (!engine->on_some_ranks) return engine->groups[TN_TENSOR_GROUP];
-    return tn_refuse_null(engine->error, "it uses a tensor that is spread over ranks, so it cannot be limited to some");
+    return tn_refuse_null(engine->error,
+                          "it uses a tensor that is sharded over ranks, so it cannot be limited to some");
 }
 
 static tn_place own_place(const tn_engine *engine, tn_grid grid) {
@@ -155,4 +156,19 @@ tn_tensor *tn_reduce_from_ranks(tn_engine *engine, tn_tensor *partial) {
     tn_tensor *shard = shard_of_total(engine, grid, partial);
     return tn_sharded(engine, partial, cut,
                       record(engine, shard, tn_shard_shape(partial, cut, group), partial, grid, by_joining));
+}
+
+tn_status tn_run_losses(tn_engine *engine, const tn_cross_entropy_args *args) {
+    if (!args->other_classes) return TN_LAUNCH(engine->device, cross_entropy, args);
+    tn_group *group = tn_tensor_group(engine);
+    int64_t *starts = group ? tn_scope_allocate(engine, group->size + 1, sizeof *starts) : NULL;
+    for (int32_t i = 0; starts && i <= group->size; i++) starts[i] = i * args->rows * (int64_t)sizeof(tn_row_summary);
+    tn_row_summary *all = starts ? tn_data(tn_device_vector(engine, TN_U8, starts[group->size])) : NULL;
+    if (!all) return tn_failure(engine->error);
+    tn_cross_entropy_args own = *args;
+    own.summaries = all + group->rank * args->rows;
+    TN_TRY(TN_LAUNCH(engine->device, cross_entropy, &own));
+    TN_TRY(tn_all_gather(group, all, starts, TN_U8));
+    const tn_merge_losses_args merge = {args->losses, args->log_sum_exp, args->argmax, all, args->rows, group->size};
+    return TN_LAUNCH(engine->device, merge_losses, &merge);
 }

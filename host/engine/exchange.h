@@ -1,7 +1,7 @@
-// Moving tensors between the ranks of a tensor group. A tensor is whole, and the same on each rank; or spread, each
-// rank having a shard; or, inside an op, a partial sum. The gradient of a whole tensor is whole too.
+// The collectives of tensor parallelism. A tensor is whole, and the same on each rank of the group; or sharded, each
+// rank having a piece; or, inside an op, a partial sum. The gradient of a whole tensor is whole too.
 //
-// Given NULL, these return NULL.
+// Each collective's backward pass is its opposite, as with Megatron's f and g. Given NULL, these return NULL.
 #pragma once
 
 #include "host/engine/tensor.h"
@@ -14,13 +14,15 @@ tn_tensor *tn_join_shards(tn_engine *engine, tn_grid grid, tn_tensor *shard);
 tn_status tn_copy_shard(tn_engine *engine, tn_tensor *shard, tn_grid grid, tn_tensor *whole);
 // Fills in the other replicas' pieces of a tensor.
 tn_status tn_join_pieces(tn_engine *engine, tn_tensor *tensor);
+// Runs the cross_entropy kernel, and merges its results with those of the ranks that have the other classes.
+tn_status tn_run_losses(tn_engine *engine, const tn_cross_entropy_args *args);
 
 // The rest are recorded on the tape.
-// Gathers a tensor if it is spread.
+// All-gathers a tensor if it is sharded.
 tn_tensor *tn_whole(tn_engine *engine, tn_tensor *x);
 // This rank's shard under the given cut, however the tensor is held now.
 tn_tensor *tn_shard(tn_engine *engine, tn_tensor *x, tn_cut cut);
 // All of x, for work that differs from rank to rank: their gradients are added up. Users of one x share the exchange.
 tn_tensor *tn_copy_to_ranks(tn_engine *engine, tn_tensor *x);
-// The total of partial sums: spread by tokens under sequence parallelism, and otherwise whole.
+// The total of partial sums: sharded by tokens under sequence parallelism, and otherwise whole.
 tn_tensor *tn_reduce_from_ranks(tn_engine *engine, tn_tensor *partial);

@@ -1,5 +1,6 @@
 #include "host/engine/head.h"
 
+#include "host/engine/exchange.h"
 #include "host/engine/ops.h"
 
 enum {
@@ -11,7 +12,7 @@ enum {
 bool tn_head_is_fusable(tn_instance *self, const tn_tensor *logits) {
     const tn_caller *caller = tn_caller_of(self);
     return tn_fusable(caller->engine, tn_local(logits)) && tn_width(logits) >= FEWEST_CLASSES && caller->engine->pass &&
-           strcmp(caller->slot, "loss") == 0;
+           caller->takes_loss;
 }
 
 static struct tn_head chunk_of(struct tn_head head, tn_matrix logits, int64_t row, int64_t rows) {
@@ -77,6 +78,7 @@ static tn_status correct(tn_engine *engine, const tn_entry *entry, tn_tensor *gr
         tn_map(engine, TN_F32, assumed, NULL, (tn_map_args){.function = TN_MAP_SCALE, .factor = -1});
     if (gradient) difference = tn_map(engine, TN_F32, difference, gradient, (tn_map_args){.function = TN_MAP_ADD});
     struct tn_head head = entry->record.args.head;
+    head.product.b.data = tn_data(tn_acquire(engine, entry->record.saved[1]));
     head.loss.losses = tn_data(tn_device_vector(engine, TN_F32, head.loss.rows));
     head.loss.log_sum_exp = tn_data(tn_device_vector(engine, TN_F32, head.loss.rows));
     head.loss.argmax = tn_data(tn_device_vector(engine, TN_I32, head.loss.rows));
@@ -93,7 +95,9 @@ tn_status tn_head_run(tn_engine *engine, tn_tensor *sum, const tn_tensor *logits
                                  .unconditional = true}};
     if (!engine->tape || body->link.tape != engine->tape->id)
         return run_chunks(engine, &entry, &entry.record.args.head, NULL);
-    memcpy(entry.inputs, engine->tape->entries[body->link.entry].inputs, sizeof entry.inputs);
+    const tn_entry *linear = &engine->tape->entries[body->link.entry];
+    memcpy(entry.inputs, linear->inputs, sizeof entry.inputs);
+    entry.record.saved[1] = linear->record.saved[1];
     TN_TRY(run_chunks(engine, &entry, &entry.record.args.head, engine->pass->seed));
     return tn_tape_append(engine, sum, entry) ? TN_OK : tn_failure(engine->error);
 }

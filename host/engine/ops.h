@@ -37,7 +37,7 @@ tn_tensor *tn_drop_rows(tn_instance *self, tn_tensor *x, int64_t first_row, cons
 // ops_rotary.c
 tn_tensor *tn_op_rotary(tn_instance *self, tn_tensor *x, tn_tensor *frequencies, tn_tensor *positions);
 
-// ops_loss.c. These take spread tensors too.
+// ops_loss.c. These take sharded tensors too.
 tn_tensor *tn_op_cross_entropy(tn_instance *self, tn_tensor *logits, tn_tensor *labels, tn_tensor *weights,
                                double smoothing, double *weight);
 tn_tensor *tn_op_argmax(tn_instance *self, tn_tensor *x);
@@ -64,7 +64,5 @@ static inline tn_dtype tn_result_dtype(const tn_engine *engine, const tn_tensor 
 // The products, with no output yet, that give a linear op's gradients from that of its result.
 tn_matmul_args tn_weight_gradient_product(const tn_matmul_args *forward, tn_matrix of_out);
 tn_matmul_args tn_input_gradient_product(const tn_matmul_args *forward, tn_matrix of_out);
-// Runs the cross_entropy kernel, and merges its results with those of the ranks that have the other classes.
-tn_status tn_run_losses(tn_engine *engine, const tn_cross_entropy_args *args);
 // The values of an integer tensor, each in [0, limit) or, if `labels`, TN_IGNORED_LABEL. `what` is for messages.
 int32_t *tn_checked_ids(tn_engine *engine, tn_tensor *ids, int64_t limit, bool labels, const char *what);

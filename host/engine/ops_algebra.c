@@ -1,7 +1,6 @@
-// Ops for hooks and optimizers, which no shipped model uses. They gather what is spread, and fuse nothing.
+// Ops for hooks and optimizers, which no shipped model uses. They gather what is sharded, and fuse nothing.
 #include "host/engine/exchange.h"
 #include "host/engine/ops.h"
-#include "host/engine/weights.h"
 
 static tn_tensor *product(tn_engine *engine, tn_dtype dtype, tn_matmul_args args) {
     tn_tensor *out =
@@ -32,8 +31,8 @@ static tn_status matmul_backward(tn_engine *engine, const tn_entry *entry, tn_te
 tn_tensor *tn_op_matmul(tn_instance *self, tn_tensor *a, tn_tensor *b, uint32_t flags) {
     tn_engine *engine = tn_engine_of(self);
     const bool transpose_a = flags & TN_TRANSPOSE_A, transpose_b = flags & TN_TRANSPOSE_B;
-    tn_tensor *left = tn_product_operand(engine, a = tn_whole(engine, a));
-    tn_tensor *right = tn_product_operand(engine, b = tn_whole(engine, b));
+    tn_tensor *left = tn_acquire(engine, a = tn_whole(engine, a));
+    tn_tensor *right = tn_acquire(engine, b = tn_whole(engine, b));
     if (!left || !right) return NULL;
     if (a->rank != 2 || b->rank != 2 || a->shape[!transpose_a] != b->shape[transpose_b])
         return tn_refuse_null(engine->error, "matmul: %s%s does not fit %s%s", TN_SHAPE(a),

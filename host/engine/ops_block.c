@@ -2,7 +2,6 @@
 #include <inttypes.h>
 
 #include "host/engine/batch.h"
-#include "host/engine/kv_cache.h"
 #include "host/engine/ops.h"
 #include "host/engine/values.h"
 
@@ -200,12 +199,5 @@ tn_tensor *tn_attend(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_tensor *v
 }
 
 tn_tensor *tn_op_attention(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_tensor *v, const tn_attention *how) {
-    if (!tn_engine_of(self)->history) return tn_attend(self, q, k, v, how, 0);
-    tn_tensor *all[3] = {q, k, v};
-    tn_attention one_document = *how;
-    one_document.positions = NULL;
-    if (!how->causal) return tn_refuse_null(tn_engine_of(self)->error, "only a causal model can generate text");
-    if (tn_kv_cache_extend(self, all) != TN_OK) return NULL;
-    return tn_op_slice(self, tn_attend(self, all[0], all[1], all[2], &one_document, 0), 1,
-                       all[0]->shape[1] - q->shape[1], q->shape[1]);
+    return tn_attend(self, q, k, v, how, 0);
 }

@@ -1,7 +1,6 @@
 // Products and element-wise ops. A product stays pending until it is used, so that a following activation or addition,
 // in either direction, runs as its epilogue. The tape records the same entries whether or not that happens.
 #include "host/engine/ops.h"
-#include "host/engine/weights.h"
 
 tn_matmul_args tn_weight_gradient_product(const tn_matmul_args *forward, tn_matrix of_out) {
     const int64_t rows = forward->m, outputs = forward->n, inputs = forward->k;
@@ -21,9 +20,10 @@ tn_matmul_args tn_input_gradient_product(const tn_matmul_args *forward, tn_matri
 }
 
 static tn_status linear_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
-    const tn_matmul_args *forward = &entry->record.args.matmul;
-    tn_tensor *x = entry->record.saved[0], *weight = entry->record.saved[1];
-    if (!tn_materialize(engine, gradient)) return tn_failure(engine->error);
+    tn_matmul_args product = entry->record.args.matmul, *forward = &product;
+    tn_tensor *x = entry->record.saved[0], *weight = tn_acquire(engine, entry->record.saved[1]);
+    if (!weight || !tn_materialize(engine, gradient)) return tn_failure(engine->error);
+    forward->b.data = tn_data(weight);
     const tn_matrix of_out = tn_rows(gradient, forward->n);
     TN_TRY(tn_gradient_add_rows(engine, entry->inputs[2], of_out, forward->m, forward->n));
     if (tn_linked(entry->inputs[1])) {
@@ -39,7 +39,7 @@ static tn_status linear_backward(tn_engine *engine, const tn_entry *entry, tn_te
 
 tn_tensor *tn_op_linear(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, int32_t layout) {
     tn_engine *engine = tn_engine_of(self);
-    tn_tensor *a = tn_product_operand(engine, x), *b = tn_product_operand(engine, weight);
+    tn_tensor *a = tn_acquire(engine, x), *b = tn_acquire(engine, weight);
     tn_tensor *offsets = bias ? tn_operand(engine, bias) : NULL;
     if (!a || !b || (bias && !offsets)) return NULL;
     const bool out_in = layout == TN_OUT_IN;
@@ -57,7 +57,8 @@ tn_tensor *tn_op_linear(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_t
     tn_tensor like = *x;
     like.shape[like.rank - 1] = outputs;
     tn_tensor *out = tn_defer_product(engine, like.rank, like.shape, &args, a, b, offsets);
-    return tn_tape_record(engine, out, &(tn_record){linear_backward, {a, b}, .args.matmul = args}, x, weight, bias);
+    const tn_record record = {linear_backward, {a, tn_leaf_of(weight) ? weight : b}, .args.matmul = args};
+    return tn_tape_record(engine, out, &record, x, weight, bias);
 }
 
 // Runs a product, with whatever epilogue `args` has been given, into a new tensor.

@@ -55,7 +55,7 @@ static tn_status upload_targets(tn_engine *engine, tn_tensor *labels, tn_tensor 
     return engine->error->status;
 }
 
-// Leaves logits spread if each rank has a run of their classes, and says which in `args`.
+// Leaves logits sharded if each rank has a run of their classes, and says which in `args`.
 static tn_tensor *by_classes(tn_engine *engine, tn_tensor *logits, tn_cross_entropy_args *args) {
     if (!tn_is_sharded(logits)) return logits;
     const tn_cut cut = tn_body_of(logits)->cut;
@@ -64,21 +64,6 @@ static tn_tensor *by_classes(tn_engine *engine, tn_tensor *logits, tn_cross_entr
     args->first_class = place.start;
     args->other_classes = place.width - place.columns;
     return logits;
-}
-
-tn_status tn_run_losses(tn_engine *engine, const tn_cross_entropy_args *args) {
-    if (!args->other_classes) return TN_LAUNCH(engine->device, cross_entropy, args);
-    tn_group *group = tn_tensor_group(engine);
-    int64_t *starts = group ? tn_scope_allocate(engine, group->size + 1, sizeof *starts) : NULL;
-    for (int32_t i = 0; starts && i <= group->size; i++) starts[i] = i * args->rows * (int64_t)sizeof(tn_row_summary);
-    tn_row_summary *all = starts ? tn_data(tn_device_vector(engine, TN_U8, starts[group->size])) : NULL;
-    if (!all) return tn_failure(engine->error);
-    tn_cross_entropy_args own = *args;
-    own.summaries = all + group->rank * args->rows;
-    TN_TRY(TN_LAUNCH(engine->device, cross_entropy, &own));
-    TN_TRY(tn_all_gather(group, all, starts, TN_U8));
-    const tn_merge_losses_args merge = {args->losses, args->log_sum_exp, args->argmax, all, args->rows, group->size};
-    return TN_LAUNCH(engine->device, merge_losses, &merge);
 }
 
 // Gives `args` its sizes and outputs, and leaves the argmax with the logits.

@@ -1,4 +1,5 @@
 // Ops whose kernels are a plugin's.
+#include "host/base/versioned.h"
 #include "host/engine/exchange.h"
 #include "host/engine/ops.h"
 
@@ -10,7 +11,7 @@ static tn_raw_tensor raw(const tn_tensor *tensor) {
 }
 
 static tn_status call_kernel(tn_engine *engine, const tn_record *record, tn_kernel_call call, bool backward) {
-    const tn_own_op *op = record->args.own.op;
+    const tn_own_op *op = &record->args.own.op;
     tn_caller *caller = record->args.own.caller;
     if (engine->error->status != TN_OK || engine->device->counting) return engine->error->status;
     call.size = sizeof call;
@@ -18,12 +19,12 @@ static tn_status call_kernel(tn_engine *engine, const tn_record *record, tn_kern
     call.arguments = record->args.own.arguments;
     for (int i = 0; i < TN_MOST_INPUTS; i++) call.inputs[i] = raw(record->saved[i]);
     call.output = raw(record->saved[OUTPUT]);
-    const tn_caller *outer = engine->running;
+    const tn_caller *outer = *engine->running;
     const char *slot = caller->slot;
     if (backward) caller->slot = "the backward pass of its op";
-    engine->running = caller;
+    *engine->running = caller;
     const tn_status status = (backward ? op->backward : op->forward)(&caller->instance, &call);
-    engine->running = outer;
+    *engine->running = outer;
     caller->slot = slot;
     if (status != TN_OK) tn_report(engine->error, status, "it failed without saying why");
     if (engine->error->status != TN_OK)
@@ -50,14 +51,16 @@ static tn_status own_backward(tn_engine *engine, const tn_entry *entry, tn_tenso
 tn_tensor *tn_op_apply(tn_instance *self, const tn_own_op *op, tn_tensor *const *inputs, int32_t count, int32_t rank,
                        const int64_t *shape, const void *arguments, int64_t argument_bytes) {
     tn_engine *engine = tn_engine_of(self);
-    if (!op || op->size < sizeof *op || !op->forward || (op->dtype && op->dtype != TN_F32) || count < 0 ||
-        count > TN_MOST_INPUTS || argument_bytes < 0 || argument_bytes > TN_MOST_ARGUMENT_BYTES)
+    if (!op || op->size < TN_SIZE_THROUGH(tn_own_op, dtype) || !op->forward || (op->dtype && op->dtype != TN_F32) ||
+        count < 0 || count > TN_MOST_INPUTS || argument_bytes < 0 || argument_bytes > TN_MOST_ARGUMENT_BYTES)
         return tn_fail_null(engine->error,
                             "`apply` needs an op with its size, a forward kernel and a type of 0 or TN_F32, "
                             "up to %d inputs, and up to %d bytes of arguments",
                             TN_MOST_INPUTS, TN_MOST_ARGUMENT_BYTES);
     const tn_dtype dtype = op->dtype ? TN_F32 : engine->dtype;
-    tn_record record = {own_backward, .args.own = {op, tn_caller_of(self), {0}}};
+    tn_record record = {own_backward, .args.own.caller = tn_caller_of(self)};
+    if (TN_COPY_IN(engine->error, tn_own_op, dtype, &record.args.own.op, op) != TN_OK) return NULL;
+    op = &record.args.own.op;
     tn_tensor *whole[TN_MOST_INPUTS] = {0};
     if (argument_bytes) memcpy(record.args.own.arguments, arguments, (size_t)argument_bytes);
     for (int32_t i = 0; i < count; i++)

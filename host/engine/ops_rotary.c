@@ -1,29 +1,55 @@
 // Rotary position embedding. Sines and cosines are worked out on the host, once, for as many positions as are in use.
+#include <stdlib.h>
+
 #include "host/engine/ops.h"
 #include "host/engine/values.h"
 
 enum { MOST_POSITIONS = 1 << 24 }; // beyond which fp32 cannot tell them apart
 
+enum { TABLES = 4 }; // for a model whose layers differ, and a teacher beside it
+
+typedef struct table {
+    tn_tensor *frequencies, *turns; // held
+} table;
+
+static void free_tables(void *tables) {
+    for (table *it = tables; it < (table *)tables + TABLES; it++) tn_release(it->frequencies), tn_release(it->turns);
+    free(tables);
+}
+
+static bool is_for(const table *it, const float *frequencies, int64_t half) {
+    return it->turns && it->frequencies->count == half &&
+           memcmp(tn_data(it->frequencies), frequencies, (size_t)half * sizeof *frequencies) == 0;
+}
+
+// The table of these frequencies, or else an unused one, or else the last.
+static table *find_table(tn_engine *engine, const float *frequencies, int64_t half) {
+    if (!engine->rotary_tables.item)
+        engine->rotary_tables = (tn_owned){tn_allocate(engine->error, TABLES, sizeof(table)), free_tables};
+    table *it = engine->rotary_tables.item;
+    for (int i = 1; it && i < TABLES && it->turns && !is_for(it, frequencies, half); i++) it++;
+    return it;
+}
+
 static tn_tensor *turns_for(tn_engine *engine, tn_tensor *frequencies, int64_t positions) {
     const int64_t half = frequencies->count;
     const float *given = tn_read(engine, frequencies, TN_F32);
-    if (!given) return NULL;
-    if (engine->turns && engine->frequencies->count == half && engine->turns->count >= positions * 2 * half &&
-        memcmp(tn_data(engine->frequencies), given, (size_t)half * sizeof *given) == 0)
-        return engine->turns;
+    table *kept = given ? find_table(engine, given, half) : NULL;
+    if (!kept) return NULL;
+    if (is_for(kept, given, half) && kept->turns->count >= positions * 2 * half) return kept->turns;
     positions = tn_round_up(positions, 512);
-    float *table = tn_scope_allocate(engine, positions * 2 * half, sizeof *table);
-    tn_tensor *copy = table ? tn_host_tensor(engine, TN_F32, 1, &half) : NULL;
+    float *turns = tn_scope_allocate(engine, positions * 2 * half, sizeof *turns);
+    tn_tensor *copy = turns ? tn_host_tensor(engine, TN_F32, 1, &half) : NULL;
     if (!copy) return NULL;
     memcpy(tn_data(copy), given, (size_t)half * sizeof *given);
     for (int64_t position = 0; position < positions; position++)
         for (int64_t i = 0; i < half; i++) {
             const float angle = (float)position * given[i]; // rounded to fp32, as in transformers
-            table[2 * position * half + i] = cosf(angle);
-            table[(2 * position + 1) * half + i] = sinf(angle);
+            turns[2 * position * half + i] = cosf(angle);
+            turns[(2 * position + 1) * half + i] = sinf(angle);
         }
-    tn_hold(&engine->frequencies, copy);
-    return tn_hold(&engine->turns, tn_upload(engine, table, TN_F32, positions * 2 * half));
+    tn_hold(&kept->frequencies, copy);
+    return tn_hold(&kept->turns, tn_upload(engine, turns, TN_F32, positions * 2 * half));
 }
 
 static tn_tensor *turn(tn_engine *engine, tn_tensor *x, tn_rotary_args args) {

@@ -1,6 +1,8 @@
 #include "host/engine/ops_sharded.h"
 
+#include "host/base/versioned.h"
 #include "host/engine/exchange.h"
+#include "host/engine/kv_cache.h"
 #include "host/engine/ops.h"
 
 static tn_tensor *whole(tn_instance *self, tn_tensor *x) { return tn_whole(tn_engine_of(self), x); }
@@ -103,11 +105,15 @@ static bool has_whole_heads(tn_instance *self, tn_tensor *const in[3], const tn_
     return true;
 }
 
-tn_tensor *tn_sharded_attention(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_tensor *v, const tn_attention *how) {
+tn_tensor *tn_sharded_attention(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_tensor *v,
+                                const tn_attention *given) {
     tn_tensor *in[3] = {q, k, v};
+    tn_attention copy, *how = &copy;
+    if (TN_COPY_IN(tn_engine_of(self)->error, tn_attention, positions, how, given) != TN_OK) return NULL;
     if (!has_whole_heads(self, in, how)) {
         for (int i = 0; i < 3; i++) in[i] = whole(self, in[i]);
-        return tn_op_attention(self, in[0], in[1], in[2], how);
+        const tn_pass *pass = tn_engine_of(self)->pass;
+        return (pass && pass->kv_cache ? tn_kv_cache_attend : tn_op_attention)(self, in[0], in[1], in[2], how);
     }
     const tn_cut cut = cut_of(self, q);
     const int64_t parts = tn_width(tn_local(q)) / (tn_width(q) / cut.parts);

@@ -1,5 +1,6 @@
-// The public ops on tensors that may be spread over a tensor group. Each runs the plain op on this rank's shards if
-// their cuts allow that, and otherwise on whole tensors. Only the model is given a result that is spread.
+// The public ops on tensors that may be sharded over a tensor group, as in Megatron's tensor and sequence parallelism.
+// Each runs the plain op on this rank's shards if the way that they are sharded allows it, and otherwise all-gathers
+// first, so sharding changes speed and never the result. Only the model is given a result that is sharded.
 #pragma once
 
 #include "host/engine/tensor.h"

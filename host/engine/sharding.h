@@ -1,4 +1,7 @@
-// Which elements of a tensor a rank holds. Seen as a matrix, every cut gives each rank a range of its columns.
+// Which elements of a sharded tensor a rank holds. This is arithmetic alone, and moves no data.
+//
+// However a tensor is sharded, it can be seen as a matrix of which each rank has a range of columns. A shard keeps its
+// elements in the order that they have in the whole.
 #pragma once
 
 #include <tenter/model.h>

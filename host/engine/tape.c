@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "host/engine/compute.h"
-#include "host/engine/weights.h"
 
 enum { INPUT_LAYER = -1 };
 
@@ -30,9 +29,10 @@ void tn_tape_free(tn_tape *tape) {
 
 // A tensor from another tape is a constant on this one.
 static tn_link live_link(const tn_tape *tape, const tn_tensor *tensor) {
-    const tn_link link = tensor ? tn_body_of(tn_local(tensor))->link : (tn_link){0};
-    const bool live = link.weight ? !link.weight->parameter.frozen : link.tape == tape->id;
-    return live ? link : (tn_link){0};
+    tn_leaf *leaf = tn_leaf_of(tensor);
+    if (leaf) return (tn_link){.leaf = leaf->frozen ? NULL : leaf};
+    return tensor && tn_body_of(tn_local(tensor))->link.tape == tape->id ? tn_body_of(tn_local(tensor))->link
+                                                                         : (tn_link){0};
 }
 
 bool tn_tape_has(const tn_tape *tape, const tn_tensor *tensor) {
@@ -59,8 +59,8 @@ tn_tensor *tn_tape_input(tn_engine *engine, const tn_tensor *x) {
 }
 
 static void note_use(const tn_pass *pass, const tn_tensor *tensor) {
-    tn_weight *weight = tensor && pass ? tn_body_of(tn_local(tensor))->link.weight : NULL;
-    if (weight) weight->lowest_layer = tn_min(weight->lowest_layer, pass->layer);
+    tn_leaf *leaf = pass ? tn_leaf_of(tensor) : NULL;
+    if (leaf) leaf->lowest_layer = tn_min(leaf->lowest_layer, pass->layer);
 }
 
 tn_tensor *tn_tape_record(tn_engine *engine, tn_tensor *out, const tn_record *record, const tn_tensor *first,
@@ -76,15 +76,16 @@ tn_tensor *tn_tape_record(tn_engine *engine, tn_tensor *out, const tn_record *re
     return needed ? tn_tape_append(engine, out, entry) : out;
 }
 
+static tn_status own_gradient(tn_engine *engine, tn_entry *entry) {
+    tn_tensor *own = tn_device_vector(engine, entry->dtype, entry->count);
+    if (own && entry->gradient) TN_TRY(tn_copy_tensor(engine, tn_rows(own, 0), entry->gradient, false));
+    return tn_hold(&entry->gradient, own) ? TN_OK : tn_failure(engine->error);
+}
+
 static tn_status entry_target(tn_engine *engine, tn_entry *entry, tn_tensor **gradient, bool *accumulate) {
     *accumulate = entry->gradient != NULL;
-    if (!entry->gradient || tn_body_of(entry->gradient)->pending || !tn_unshared(entry->gradient)) {
-        const tn_scope scope = tn_scope_open(engine);
-        tn_tensor *own = tn_device_vector(engine, entry->dtype, entry->count);
-        if (own && entry->gradient) tn_copy_tensor(engine, tn_rows(own, 0), entry->gradient, false);
-        tn_hold(&entry->gradient, own);
-        TN_TRY(tn_scope_close(engine, scope));
-    }
+    if (!entry->gradient || tn_body_of(entry->gradient)->pending || !tn_unshared(entry->gradient))
+        TN_TRY(TN_SCOPED(engine, own_gradient(engine, entry)));
     *gradient = entry->gradient;
     return TN_OK;
 }
@@ -92,8 +93,9 @@ static tn_status entry_target(tn_engine *engine, tn_entry *entry, tn_tensor **gr
 static tn_status find_target(tn_engine *engine, tn_link link, tn_tensor **gradient, bool *accumulate) {
     *gradient = NULL;
     *accumulate = false;
-    if (link.weight) return tn_weight_gradient_target(engine, link.weight, gradient, accumulate);
-    return link.tape ? entry_target(engine, &engine->tape->entries[link.entry], gradient, accumulate) : TN_OK;
+    if (link.tape) return entry_target(engine, &engine->tape->entries[link.entry], gradient, accumulate);
+    if (link.leaf) *gradient = link.leaf->storage->gradient(engine, link.leaf, accumulate);
+    return link.leaf && !*gradient ? tn_failure(engine->error) : TN_OK;
 }
 
 tn_status tn_gradient_target(tn_engine *engine, tn_link link, int64_t columns, tn_target *target) {
@@ -109,19 +111,19 @@ tn_status tn_gradient_zeroed(tn_engine *engine, tn_link link, int64_t columns, t
     TN_TRY(find_target(engine, link, &gradient, &accumulate));
     *matrix = tn_rows(gradient, columns);
     if (!gradient || accumulate) return TN_OK;
-    return engine->device->runtime->zero(engine->device, matrix->data, tn_bytes(gradient));
+    return tn_zero(engine, gradient);
 }
 
 tn_status tn_gradient_add(tn_engine *engine, tn_link link, tn_tensor *gradient) {
     if (!gradient) return tn_failure(engine->error);
     if (!tn_linked(link)) return TN_OK;
     tn_pass *pass = engine->pass;
-    if (link.weight && pass && pass->postponing && tn_body_of(gradient)->pending) {
+    if (link.leaf && pass && pass->postponing && tn_body_of(gradient)->pending) {
         TN_TRY(tn_grow(engine->error, &pass->postponed, pass->postponed_count, sizeof *pass->postponed));
         pass->postponed[pass->postponed_count++] = (tn_postponed){link, tn_retain(gradient)};
         return TN_OK;
     }
-    if (!link.weight) {
+    if (!link.leaf) {
         tn_entry *entry = &engine->tape->entries[link.entry];
         if (!entry->gradient && entry->dtype == gradient->dtype) {
             tn_hold(&entry->gradient, gradient);
@@ -168,11 +170,11 @@ tn_status tn_tape_seed(tn_engine *engine, tn_tape *tape, const tn_tensor *output
 tn_status tn_tape_unwind(tn_engine *engine, tn_tape *tape, int64_t layer) {
     tn_tape *outer = engine->tape;
     engine->tape = tape;
-    for (; tape->count && tape->entries[tape->count - 1].layer >= layer && !engine->error->status; tape->count--) {
+    tn_status status = engine->error->status;
+    for (; status == TN_OK && tape->count && tape->entries[tape->count - 1].layer >= layer; tape->count--) {
         tn_entry *entry = &tape->entries[tape->count - 1];
-        const tn_scope scope = tn_scope_open(engine);
-        if (entry->gradient || entry->record.unconditional) entry->record.backward(engine, entry, entry->gradient);
-        tn_scope_close(engine, scope);
+        if (entry->gradient || entry->record.unconditional)
+            status = TN_SCOPED(engine, entry->record.backward(engine, entry, entry->gradient));
         clear_entry(entry);
     }
     engine->tape = outer;
@@ -189,11 +191,12 @@ static tn_status recompute_backward(tn_engine *engine, const tn_entry *entry, tn
     if (engine->error->status == TN_OK)
         out = entry->record.args.layer.run(entry->record.args.layer.owner, entry->record.args.layer.index, x, true);
     engine->tape = outer;
-    if (out && tn_tape_seed(engine, &inner, out, gradient) == TN_OK && tn_tape_unwind(engine, &inner, 0) == TN_OK &&
-        tn_tape_input_gradient(&inner))
-        tn_gradient_add(engine, entry->inputs[0], tn_tape_input_gradient(&inner));
+    tn_status status = out ? tn_tape_seed(engine, &inner, out, gradient) : tn_failure(engine->error);
+    if (status == TN_OK) status = tn_tape_unwind(engine, &inner, 0);
+    if (status == TN_OK && tn_tape_input_gradient(&inner))
+        status = tn_gradient_add(engine, entry->inputs[0], tn_tape_input_gradient(&inner));
     tn_tape_free(&inner);
-    return engine->error->status;
+    return status;
 }
 
 tn_tensor *tn_tape_recompute(tn_engine *engine, tn_layer_function *run, void *owner, int64_t layer, tn_tensor *x) {

@@ -1,5 +1,8 @@
-// The tape: one entry per differentiable op of one micro-batch, unwound for its backward pass. An entry keeps only what
-// its backward pass reads, and lets go of it as soon as that has run.
+// The tape is the autograd graph of one micro-batch: one entry for each differentiable op, in the order in which they
+// ran. Unwinding it is the backward pass.
+//
+// An entry keeps only what its derivative reads, and lets go of that as soon as it has run. An op whose inputs need no
+// gradient records nothing, so backward stops at the first layer that learns. A tensor from another tape is a constant.
 #pragma once
 
 #include <tenter/own_op.h>
@@ -34,7 +37,7 @@ typedef struct tn_record {
         int64_t sizes[5];
         tn_grid grid;
         struct {
-            const tn_own_op *op;
+            tn_own_op op;
             tn_caller *caller;
             _Alignas(max_align_t) char arguments[TN_MOST_ARGUMENT_BYTES];
         } own;
@@ -88,7 +91,7 @@ tn_status tn_postponed_run(tn_engine *engine, tn_pass *pass);
 void tn_postponed_free(tn_pass *pass);
 
 // For backward functions.
-static inline bool tn_linked(tn_link link) { return link.weight || link.tape; }
+static inline bool tn_linked(tn_link link) { return link.leaf || link.tape; }
 
 // Where a kernel writes or adds a gradient. The matrix is absent if none is needed.
 typedef struct tn_target {

@@ -121,10 +121,22 @@ tn_tensor *tn_view(tn_engine *engine, const tn_tensor *tensor) {
         return tn_sharded(engine, tensor, tn_body_of(tensor)->cut, tn_view(engine, tn_local(tensor)));
     tn_tensor *view = tensor ? tn_handle(engine, tensor->dtype, tensor->rank, tensor->shape) : NULL;
     if (!view) return NULL;
-    tn_share_buffer(view, tensor);
+    if (tn_body_of(tensor)->buffer) tn_share_buffer(view, tensor);
     tn_body_of(view)->link = tn_body_of(tensor)->link;
     tn_body_of(view)->role = tn_body_of(tensor)->role;
     return view;
+}
+
+tn_tensor *tn_host_copy(tn_engine *engine, const tn_tensor *tensor, tn_dtype dtype) {
+    tn_tensor *copy = tn_host_tensor(engine, dtype, tensor->rank, tensor->shape);
+    if (copy) tn_convert(tn_data(copy), dtype, tn_data(tensor), tensor->dtype, tensor->count);
+    return copy;
+}
+
+// A mapped file's tensors can be misaligned.
+tn_tensor *tn_host_values(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) {
+    const bool usable = tensor->dtype == dtype && !((uintptr_t)tn_data(tensor) & (uintptr_t)(tn_dtype_size(dtype) - 1));
+    return usable ? tensor : tn_host_copy(engine, tensor, dtype);
 }
 
 tn_tensor *tn_retain(tn_tensor *tensor) {
@@ -144,3 +156,7 @@ tn_tensor *tn_hold(tn_tensor **holder, tn_tensor *tensor) {
     tn_release(old);
     return tensor;
 }
+
+static void release_item(void *tensor) { tn_release(tensor); }
+
+tn_tensor *tn_scope_adopt(tn_engine *engine, tn_tensor *tensor) { return tn_scope_own(engine, tensor, release_item); }

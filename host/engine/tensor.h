@@ -1,8 +1,10 @@
-// Tensors: counted handles onto counted buffers. Handles that share a buffer are "views"; a write gives the written
-// handle a buffer of its own, so what the tape has saved never changes under it.
+// Tensors are counted handles onto counted buffers. Handles that share a buffer are views.
+//
+// Writing to an activation gives the written handle a buffer of its own, so what the tape has saved never changes under
+// it. Parameters, gradients and optimizer states are written in place.
 #pragma once
 
-#include "host/engine/engine.h"
+#include "host/engine/leaf.h"
 #include "host/engine/sharding.h"
 
 typedef struct tn_buffer {
@@ -17,12 +19,12 @@ typedef struct tn_buffer {
 
 // Where a tensor's gradient goes: to a parameter, to an entry of one tape, or, if all is zero, nowhere.
 typedef struct tn_link {
-    struct tn_weight *weight;
+    tn_leaf *leaf;
     uint64_t tape;
     int64_t entry;
 } tn_link;
 
-// A matrix product that has not run yet, so that the op that uses it can become its epilogue.
+// A matrix product that has not run yet; compute.h says why.
 typedef struct tn_product {
     tn_matmul_args args;
     tn_tensor *operands[3]; // held
@@ -34,12 +36,13 @@ typedef enum tn_role { TN_ROLE_NONE, TN_ROLE_LOGITS, TN_ROLE_PARAMETER, TN_ROLE_
 typedef struct tn_body {
     tn_tensor tensor;
     int64_t references;
-    tn_buffer *buffer;   // NULL if it is pending, is spread, or belongs to a parameter that has no values here
+    tn_buffer
+        *buffer; // NULL if it is pending, is sharded, or is the handle of a parameter whose storage keeps none here
     tn_product *pending; // or NULL
     tn_link link;
     tn_role role;
     tn_tensor *argmax; // held, if cross-entropy has left it here
-    tn_tensor *shard;  // held, if it is spread over a tensor group: this rank's, which has the values and the link
+    tn_tensor *shard;  // held, if it is sharded over a tensor group: this rank's, which has the values and the link
     tn_cut cut;
     tn_tensor *entered; // held: what tn_copy_to_ranks made of it, and on which tape
     uint64_t entered_on;
@@ -54,6 +57,11 @@ static inline bool tn_is_sharded(const tn_tensor *tensor) { return tensor && tn_
 // What this rank has of it.
 static inline tn_tensor *tn_local(const tn_tensor *tensor) {
     return tn_is_sharded(tensor) ? tn_body_of(tensor)->shard : (tn_tensor *)tensor;
+}
+
+// The parameter that a tensor is the handle of, or a view of; or NULL.
+static inline tn_leaf *tn_leaf_of(const tn_tensor *tensor) {
+    return tensor ? tn_leaf_in_use(tn_body_of(tn_local(tensor))->link.leaf) : NULL;
 }
 
 static inline bool tn_on_host(const tn_tensor *tensor) {
@@ -85,18 +93,24 @@ static inline tn_tensor *tn_device_vector(tn_engine *engine, tn_dtype dtype, int
 tn_tensor *tn_sharded(tn_engine *engine, const tn_tensor *like, tn_cut cut, tn_tensor *shard);
 // Shaped as `like`, in the memory of a device tensor from element `first` on. A write in place to one changes both.
 tn_tensor *tn_alias(tn_engine *engine, tn_tensor *tensor, int64_t first, const tn_tensor *like);
-// Another handle with the same values, link and role. The tensor, or its shard, must have a buffer.
+// Another handle with the same values, link and role. The tensor must not be pending.
 tn_tensor *tn_view(tn_engine *engine, const tn_tensor *tensor);
 // Leaves it a mere handle.
 void tn_drop_values(tn_tensor *tensor);
 // Makes `tensor` a view of the values of `source`.
 void tn_share_buffer(tn_tensor *tensor, const tn_tensor *source);
 
+// A host tensor's values in `dtype` and aligned: the tensor itself, or a copy.
+tn_tensor *tn_host_values(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype);
+tn_tensor *tn_host_copy(tn_engine *engine, const tn_tensor *tensor, tn_dtype dtype);
+
 // All accept NULL.
 tn_tensor *tn_retain(tn_tensor *tensor);
 void tn_release(tn_tensor *tensor);
 // Makes a long-lived pointer hold `tensor` in place of what it held. Returns the tensor.
 tn_tensor *tn_hold(tn_tensor **holder, tn_tensor *tensor);
+// Gives the scope one of the caller's references. Returns the tensor, or NULL after releasing it.
+tn_tensor *tn_scope_adopt(tn_engine *engine, tn_tensor *tensor);
 
 // "[2, 3]", for messages.
 typedef struct tn_shape_text {

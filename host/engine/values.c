@@ -2,15 +2,16 @@
 
 #include "host/engine/compute.h"
 
-static tn_tensor *converted(tn_engine *engine, const tn_tensor *tensor, tn_dtype dtype) {
-    tn_tensor *copy = tn_host_tensor(engine, dtype, tensor->rank, tensor->shape);
-    if (copy) tn_convert(tn_data(copy), dtype, tn_data(tensor), tensor->dtype, tensor->count);
-    return copy;
-}
+// It lies in the scope that was open when it was made, and that scope also holds both tensors.
+struct tn_edit {
+    tn_tensor *tensor, *copy;
+    tn_scope scope;
+    struct tn_edit *earlier;
+};
 
 // A host tensor of the given type, which may share the tensor's buffer.
 static tn_tensor *on_host(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) {
-    if (!tn_materialize(engine, tensor)) return NULL;
+    if (!(tensor = tn_materialize(engine, tensor))) return NULL;
     if (!tn_on_host(tensor)) {
         tn_device *device = engine->device;
         tn_tensor *copy = tn_host_tensor(engine, tensor->dtype, tensor->rank, tensor->shape);
@@ -19,23 +20,37 @@ static tn_tensor *on_host(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) 
             return NULL;
         tensor = copy;
     }
-    // A mapped file's tensors can be misaligned.
-    const bool usable = tensor->dtype == dtype && !((uintptr_t)tn_data(tensor) & (uintptr_t)(tn_dtype_size(dtype) - 1));
-    return usable ? tensor : converted(engine, tensor, dtype);
+    return tn_host_values(engine, tensor, dtype);
 }
 
 const void *tn_read(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) {
     return tn_data(tn_view(engine, on_host(engine, tensor, dtype)));
 }
 
+static void *edit_a_copy(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) {
+    for (const struct tn_edit *open = engine->edits; open; open = open->earlier)
+        if (open->tensor == tensor) return tn_edit(engine, open->copy, dtype);
+    const tn_scope scope = tn_scope_open(engine);
+    tn_tensor *copy = on_host(engine, tensor, dtype);
+    struct tn_edit *edit = copy ? tn_scope_allocate(engine, 1, sizeof *edit) : NULL;
+    if (!edit || !tn_scope_adopt(engine, tn_retain(tensor))) return NULL;
+    *edit = (struct tn_edit){tensor, copy, scope, engine->edits};
+    engine->edits = edit;
+    return tn_data(copy);
+}
+
+tn_status tn_edits_commit(tn_engine *engine, tn_scope scope) {
+    const struct tn_edit *edit = engine->edits;
+    if (!edit || edit->scope < scope) return engine->error->status;
+    engine->edits = edit->earlier;
+    TN_TRY(tn_edits_commit(engine, scope));
+    TN_TRY(tn_write(engine, edit->tensor, tn_data(edit->copy), edit->copy->dtype));
+    return tn_written(engine, edit->tensor);
+}
+
 void *tn_edit(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) {
-    if (!tn_materialize(engine, tensor)) return NULL;
-    if (!tn_on_host(tensor)) {
-        tn_tensor *copy = tn_edit_find(engine, tensor);
-        if (copy) return tn_edit(engine, copy, dtype);
-        copy = on_host(engine, tensor, dtype);
-        return copy && tn_edit_open(engine, tensor, copy) == TN_OK ? tn_data(copy) : NULL;
-    }
+    if (!(tensor = tn_materialize(engine, tensor))) return NULL;
+    if (!tn_on_host(tensor)) return edit_a_copy(engine, tensor, dtype);
     tn_buffer *buffer = tn_body_of(tensor)->buffer;
     tn_hold(&buffer->mirror, NULL);
     if (tensor->dtype == dtype && buffer->references == 1 && !buffer->borrowed) return buffer->data;
@@ -43,19 +58,26 @@ void *tn_edit(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) {
     // the next edit finds the buffer unshared.
     if (!tn_view(engine, tensor)) return NULL;
     const tn_scope scope = tn_scope_open(engine);
-    const tn_tensor *copy = converted(engine, tensor, dtype);
+    const tn_tensor *copy = tn_host_copy(engine, tensor, dtype);
     if (copy) tn_share_buffer(tensor, copy);
     return tn_scope_close(engine, scope) == TN_OK ? tn_data(tensor) : NULL;
 }
 
-tn_status tn_write(tn_engine *engine, tn_tensor *tensor, const void *values, tn_dtype dtype) {
-    const tn_scope scope = tn_scope_open(engine);
+static tn_status write_values(tn_engine *engine, tn_tensor *tensor, const void *values, tn_dtype dtype) {
     tn_tensor *source = tn_borrowed_tensor(engine, dtype, tensor->rank, tensor->shape, values);
-    if (source && dtype != tensor->dtype) source = converted(engine, source, tensor->dtype);
-    if (source && tn_body_of(tensor)->role >= TN_ROLE_PARAMETER) {
-        engine->device->runtime->upload(engine->device, tn_data(tensor), tn_data(source), tn_bytes(tensor));
-    } else if (source && (source = tn_upload(engine, tn_data(source), tensor->dtype, tensor->count))) {
-        tn_share_buffer(tensor, source);
-    }
-    return tn_scope_close(engine, scope);
+    if (!source || !(source = tn_host_values(engine, source, tensor->dtype))) return tn_failure(engine->error);
+    if (tn_body_of(tensor)->role >= TN_ROLE_PARAMETER)
+        return engine->device->runtime->upload(engine->device, tn_data(tensor), tn_data(source), tn_bytes(tensor));
+    if (!(source = tn_upload(engine, tn_data(source), tensor->dtype, tensor->count))) return tn_failure(engine->error);
+    tn_share_buffer(tensor, source);
+    return TN_OK;
+}
+
+tn_status tn_write(tn_engine *engine, tn_tensor *tensor, const void *values, tn_dtype dtype) {
+    return TN_SCOPED(engine, write_values(engine, tensor, values, dtype));
+}
+
+tn_status tn_written(tn_engine *engine, const tn_tensor *tensor) {
+    tn_leaf *leaf = tn_leaf_of(tensor);
+    return leaf ? leaf->storage->written(engine, leaf) : TN_OK;
 }

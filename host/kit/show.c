@@ -5,12 +5,6 @@
 #include "host/base/console.h"
 #include "host/base/scalar.h"
 #include "host/loader/module.h"
-#include "host/slots.h"
-
-static const struct slot {
-    const char *table, *name;
-    size_t offset;
-} slots[] = {TN_SLOTS};
 
 static const char *const type_names[] = {[TN_OPTION_FLAG] = "true or false", [TN_OPTION_INTEGER] = "whole number",
                                          [TN_OPTION_NUMBER] = "number",      [TN_OPTION_TEXT] = "text",
@@ -32,11 +26,11 @@ static void print_table(const tn_module *module, int kind) {
         printf("  %s (deprecated; it runs as %s)\n", old->id, table->id);
     else
         printf("  %s\n", table->id);
-    for (const struct slot *slot = slots; slot < slots + TN_COUNT(slots); slot++) {
-        void (*function)(void) = NULL;
-        if (strcmp(slot->table, table->id) == 0) memcpy(&function, (const char *)table + slot->offset, sizeof function);
-        if (function) printf("    %s\n", slot->name);
-    }
+    for (size_t offset = 0; offset < sizeof module->tables; offset += sizeof(void *)) // in the header's order
+        TN_EACH_SLOT(slot)
+            if (slot->offset == offset && tn_table_kind(slot->table) == kind &&
+                tn_slot_is_filled(slot, &module->tables))
+                printf("    %s\n", slot->name);
 }
 
 static void print_option(const tn_option *option) {

@@ -2,7 +2,7 @@
 
 #include "host/base/scalar.h"
 #include "host/config/yaml_io.h"
-#include "host/trainer/state.h"
+#include "host/trainer/extras.h"
 
 // Four epochs, each with a short last batch, and with micro-batches and evaluations, so that every hook fires.
 static const char *const common[] = {"batch_size=4",       "micro_batch_size=2", "max_steps=12",
@@ -72,16 +72,15 @@ static tn_node *choice_of(tn_arena *arena, const tn_subject *subject, const stru
 }
 
 // An instance in a role fires its hooks too, so only a plugin with no role is listed under `hooks`.
-static tn_status cast(tn_trainer *trainer, const tn_subject *subject) {
-    tn_arena *arena = &trainer->arena;
+static tn_status cast(tn_arena *arena, tn_node *tree, const tn_subject *subject) {
     bool has_role = false;
     for (const struct role *role = roles; role < roles + TN_COUNT(roles); role++) {
         if (!(subject->found->about.tables & tn_table_set(role->table))) continue;
-        tn_node_put(trainer->tree, role->key, choice_of(arena, subject, role));
+        tn_node_put(tree, role->key, choice_of(arena, subject, role));
         has_role = true;
     }
     if (!has_role) {
-        tn_node *hooks = tn_node_put(trainer->tree, "hooks", tn_node_new(arena, TN_NODE_LIST, trainer->tree->origin));
+        tn_node *hooks = tn_node_put(tree, "hooks", tn_node_new(arena, TN_NODE_LIST, tree->origin));
         tn_node_append(hooks, choice_of(arena, subject, NULL));
     }
     return arena->error->status;
@@ -89,12 +88,13 @@ static tn_status cast(tn_trainer *trainer, const tn_subject *subject) {
 
 tn_status tn_trial_configure(tn_trainer *trainer, const tn_trial *trial, tn_error *error) {
     const tn_subject *subject = trial->subject;
+    tn_arena *arena;
+    tn_node *tree = tn_trainer_tree(trainer, &arena);
     for (int64_t i = 0; i < TN_COUNT(common); i++) TN_TRY(tn_trainer_set(trainer, common[i]));
     TN_TRY(tn_trainer_set(trainer, workloads[trial->workload].model));
     TN_TRY(tn_trainer_set(trainer, workloads[trial->workload].data));
-    TN_TRY(cast(trainer, subject));
+    TN_TRY(cast(arena, tree, subject));
     TN_TRY(subject->adjust(trainer, subject->context, error));
-    TN_TRY(tn_search_path_add_file(&trainer->arena, &trainer->folders, subject->found->path));
-    trainer->folders->known = subject->catalog;
-    return put_text(&trainer->arena, trainer->tree, "output_dir", trial->folder, true) ? TN_OK : TN_FAILED;
+    TN_TRY(tn_trainer_add_plugin_file(trainer, subject->found->path, subject->catalog));
+    return put_text(arena, tree, "output_dir", trial->folder, true) ? TN_OK : TN_FAILED;
 }

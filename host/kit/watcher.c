@@ -3,36 +3,27 @@
 #include <signal.h>
 
 #include "host/base/scalar.h"
-#include "host/base/words.h"
-#include "host/trainer/state.h"
+#include "host/services/context.h"
+#include "host/trainer/extras.h"
 
 typedef struct watcher {
+    tn_trainer *trainer;
     const tn_trial *trial;
     tn_outcome *outcome;
-    const tn_host *usual_services;
-    tn_host services;                   // what the other instances get in their place
-    void (*destroy)(tn_instance *self); // the plugin's own
 } watcher;
 
-// From any instance of the run, in which nothing else is attached.
-static watcher *watcher_of(tn_instance *self) { return tn_trainer_of(self)->attachments->state; }
-
-static bool is_subject(const watcher *it, const tn_guest *guest) {
-    return !guest->attached && strcmp(guest->choice.name, it->trial->subject->found->about.name) == 0;
+static bool is_subject(const watcher *it, const tn_plugin_instance *instance) {
+    return instance->path && strcmp(instance->choice.name, it->trial->subject->found->about.name) == 0;
 }
 
-static tn_status note_timer(tn_instance *self, const char *name) {
-    const watcher *it = watcher_of(self);
-    char *timers = it->outcome->timers;
-    if (!tn_word_in(name, timers))
-        snprintf(timers + strlen(timers), sizeof it->outcome->timers - strlen(timers), "|%s", name);
-    return it->usual_services->start_timer(self, name);
-}
+typedef struct leak_check {
+    const tn_plugin_instance *instance;
+    tn_outcome *outcome;
+} leak_check;
 
-static void destroy_and_count(tn_instance *self) {
-    const watcher *it = watcher_of(self);
-    if (it->destroy) it->destroy(self);
-    it->outcome->retained += tn_guest_of(self)->retained;
+static void count_leaks(void *item) {
+    const leak_check *check = item;
+    check->outcome->retained += check->instance->retained;
 }
 
 static tn_status create(tn_instance *self) {
@@ -40,17 +31,15 @@ static tn_status create(tn_instance *self) {
     return TN_OK;
 }
 
-// Every instance exists by now.
+// Every instance exists by now. Its arena is freed right after its `destroy`, which is when to count.
 static tn_status on_train_check(tn_instance *self) {
-    watcher *it = self->state;
-    it->services = *(it->usual_services = self->host);
-    it->services.start_timer = note_timer;
+    const watcher *it = self->state;
     bool present = false;
-    for (tn_guest *guest = tn_trainer_of(self)->first_guest; guest; guest = guest->next) {
-        guest->caller.instance.host = &it->services;
-        if (!is_subject(it, guest)) continue;
-        it->destroy = guest->module.descriptor.destroy;
-        guest->module.descriptor.destroy = destroy_and_count;
+    TN_EACH(instance, tn_instances_of(self)) {
+        leak_check *check = is_subject(it, instance) ? tn_arena_allocate(&instance->arena, 1, sizeof *check) : NULL;
+        if (!check) continue;
+        *check = (leak_check){instance, it->outcome};
+        TN_TRY(tn_arena_defer(&instance->arena, count_leaks, check));
         present = true;
     }
     return present ? TN_OK : self->host->fail(self, TN_BAD_INPUT, "--set has left the plugin out of the run");
@@ -60,7 +49,7 @@ static tn_status on_batch_end(tn_instance *self, const tn_figures *step) {
     (void)step;
     const watcher *it = self->state;
     it->outcome->steps = self->run->step;
-    if (self->run->step == it->trial->interrupt_at) tn_trainer_interrupt(tn_trainer_of(self), SIGINT);
+    if (self->run->step == it->trial->interrupt_at) tn_trainer_interrupt(it->trainer, SIGINT);
     return TN_OK;
 }
 
@@ -79,9 +68,15 @@ static void add_cost(tn_outcome *outcome, const tn_span *span) {
 static tn_status on_export(tn_instance *self, const char *folder) {
     (void)folder;
     const watcher *it = self->state;
+    const tn_metrics *metrics = tn_context_of(self)->metrics;
+    char *timers = it->outcome->timers;
+    for (int64_t i = 0; i < metrics->count; i++)
+        if (metrics->metrics[i].timer)
+            snprintf(timers + strlen(timers), sizeof it->outcome->timers - strlen(timers), "|%s",
+                     metrics->metrics[i].name);
     for (const tn_span *span; (span = tn_get_profile(self)->take(self));)
-        for (const tn_guest *guest = tn_trainer_of(self)->first_guest; guest; guest = guest->next)
-            if (span->id && strcmp(span->id, guest->choice.id) == 0 && is_subject(it, guest)) {
+        TN_EACH(instance, tn_instances_of(self))
+            if (span->id && strcmp(span->id, instance->choice.id) == 0 && is_subject(it, instance)) {
                 add_cost(it->outcome, span);
                 break;
             }
@@ -96,9 +91,10 @@ tn_status tn_watcher_attach(tn_trainer *trainer, const tn_trial *trial, tn_outco
     static const tn_table *const tables[] = {&callback.table};
     static const tn_plugin plugin = {
         .abi = TN_ABI, .name = "plugin-check", .tables = TN_ARRAY(tables), .create = create};
-    watcher *it = tn_arena_allocate(&trainer->arena, 1, sizeof *it);
+    tn_arena *arena;
+    watcher *it = tn_trainer_tree(trainer, &arena) ? tn_arena_allocate(arena, 1, sizeof *it) : NULL;
     if (!it) return TN_FAILED;
-    *it = (watcher){.trial = trial, .outcome = outcome};
+    *it = (watcher){trainer, trial, outcome};
     snprintf(outcome->timers, sizeof outcome->timers, "*seconds*|*per_second*");
     return tn_trainer_attach(trainer, &plugin, it);
 }

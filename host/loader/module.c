@@ -6,24 +6,24 @@
 
 #include "host/base/console.h"
 #include "host/base/scalar.h"
+#include "host/base/versioned.h"
 #include "host/base/words.h"
 #include "host/loader/detach.h"
 #include "host/loader/elf_check.h"
 #include "host/loader/old_tables.h"
 
-#define KIND(member, table, required) \
-    { #member, table, offsetof(tn_tables, member), required }
+#define KIND(member, table) \
+    { #member, table, offsetof(tn_tables, member) }
 static const struct kind {
     const char *name;
     tn_table table;
     size_t offset;
-    size_t required_slots; // the first ones
 } kinds[TN_TABLE_KINDS] = {
-    KIND(process, TN_PROCESS_TABLE, 0),     KIND(split, TN_SPLIT_TABLE, 1),
-    KIND(schedule, TN_SCHEDULE_TABLE, 1),   KIND(step, TN_STEP_TABLE, 0),
-    KIND(callback, TN_CALLBACK_TABLE, 0),   KIND(model, TN_MODEL_TABLE, 2),
-    KIND(criterion, TN_CRITERION_TABLE, 1), KIND(dataset, TN_DATASET_TABLE, 2),
-    KIND(optimizer, TN_OPTIMIZER_TABLE, 1), KIND(lr, TN_LR_TABLE, 1),
+    KIND(process, TN_PROCESS_TABLE),     KIND(split, TN_SPLIT_TABLE),
+    KIND(schedule, TN_SCHEDULE_TABLE),   KIND(step, TN_STEP_TABLE),
+    KIND(callback, TN_CALLBACK_TABLE),   KIND(model, TN_MODEL_TABLE),
+    KIND(criterion, TN_CRITERION_TABLE), KIND(dataset, TN_DATASET_TABLE),
+    KIND(optimizer, TN_OPTIMIZER_TABLE), KIND(lr, TN_LR_TABLE),
 };
 
 const char *tn_table_id(int kind) { return kinds[kind].table.id; }
@@ -51,14 +51,6 @@ uint32_t tn_module_tables(const tn_module *module) {
     return set;
 }
 
-// A shorter struct leaves the rest of ours zero. A longer one is fine while it fills nothing that we lack.
-static bool adopt(void *ours, size_t our_size, const void *theirs, size_t their_size) {
-    memcpy(ours, theirs, their_size < our_size ? their_size : our_size);
-    for (size_t i = our_size; i < their_size; i++)
-        if (((const char *)theirs)[i]) return false;
-    return true;
-}
-
 static const void *item_at(const tn_array *array, uint32_t i) {
     return (const char *)array->items + (size_t)i * array->stride;
 }
@@ -74,7 +66,7 @@ static const tn_table *table_with_id(const tn_array *tables, const char *id) {
 }
 
 static tn_status copy_table(tn_error *error, tn_table *ours, size_t our_size, const tn_table *theirs) {
-    if (adopt(ours, our_size, theirs, theirs->size)) return TN_OK;
+    if (tn_copy_by_size(ours, our_size, theirs, theirs->size)) return TN_OK;
     return tn_refuse(error, "its %s table fills a slot that this host lacks; it needs a newer Tenter", theirs->id);
 }
 
@@ -98,11 +90,10 @@ static tn_status take_table(tn_arena *arena, tn_module *module, int kind, tn_tab
 static tn_status read_table(tn_arena *arena, tn_module *module, int kind) {
     tn_table *ours = (tn_table *)((char *)&module->tables + kinds[kind].offset);
     TN_TRY(take_table(arena, module, kind, ours));
-    for (size_t i = 0; ours->id && i < kinds[kind].required_slots; i++) {
-        void (*slot)(void);
-        memcpy(&slot, (char *)(ours + 1) + i * sizeof slot, sizeof slot);
-        if (!slot) return tn_refuse(arena->error, "its %s table leaves a required slot empty", kinds[kind].name);
-    }
+    TN_EACH_SLOT(slot)
+        if (ours->id && tn_table_kind(slot->table) == kind && slot->flags & TN_REQUIRED &&
+            !tn_slot_is_filled(slot, &module->tables))
+            return tn_refuse(arena->error, "its %s table leaves a required slot empty: %s", slot->table, slot->name);
     return TN_OK;
 }
 
@@ -134,7 +125,8 @@ static tn_status read_options(tn_arena *arena, tn_module *module) {
     module->options = (tn_options){options, plugin->options.count, plugin->name};
     for (uint32_t i = 0; i < plugin->options.count; i++) {
         tn_option *option = &options[i];
-        const bool known = adopt(option, sizeof *option, item_at(&plugin->options, i), plugin->options.stride);
+        const bool known =
+            tn_copy_by_size(option, sizeof *option, item_at(&plugin->options, i), plugin->options.stride);
         if (!option->name || !*option->name) return tn_refuse(arena->error, "its option %" PRIu32 " has no name", i);
         if (!known || !tn_option_size(option->type))
             return tn_refuse(arena->error, "its option \"%s\" needs a newer Tenter", option->name);
@@ -162,7 +154,7 @@ static tn_status read_descriptor(tn_error *error, const tn_plugin *given, tn_plu
     if (abi->minor > TN_ABI_MINOR)
         return tn_refuse(error, "it needs ABI %d.%" PRIu32 ", and this host has %d.%d", TN_ABI_MAJOR, abi->minor,
                          TN_ABI_MAJOR, TN_ABI_MINOR);
-    if (!adopt(plugin, sizeof *plugin, given, abi->size) || plugin->flags >= 2 * TN_MAY_REHEARSE ||
+    if (!tn_copy_by_size(plugin, sizeof *plugin, given, abi->size) || plugin->flags >= 2 * TN_MAY_REHEARSE ||
         plugin->needs >= 2 * TN_WRITES_PARAMETERS)
         return tn_refuse(error, "its descriptor asks for something that this host lacks; it needs a newer Tenter");
     if (!tn_is_plugin_name(plugin->name))

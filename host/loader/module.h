@@ -3,25 +3,9 @@
 #pragma once
 
 #include <stdio.h>
-#include <tenter/model.h>
-#include <tenter/optimizer.h>
-#include <tenter/schedule.h>
 
 #include "host/config/options.h"
-
-// A table that the plugin lacks is all zero.
-typedef struct tn_tables {
-    tn_process_table process;
-    tn_split_table split;
-    tn_schedule_table schedule;
-    tn_step_table step;
-    tn_callback_table callback;
-    tn_model_table model;
-    tn_criterion_table criterion;
-    tn_dataset_table dataset;
-    tn_optimizer_table optimizer;
-    tn_lr_table lr;
-} tn_tables;
+#include "host/loader/slots.h"
 
 enum { TN_TABLE_KINDS = 10, TN_NAME_SIZE = 64 };
 

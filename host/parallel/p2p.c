@@ -1,42 +1,42 @@
 #include "host/parallel/p2p.h"
 
-static tn_group *devices_of(const tn_relay *relay) { return relay->engine->groups[TN_PIPELINE_GROUP]; }
+static tn_group *devices_of(const tn_p2p *p2p) { return p2p->engine->groups[TN_PIPELINE_GROUP]; }
 
-tn_status tn_relay_await(tn_relay *relay, tn_parcel *parcel) {
-    TN_TRY(tn_group_wait(relay->hosts, &parcel->of_waybill));
-    return tn_group_wait(devices_of(relay), &parcel->of_values);
+tn_status tn_p2p_wait(tn_p2p *p2p, tn_p2p_transfer *message) {
+    TN_TRY(tn_group_wait(p2p->hosts, &message->of_header));
+    return tn_group_wait(devices_of(p2p), &message->of_values);
 }
 
-tn_status tn_relay_send(tn_relay *relay, tn_tensor *tensor, const bool *learns, int32_t stage) {
-    tn_parcel *parcel = &relay->sent[relay->sent_count++ % TN_OPEN_SENDS];
-    TN_TRY(tn_relay_await(relay, parcel));
-    parcel->waybill = (tn_waybill){*tensor, learns && *learns};
-    if (relay->hosts) tn_hold(&parcel->tensor, tn_view(relay->engine, tensor));
-    // NCCL may block the host until the peer has made its call, for which that needs the waybill. MPI would not move it
+tn_status tn_p2p_send(tn_p2p *p2p, tn_tensor *tensor, const bool *learns, int32_t stage) {
+    tn_p2p_transfer *message = &p2p->sent[p2p->sent_count++ % TN_OPEN_SENDS];
+    TN_TRY(tn_p2p_wait(p2p, message));
+    message->header = (tn_p2p_header){*tensor, learns && *learns};
+    if (p2p->hosts) tn_hold(&message->tensor, tn_view(p2p->engine, tensor));
+    // NCCL may block the host until the peer has made its call, for which that needs the header. MPI would not move it
     // then.
-    tn_transfer *transfer = relay->engine->device->remote ? NULL : &parcel->of_waybill;
-    if (relay->hosts && learns)
-        TN_TRY(tn_send(relay->hosts, &parcel->waybill, sizeof parcel->waybill, TN_U8, stage, transfer));
-    return tn_send(devices_of(relay), tn_data(tensor), tensor->count, tensor->dtype, stage, &parcel->of_values);
+    tn_transfer *transfer = p2p->engine->device->remote ? NULL : &message->of_header;
+    if (p2p->hosts && learns)
+        TN_TRY(tn_send(p2p->hosts, &message->header, sizeof message->header, TN_U8, stage, transfer));
+    return tn_send(devices_of(p2p), tn_data(tensor), tensor->count, tensor->dtype, stage, &message->of_values);
 }
 
-tn_status tn_relay_expect(tn_relay *relay, tn_parcel *parcel, const tn_tensor *like, int32_t stage) {
+tn_status tn_p2p_receive(tn_p2p *p2p, tn_p2p_transfer *message, const tn_tensor *like, int32_t stage) {
     if (like)
-        parcel->waybill = (tn_waybill){*like, false};
-    else if (relay->hosts)
-        TN_TRY(tn_receive(relay->hosts, &parcel->waybill, sizeof parcel->waybill, TN_U8, stage, NULL));
+        message->header = (tn_p2p_header){*like, false};
+    else if (p2p->hosts)
+        TN_TRY(tn_receive(p2p->hosts, &message->header, sizeof message->header, TN_U8, stage, NULL));
     else
-        parcel->waybill = relay->sent[(relay->sent_count - 1) % TN_OPEN_SENDS].waybill;
-    like = &parcel->waybill.like;
-    if (!tn_hold(&parcel->tensor, tn_device_tensor(relay->engine, like->dtype, like->rank, like->shape)))
-        return tn_failure(relay->engine->error);
-    return tn_receive(devices_of(relay), tn_data(parcel->tensor), like->count, like->dtype, stage, &parcel->of_values);
+        message->header = p2p->sent[(p2p->sent_count - 1) % TN_OPEN_SENDS].header;
+    like = &message->header.like;
+    if (!tn_hold(&message->tensor, tn_device_tensor(p2p->engine, like->dtype, like->rank, like->shape)))
+        return tn_failure(p2p->engine->error);
+    return tn_receive(devices_of(p2p), tn_data(message->tensor), like->count, like->dtype, stage, &message->of_values);
 }
 
-tn_status tn_relay_close(tn_relay *relay) {
-    for (tn_parcel *parcel = relay->sent; parcel < relay->sent + TN_OPEN_SENDS; parcel++) {
-        if (relay->engine->error->status == TN_OK) tn_relay_await(relay, parcel);
-        tn_hold(&parcel->tensor, NULL);
+tn_status tn_p2p_close(tn_p2p *p2p) {
+    for (tn_p2p_transfer *message = p2p->sent; message < p2p->sent + TN_OPEN_SENDS; message++) {
+        if (p2p->engine->error->status == TN_OK) tn_p2p_wait(p2p, message);
+        tn_hold(&message->tensor, NULL);
     }
-    return relay->engine->error->status;
+    return p2p->engine->error->status;
 }

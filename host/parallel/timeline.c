@@ -9,10 +9,10 @@
 static const char *const names[] = {
     [TN_FORWARD] = "forward", [TN_BACKWARD] = "backward", [TN_WEIGHT_GRADIENTS] = "for its weights' gradients"};
 
-// One micro-batch in one part.
-typedef struct leg {
+// One micro-batch in one chunk.
+typedef struct chunk_pass {
     tn_event *actions[TN_WEIGHT_GRADIENTS + 1];
-} leg;
+} chunk_pass;
 
 typedef struct stage_state {
     int64_t next, end; // among the events
@@ -22,28 +22,28 @@ typedef struct stage_state {
 
 typedef struct simulation {
     tn_timeline *timeline;
-    leg *legs;
+    chunk_pass *passes;
     stage_state *stages;
-    int64_t parts;
+    int64_t all_chunks;
 } simulation;
 
-tn_status tn_timeline_add(tn_timeline *timeline, int64_t stage, int32_t action, int64_t micro_batch, int64_t chunk,
-                          tn_error *error) {
+tn_status tn_timeline_add(tn_timeline *timeline, int64_t stage, int32_t action, int64_t micro_batch,
+                          int64_t local_chunk, tn_error *error) {
     if (action < TN_FORWARD || action > (timeline->forward_only ? TN_FORWARD : TN_WEIGHT_GRADIENTS))
         return tn_refuse(error, "its plan has an action that this pass cannot run (%" PRId32 ")", action);
-    if (micro_batch < 0 || micro_batch >= timeline->micro_batches || chunk < 0 || chunk >= timeline->chunks)
+    if (micro_batch < 0 || micro_batch >= timeline->micro_batches || local_chunk < 0 || local_chunk >= timeline->chunks)
         return tn_refuse(error,
                          "its plan names micro-batch %" PRId64 " and chunk %" PRId64 ", but there are %" PRId64
                          " and %" PRId64,
-                         micro_batch, chunk, timeline->micro_batches, timeline->chunks);
+                         micro_batch, local_chunk, timeline->micro_batches, timeline->chunks);
     TN_TRY(tn_grow(error, &timeline->events, timeline->count, sizeof *timeline->events));
     timeline->events[timeline->count++] =
-        (tn_event){action, .micro_batch = micro_batch, .part = chunk * timeline->stages + stage};
+        (tn_event){action, .micro_batch = micro_batch, .chunk = local_chunk * timeline->stages + stage};
     return TN_OK;
 }
 
-static leg *leg_at(const simulation *run, int64_t micro_batch, int64_t part) {
-    return &run->legs[micro_batch * run->parts + part];
+static chunk_pass *pass_at(const simulation *run, int64_t micro_batch, int64_t chunk) {
+    return &run->passes[micro_batch * run->all_chunks + chunk];
 }
 
 typedef struct phrase {
@@ -51,27 +51,27 @@ typedef struct phrase {
 } phrase;
 
 // "micro-batch 3 forward in chunk 1"
-static phrase describe(const tn_timeline *timeline, int32_t action, int64_t micro_batch, int64_t part) {
+static phrase describe(const tn_timeline *timeline, int32_t action, int64_t micro_batch, int64_t chunk) {
     phrase out;
     const int length = snprintf(out.text, sizeof out.text, "micro-batch %" PRId64 " %s", micro_batch, names[action]);
     if (timeline->chunks > 1)
-        snprintf(out.text + length, sizeof out.text - (size_t)length, " in chunk %" PRId64, part / timeline->stages);
+        snprintf(out.text + length, sizeof out.text - (size_t)length, " in chunk %" PRId64, chunk / timeline->stages);
     return out;
 }
 
 static tn_status refuse_action(const tn_timeline *timeline, const tn_event *event, const char *verb, const char *fault,
                                tn_error *error) {
     char stage[48] = "";
-    if (timeline->stages > 1) snprintf(stage, sizeof stage, " for stage %" PRId64, event->part % timeline->stages);
+    if (timeline->stages > 1) snprintf(stage, sizeof stage, " for stage %" PRId64, event->chunk % timeline->stages);
     return tn_refuse(error, "its plan%s %s %s%s", stage, verb,
-                     describe(timeline, event->action, event->micro_batch, event->part).text, fault);
+                     describe(timeline, event->action, event->micro_batch, event->chunk).text, fault);
 }
 
 static tn_status check_each_stage(const simulation *run, tn_error *error) {
     const tn_timeline *timeline = run->timeline;
     for (int64_t i = 0; i < timeline->count; i++) {
-        tn_event *event = &timeline->events[i], **known = leg_at(run, event->micro_batch, event->part)->actions;
-        stage_state *stage = &run->stages[event->part % timeline->stages];
+        tn_event *event = &timeline->events[i], **known = pass_at(run, event->micro_batch, event->chunk)->actions;
+        stage_state *stage = &run->stages[event->chunk % timeline->stages];
         if (known[event->action]) return refuse_action(timeline, event, "runs", " twice", error);
         if (event->action != TN_FORWARD && !known[event->action - 1])
             return refuse_action(
@@ -82,22 +82,22 @@ static tn_status check_each_stage(const simulation *run, tn_error *error) {
         if (!stage->end) stage->next = i;
         stage->end = i + 1;
     }
-    for (int64_t i = 0; i < timeline->micro_batches * run->parts; i++)
+    for (int64_t i = 0; i < timeline->micro_batches * run->all_chunks; i++)
         for (int32_t action = TN_FORWARD; action <= (timeline->forward_only ? TN_FORWARD : TN_BACKWARD); action++)
-            if (!run->legs[i].actions[action])
-                return refuse_action(timeline,
-                                     &(tn_event){action, .micro_batch = i / run->parts, .part = i % run->parts},
-                                     "never runs", "", error);
+            if (!run->passes[i].actions[action])
+                return refuse_action(
+                    timeline, &(tn_event){action, .micro_batch = i / run->all_chunks, .chunk = i % run->all_chunks},
+                    "never runs", "", error);
     return TN_OK;
 }
 
-static int64_t sending_part(const tn_event *event) { return event->part + (event->action == TN_FORWARD ? -1 : 1); }
+static int64_t sending_chunk(const tn_event *event) { return event->chunk + (event->action == TN_FORWARD ? -1 : 1); }
 
 // The action whose result this one takes, or NULL.
 static const tn_event *source_of(const simulation *run, const tn_event *event) {
-    const int64_t part = sending_part(event);
-    if (event->action == TN_WEIGHT_GRADIENTS || part < 0 || part == run->parts) return NULL;
-    return leg_at(run, event->micro_batch, part)->actions[event->action];
+    const int64_t chunk = sending_chunk(event);
+    if (event->action == TN_WEIGHT_GRADIENTS || chunk < 0 || chunk == run->all_chunks) return NULL;
+    return pass_at(run, event->micro_batch, chunk)->actions[event->action];
 }
 
 // Runs a stage for as long as it can, and says whether it moved.
@@ -116,7 +116,7 @@ static bool advance(const simulation *run, stage_state *stage) {
 
 static int64_t awaited_stage(const simulation *run, int64_t stage) {
     const tn_event *source = source_of(run, &run->timeline->events[run->stages[stage].next]);
-    return source ? source->part % run->timeline->stages : stage;
+    return source ? source->chunk % run->timeline->stages : stage;
 }
 
 // Each stage that is stuck waits for another that is, so following them leads into a cycle.
@@ -127,7 +127,7 @@ static tn_status name_cycle(const simulation *run, int64_t stage, tn_error *erro
         const tn_event *stuck = &run->timeline->events[run->stages[stage].next];
         snprintf(cycle + strlen(cycle), sizeof cycle - strlen(cycle),
                  "\n  stage %" PRId64 " waits for stage %" PRId64 " to run %s", stage, awaited_stage(run, stage),
-                 describe(run->timeline, stuck->action, stuck->micro_batch, sending_part(stuck)).text);
+                 describe(run->timeline, stuck->action, stuck->micro_batch, sending_chunk(stuck)).text);
     }
     return tn_refuse(error, "its plan for %" PRId64 " micro-batches would deadlock:%s", run->timeline->micro_batches,
                      cycle);
@@ -143,18 +143,18 @@ static tn_status simulate(const simulation *run, tn_error *error) {
     return TN_OK;
 }
 
-// No two events of one part start together, but for a transfer and the action after it.
+// No two events of one chunk start together, but for a transfer and the action after it.
 static int earlier_first(const void *a, const void *b) {
     const tn_event *x = a, *y = b;
     if (x->start != y->start) return x->start < y->start ? -1 : 1;
-    return x->transfer != y->transfer ? y->transfer - x->transfer : (x->part > y->part) - (x->part < y->part);
+    return x->transfer != y->transfer ? y->transfer - x->transfer : (x->chunk > y->chunk) - (x->chunk < y->chunk);
 }
 
-static tn_status add_transfers(tn_timeline *timeline, int64_t parts, tn_error *error) {
+static tn_status add_transfers(tn_timeline *timeline, int64_t all_chunks, tn_error *error) {
     for (int64_t i = 0, actions = timeline->count; i < actions; i++) {
         tn_event transfer = timeline->events[i];
-        if (transfer.action == TN_WEIGHT_GRADIENTS || tn_receiving_part(&transfer) < 0 ||
-            tn_receiving_part(&transfer) == parts)
+        if (transfer.action == TN_WEIGHT_GRADIENTS || tn_receiving_chunk(&transfer) < 0 ||
+            tn_receiving_chunk(&transfer) == all_chunks)
             continue;
         transfer.transfer = true;
         transfer.start = transfer.end;
@@ -166,13 +166,13 @@ static tn_status add_transfers(tn_timeline *timeline, int64_t parts, tn_error *e
 }
 
 tn_status tn_timeline_order(tn_timeline *timeline, tn_error *error) {
-    const int64_t parts = timeline->stages * timeline->chunks;
-    const simulation run = {timeline, tn_allocate(error, timeline->micro_batches * parts, sizeof(leg)),
-                            tn_allocate(error, timeline->stages, sizeof(stage_state)), parts};
+    const int64_t all_chunks = timeline->stages * timeline->chunks;
+    const simulation run = {timeline, tn_allocate(error, timeline->micro_batches * all_chunks, sizeof(chunk_pass)),
+                            tn_allocate(error, timeline->stages, sizeof(stage_state)), all_chunks};
     timeline->length = 0;
-    if (run.legs && run.stages && check_each_stage(&run, error) == TN_OK && simulate(&run, error) == TN_OK)
-        add_transfers(timeline, parts, error);
-    free(run.legs);
+    if (run.passes && run.stages && check_each_stage(&run, error) == TN_OK && simulate(&run, error) == TN_OK)
+        add_transfers(timeline, all_chunks, error);
+    free(run.passes);
     free(run.stages);
     return error->status;
 }

@@ -42,18 +42,17 @@ static tn_status divide(tn_world *world, tn_group *groups[TN_GROUPS]) {
 
 tn_status tn_world_arrange(tn_world *world) { return divide(world, world->groups); }
 
-void tn_world_pretend(tn_world *world, tn_engine *engine) {
-    world->pretending = true;
+static void give_counting_groups(tn_world *world, tn_engine *engine) {
     for (int kind = 0; kind < TN_GROUPS; kind++) {
         const tn_coordinate own = world->layout.in[kind];
-        world->phantoms[kind] = (tn_group){NULL, own.rank, own.size, .error = engine->error};
-        engine->groups[kind] = own.size > 1 ? &world->phantoms[kind] : NULL;
+        world->counting[kind] = (tn_group){NULL, own.rank, own.size, .error = engine->error};
+        engine->groups[kind] = own.size > 1 ? &world->counting[kind] : NULL;
     }
 }
 
 tn_status tn_world_connect(tn_world *world, tn_engine *engine) {
     memcpy(engine->groups, world->groups, sizeof engine->groups);
-    if (world->pretending) tn_world_pretend(world, engine);
+    if (world->dry) give_counting_groups(world, engine);
     if (!world->groups[TN_WORLD] || !engine->device->remote) return TN_OK;
     engine->groups[TN_WORLD] = keep(world, tn_group_open_cards(world->groups[TN_WORLD], engine->device));
     return engine->groups[TN_WORLD] ? divide(world, engine->groups) : tn_failure(engine->error);

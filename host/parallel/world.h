@@ -8,8 +8,8 @@ typedef struct tn_world {
     tn_group *groups[TN_GROUPS]; // over host memory
     tn_group *machine;           // the ranks on this one
     tn_pulse pulse;
-    bool pretending; // this process stands for a rank of every stage, on a phantom device
-    tn_group phantoms[TN_GROUPS];
+    bool dry; // a dry run: this process stands for a rank of every stage, and has no other to talk to
+    tn_group counting[TN_GROUPS]; // its engine's groups, which only count bytes
     tn_group **opened;
     int64_t opened_count;
 } tn_world;
@@ -22,8 +22,6 @@ tn_status tn_world_join(tn_world *world, tn_error *error);
 tn_status tn_world_arrange(tn_world *world);
 // Gives the engine its groups.
 tn_status tn_world_connect(tn_world *world, tn_engine *engine);
-// Gives it groups that only count.
-void tn_world_pretend(tn_world *world, tn_engine *engine);
 // Of the ranks of this pipeline that give the same answer.
 tn_group *tn_world_subgroup(tn_world *world, tn_engine *engine, bool member);
 // After a failure the others may never come, so then nothing is closed, and the job ends when this process does.

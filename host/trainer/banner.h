@@ -1,12 +1,7 @@
 // What a run says of itself, on stderr.
 #pragma once
 
-#include "host/trainer/state.h"
+#include "host/worker/worker.h"
 
-typedef struct tn_layout_text {
-    char text[256];
-} tn_layout_text;
-tn_layout_text tn_describe_layout(const tn_trainer *trainer);
-
-void tn_print_banner(const tn_trainer *trainer);
-void tn_print_summary(const tn_trainer *trainer, int64_t steps, double seconds);
+void tn_print_banner(const tn_worker *worker);
+void tn_print_summary(const tn_worker *worker, int64_t steps, double seconds, bool exported);

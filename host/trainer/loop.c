@@ -1,158 +1,118 @@
 #include "host/trainer/loop.h"
 
+#include "host/base/console.h"
+#include "host/plugins/call.h"
+#include "host/plugins/profile.h"
+#include "host/trainer/figures.h"
+
 #include <inttypes.h>
 
-#include "host/base/console.h"
-#include "host/engine/weights.h"
-#include "host/trainer/guests.h"
-#include "host/trainer/output.h"
-#include "host/trainer/profile.h"
-#include "host/trainer/ranks.h"
-#include "host/trainer/reader.h"
-#include "host/trainer/resume.h"
-#include "host/trainer/save.h"
-#include "host/trainer/step.h"
-
-static double epochs_done(const tn_run *run) {
-    return run->steps_per_epoch ? (double)run->step / (double)run->steps_per_epoch : NAN;
-}
-
 // After any hook that may have asked for something or added to a metric.
-static tn_status confer(tn_trainer *trainer) {
-    TN_TRY(tn_metrics_share(&trainer->metrics, &trainer->world));
-    return tn_ranks_vote(trainer, NULL);
-}
-
-// A figure that is NaN is left out. Only a single step has `samples` and `tokens`, and on some ranks it has no loss.
-static const tn_figures *training_figures(tn_trainer *trainer, tn_period period) {
-    const bool single = period == TN_PERIOD_STEP;
-    const tn_tally loss = tn_metrics_tally(&trainer->metrics, period, "loss");
-    static const char *const names[] = {"step",       "epoch",   "loss",    "grad_norm", "learning_rate",
-                                        "loss_scale", "skipped", "samples", "tokens"};
-    const double values[] = {(double)trainer->run.step,
-                             epochs_done(&trainer->run),
-                             loss.weight > 0                                         ? loss.sum / loss.weight
-                             : loss.seen || !single || !trainer->metrics.among_ranks ? 0
-                                                                                     : NAN,
-                             trainer->done.grad_norm,
-                             trainer->done.learning_rate,
-                             trainer->settings.fp16 ? ldexp(1, (int)trainer->loss_scale.exponent) : NAN,
-                             trainer->done.skipped ? 1 : NAN,
-                             single ? (double)trainer->step.share : NAN,
-                             single ? trainer->step.tokens : NAN};
-    return tn_metrics_figures(&trainer->metrics, period, &(tn_figures){0, "train", TN_COUNT(names), names, values});
-}
-
-static const tn_figures *evaluation_figures(tn_trainer *trainer, int64_t samples) {
-    static const char *const names[] = {"step", "epoch", "loss", "samples"};
-    if (tn_metrics_share(&trainer->metrics, &trainer->world) != TN_OK) return NULL;
-    const tn_tally loss = tn_metrics_tally(&trainer->metrics, TN_PERIOD_EVALUATION, "loss");
-    const double values[] = {(double)trainer->run.step, epochs_done(&trainer->run), loss.sum / loss.weight,
-                             (double)samples};
-    return tn_metrics_figures(&trainer->metrics, TN_PERIOD_EVALUATION,
-                              &(tn_figures){0, "eval", TN_COUNT(names), names, values});
+static tn_status synchronize(tn_worker *worker) {
+    TN_TRY(tn_metrics_all_reduce(&worker->metrics, &worker->world));
+    return tn_requests_vote(&worker->requests, &worker->world, NULL);
 }
 
 static tn_status log_line(tn_trainer *trainer, const tn_figures *figures, tn_period period) {
-    if (!figures) return tn_failure(&trainer->error);
-    TN_TRY(tn_output_line(trainer, figures));
-    tn_metrics_reset(&trainer->metrics, period);
-    TN_TRY(TN_FIRE(trainer, NULL, callback, on_log, figures));
-    return confer(trainer);
+    tn_worker *worker = &trainer->worker;
+    TN_TRY(figures ? tn_output_line(&trainer->output, figures) : tn_failure(worker->error));
+    tn_metrics_reset(&worker->metrics, period);
+    TN_TRY(TN_FIRE(&worker->instances, callback, on_log, figures));
+    return synchronize(worker);
 }
 
 static tn_status evaluate(tn_trainer *trainer) {
-    const int64_t all = tn_divide_up(trainer->eval.count, trainer->run.batch_size),
+    tn_worker *worker = &trainer->worker;
+    const int64_t all = tn_divide_up(worker->data.eval.count, worker->run.batch_size),
                   most = trainer->settings.num_eval_steps;
     int64_t samples = 0;
-    tn_metrics_reset(&trainer->metrics, TN_PERIOD_EVALUATION);
-    TN_TRY(TN_FIRE(trainer, NULL, callback, on_validation_start));
+    tn_metrics_reset(&worker->metrics, TN_PERIOD_EVALUATION);
+    TN_TRY(TN_FIRE(&worker->instances, callback, on_validation_start));
     for (int64_t batch = 0; batch < (most ? tn_min(most, all) : all); batch++) {
-        tn_metrics_count_batch(&trainer->metrics);
-        TN_TRY(tn_step_run(trainer, &trainer->eval, batch));
-        samples += trainer->step.count;
-        tn_step_clear(trainer);
+        tn_metrics_count_batch(&worker->metrics);
+        TN_TRY(tn_step_run(&worker->step, &worker->data.eval, batch));
+        samples += tn_batch_size_at(&worker->run, worker->step.position);
+        tn_step_clear(&worker->step);
     }
-    const tn_figures *figures = evaluation_figures(trainer, samples);
-    if (!figures) return tn_failure(&trainer->error);
+    const tn_figures *figures = tn_evaluation_figures(worker, samples);
+    if (!figures) return tn_failure(worker->error);
     if (isnan(tn_figure(figures, "loss"))) {
-        tn_report(&trainer->error, TN_BAD_INPUT, "no label of the evaluation data counts, so it has no loss");
-        return tn_world_share_failure(&trainer->world, &trainer->error);
+        tn_report(worker->error, TN_BAD_INPUT, "no label of the evaluation data counts, so it has no loss");
+        return tn_world_share_failure(&worker->world, worker->error);
     }
-    TN_TRY(TN_FIRE(trainer, NULL, callback, on_validation_end, figures));
-    return log_line(trainer, evaluation_figures(trainer, samples), TN_PERIOD_EVALUATION);
+    TN_TRY(TN_FIRE(&worker->instances, callback, on_validation_end, figures));
+    return log_line(trainer, tn_evaluation_figures(worker, samples), TN_PERIOD_EVALUATION);
 }
 
 tn_status tn_evaluate(tn_trainer *trainer) {
-    const tn_scope scope = tn_scope_open(&trainer->engine);
-    const int32_t training = trainer->run.training;
-    const tn_stand_in stand_in = trainer->stand_ins[TN_IN_EVALUATION];
-    trainer->run.training = 0;
-    trainer->metrics.evaluating = true;
-    if (tn_weights_swap(&trainer->engine, stand_in.guest, stand_in.state) == TN_OK) {
-        TN_PHASE(trainer, "evaluate", evaluate(trainer));
-        tn_weights_swap(&trainer->engine, stand_in.guest, stand_in.state);
-    }
-    trainer->metrics.evaluating = false;
-    trainer->run.training = training;
-    return tn_scope_close(&trainer->engine, scope);
+    tn_worker *worker = &trainer->worker;
+    tn_weights *weights = &worker->model.weights;
+    const int32_t training = worker->run.training;
+    const tn_stand_in stand_in = weights->stand_ins[TN_IN_EVALUATION];
+    TN_TRY(tn_weights_swap(weights, &worker->engine, stand_in));
+    worker->run.training = 0;
+    worker->metrics.evaluating = true;
+    const tn_status status = TN_PHASE(&worker->instances, "evaluate", TN_SCOPED(&worker->engine, evaluate(trainer)));
+    worker->metrics.evaluating = false;
+    worker->run.training = training;
+    TN_TRY(tn_weights_swap(weights, &worker->engine, stand_in));
+    return status;
 }
 
-static tn_status start_epoch(tn_trainer *trainer) {
-    trainer->run.epoch = trainer->run.step / trainer->run.steps_per_epoch;
-    tn_metrics_reset(&trainer->metrics, TN_PERIOD_EPOCH);
-    return TN_FIRE(trainer, NULL, callback, on_train_epoch_start);
-}
-
-static tn_status train_batch(tn_trainer *trainer, double waited) {
-    tn_metrics *metrics = &trainer->metrics;
+static tn_status train_batch(tn_worker *worker, tn_progress *done, double waited) {
+    tn_metrics *metrics = &worker->metrics;
+    const struct tn_update_state *update = &worker->step.updater.step;
     const double start = tn_seconds() - waited;
-    const int64_t index = trainer->run.step++ % trainer->run.steps_per_epoch;
+    const int64_t index = worker->run.step++ % worker->run.steps_per_epoch;
     tn_metrics_reset(metrics, TN_PERIOD_STEP);
     tn_metrics_count_batch(metrics);
-    TN_TRY(TN_FIRE(trainer, NULL, callback, on_batch_start));
-    TN_TRY(tn_step_run(trainer, &trainer->train, index));
-    trainer->done.grad_norm = trainer->step.grad_norm;
-    trainer->done.learning_rate = trainer->step.learning_rate;
-    trainer->done.skipped = !trainer->step.updated;
+    TN_TRY(TN_FIRE(&worker->instances, callback, on_batch_start));
+    TN_TRY(tn_step_run(&worker->step, &worker->data.train, index));
+    done->grad_norm = update->grad_norm;
+    done->learning_rate = update->learning_rate;
+    done->skipped = !update->updated;
     // on_batch_end is shown the time so far, and its own is added for the log.
     const double end = tn_seconds();
     TN_TRY(tn_metrics_add(metrics, "step_seconds", TN_PER_STEP, end - start, 0, TN_A_TIME));
-    const tn_figures *figures = training_figures(trainer, TN_PERIOD_STEP);
-    if (!figures) return tn_failure(&trainer->error);
-    TN_TRY(TN_FIRE(trainer, NULL, callback, on_batch_end, figures));
-    tn_step_clear(trainer);
+    const tn_figures *figures = tn_training_figures(worker, done, TN_PERIOD_STEP);
+    if (!figures) return tn_failure(worker->error);
+    TN_TRY(TN_FIRE(&worker->instances, callback, on_batch_end, figures));
+    tn_step_clear(&worker->step);
     return tn_metrics_add(metrics, "step_seconds", TN_PER_STEP, tn_seconds() - end, 0, TN_A_TIME);
 }
 
+static bool can_save(const tn_trainer *trainer) {
+    return !(trainer->flags & TN_NO_OUTPUT) && trainer->worker.run.step > 0;
+}
+
 static tn_status save(tn_trainer *trainer) {
-    trainer->agreed.save = false;
-    if (trainer->flags & TN_NO_OUTPUT || trainer->run.step == 0) return TN_OK;
-    TN_TRY(TN_PHASE(trainer, "checkpoint", tn_save_checkpoint(trainer)));
-    trainer->done.saved = trainer->run.step;
+    tn_worker *worker = &trainer->worker;
+    worker->requests.agreed.save = false;
+    if (!can_save(trainer)) return TN_OK;
+    TN_TRY(TN_PHASE(&worker->instances, "checkpoint", TN_SCOPED(&worker->engine, tn_save_checkpoint(&trainer->saver))));
+    trainer->done.saved = worker->run.step;
     return TN_OK;
 }
 
 // For a fault in the data that shows only now, which must not cost the training so far.
 static tn_status save_before_failing(tn_trainer *trainer) {
-    if (trainer->flags & TN_NO_OUTPUT || trainer->run.step == 0) return TN_OK;
     TN_TRY(save(trainer));
-    tn_say("saved   step %" PRId64 "; mend the error below, and pass --resume", trainer->run.step);
+    if (can_save(trainer))
+        tn_say("saved   step %" PRId64 "; mend the error below, and pass --resume", trainer->worker.run.step);
     return TN_OK;
 }
 
 // Ranks cannot save together once one of them has failed inside a pass, so a job saves before it first evaluates.
 static tn_status evaluate_or_save(tn_trainer *trainer) {
-    const bool untried = trainer->done.evaluated < 0 || trainer->other_evaluation;
-    if (trainer->metrics.among_ranks && untried && !trainer->saved_to_evaluate &&
-        trainer->done.saved < trainer->run.step)
+    const bool among_ranks = trainer->worker.metrics.among_ranks,
+               untried = trainer->done.evaluated < 0 || trainer->resumer.changes.evaluation;
+    if (among_ranks && untried && !trainer->saved_to_evaluate && trainer->done.saved < trainer->worker.run.step)
         TN_TRY(save(trainer));
     trainer->saved_to_evaluate = true;
-    if (tn_evaluate(trainer) != TN_BAD_INPUT || (trainer->metrics.among_ranks && !trainer->error.shared))
-        return trainer->error.status;
+    if (tn_evaluate(trainer) != TN_BAD_INPUT || (among_ranks && !trainer->error.shared)) return trainer->error.status;
     tn_error cause = trainer->error;
     trainer->error = (tn_error){0};
-    tn_step_clear(trainer);
+    tn_step_clear(&trainer->worker.step);
     if (save_before_failing(trainer) != TN_OK) cause.shared = false;
     trainer->error = cause;
     return TN_BAD_INPUT;
@@ -161,67 +121,71 @@ static tn_status evaluate_or_save(tn_trainer *trainer) {
 // Does what is due after a step and not yet done. All of it is due once the run has finished.
 static tn_status do_what_is_due(tn_trainer *trainer) {
     const tn_settings *settings = &trainer->settings;
-    const int64_t step = trainer->run.step;
-    const bool last = tn_finished(trainer), epoch_over = step % trainer->run.steps_per_epoch == 0;
-    if (trainer->done.logged < step && (last || step % settings->logging_steps == 0)) {
-        trainer->done.logged = step;
-        TN_TRY(log_line(trainer, training_figures(trainer, TN_PERIOD_LOG), TN_PERIOD_LOG));
+    tn_worker *worker = &trainer->worker;
+    tn_progress *done = &trainer->done;
+    const int64_t step = worker->run.step;
+    const bool last = tn_finished(worker), epoch_over = step % worker->run.steps_per_epoch == 0;
+    if (done->logged < step && (last || step % settings->logging_steps == 0)) {
+        done->logged = step;
+        TN_TRY(log_line(trainer, tn_training_figures(worker, done, TN_PERIOD_LOG), TN_PERIOD_LOG));
     }
-    if (trainer->done.epoch_ended < step && (last || epoch_over)) {
-        trainer->done.epoch_ended = step;
-        const tn_figures *figures = training_figures(trainer, TN_PERIOD_EPOCH);
-        if (!figures) return tn_failure(&trainer->error);
-        TN_TRY(TN_FIRE(trainer, NULL, callback, on_train_epoch_end, figures));
-        TN_TRY(confer(trainer));
+    if (done->epoch_ended < step && (last || epoch_over)) {
+        done->epoch_ended = step;
+        const tn_figures *figures = tn_training_figures(worker, done, TN_PERIOD_EPOCH);
+        if (!figures) return tn_failure(worker->error);
+        TN_TRY(TN_FIRE(&worker->instances, callback, on_train_epoch_end, figures));
+        TN_TRY(synchronize(worker));
     }
-    const bool due = trainer->agreed.evaluate || (settings->eval_steps ? step % settings->eval_steps == 0 : epoch_over);
-    trainer->agreed.evaluate = false;
-    if (trainer->done.evaluated == step || !trainer->eval.dataset || !(last || due)) return TN_OK;
+    const bool due =
+        worker->requests.agreed.evaluate || (settings->eval_steps ? step % settings->eval_steps == 0 : epoch_over);
+    worker->requests.agreed.evaluate = false;
+    if (done->evaluated == step || !worker->data.eval.dataset || !(last || due)) return TN_OK;
     TN_TRY(evaluate_or_save(trainer));
-    trainer->done.evaluated = step;
+    done->evaluated = step;
     return TN_OK;
 }
 
-// The second time is for a stop that was asked for during the first.
 static tn_status end_step(tn_trainer *trainer) {
-    const int64_t step = trainer->run.step,
-                  before = trainer->done.logged + trainer->done.epoch_ended + trainer->done.evaluated;
-    TN_TRY(confer(trainer));
+    tn_worker *worker = &trainer->worker;
+    const tn_progress *done = &trainer->done;
+    const int64_t step = worker->run.step, before = done->logged + done->epoch_ended + done->evaluated;
+    TN_TRY(synchronize(worker));
     TN_TRY(do_what_is_due(trainer));
-    if (tn_finished(trainer)) TN_TRY(do_what_is_due(trainer));
-    const bool unsaved = trainer->done.saved < step ||
-                         before != trainer->done.logged + trainer->done.epoch_ended + trainer->done.evaluated;
-    const bool due = tn_finished(trainer) || trainer->agreed.save || step % trainer->settings.save_steps == 0;
+    if (tn_finished(worker)) TN_TRY(do_what_is_due(trainer)); // for a stop that was asked for just now
+    const bool unsaved = done->saved < step || before != done->logged + done->epoch_ended + done->evaluated;
+    const bool due = tn_finished(worker) || worker->requests.agreed.save || step % trainer->settings.save_steps == 0;
     return due && unsaved ? save(trainer) : TN_OK;
 }
 
 static tn_status train_step(tn_trainer *trainer) {
+    tn_worker *worker = &trainer->worker;
+    tn_run *run = &worker->run;
     const double start = tn_seconds();
-    bool unreadable = tn_reader_has_failed(trainer);
-    TN_TRY(tn_ranks_vote(trainer, &unreadable));
-    if (trainer->interrupted_by) return TN_OK;
+    bool unreadable = tn_reader_has_failed(&worker->step.loader.reader);
+    TN_TRY(tn_requests_vote(&worker->requests, &worker->world, &unreadable));
+    if (worker->requests.interrupted_by) return TN_OK;
     const double waited = tn_seconds() - start;
-    tn_span_end(trainer, NULL, "data", start);
+    tn_span_end(&worker->instances, NULL, "data", start);
     if (unreadable) TN_TRY(save_before_failing(trainer));
-    if (trainer->run.step % trainer->run.steps_per_epoch == 0) TN_TRY(start_epoch(trainer));
-    TN_TRY(TN_PHASE(trainer, "step", train_batch(trainer, waited)));
+    if (run->step % run->steps_per_epoch == 0) {
+        run->epoch = run->step / run->steps_per_epoch;
+        tn_metrics_reset(&worker->metrics, TN_PERIOD_EPOCH);
+        TN_TRY(TN_FIRE(&worker->instances, callback, on_train_epoch_start));
+    }
+    TN_TRY(TN_PHASE(&worker->instances, "step", train_batch(worker, &trainer->done, waited)));
     return end_step(trainer);
 }
 
-static tn_status in_scope(tn_trainer *trainer, tn_status (*part)(tn_trainer *)) {
-    const tn_scope scope = tn_scope_open(&trainer->engine);
-    part(trainer);
-    return tn_scope_close(&trainer->engine, scope);
-}
-
 tn_status tn_train(tn_trainer *trainer) {
-    TN_TRY(tn_resume_plugins(trainer));
-    TN_TRY(TN_FIRE(trainer, NULL, callback, on_train_start));
-    TN_TRY(tn_resume_decisions(trainer));
-    TN_TRY(confer(trainer));
-    if (trainer->run.step > 0) TN_TRY(in_scope(trainer, end_step)); // for an evaluation that failed
-    while (!tn_finished(trainer) && !trainer->interrupted_by) TN_TRY(in_scope(trainer, train_step));
-    if (!tn_finished(trainer)) return trainer->done.saved < trainer->run.step ? in_scope(trainer, save) : TN_OK;
-    TN_TRY(in_scope(trainer, end_step)); // for a run of no steps, or a stop that was asked for while saving
-    return TN_FIRE(trainer, NULL, callback, on_train_end);
+    tn_worker *worker = &trainer->worker;
+    tn_engine *engine = &worker->engine;
+    TN_TRY(tn_resume_plugins(&trainer->resumer));
+    TN_TRY(TN_FIRE(&worker->instances, callback, on_train_start));
+    TN_TRY(tn_resume_decisions(&trainer->resumer));
+    TN_TRY(synchronize(worker));
+    if (worker->run.step > 0) TN_TRY(TN_SCOPED(engine, end_step(trainer))); // for an evaluation that failed
+    while (!tn_finished(worker) && !worker->requests.interrupted_by) TN_TRY(TN_SCOPED(engine, train_step(trainer)));
+    if (!tn_finished(worker)) return trainer->done.saved < worker->run.step ? save(trainer) : TN_OK;
+    TN_TRY(TN_SCOPED(engine, end_step(trainer))); // for a run of no steps, or a stop that was asked for while saving
+    return TN_FIRE(&worker->instances, callback, on_train_end);
 }

@@ -1,4 +1,6 @@
-// The training loop and the evaluation loop.
+// The training loop and the evaluation loop. Whatever one rank may want, such as to stop, is put to a vote first, so
+// all ranks take the same branches. A run is saved only between steps, and goes on from there as if it had never
+// stopped.
 #pragma once
 
 #include "host/trainer/state.h"
@@ -7,6 +9,6 @@
 tn_status tn_train(tn_trainer *trainer);
 tn_status tn_evaluate(tn_trainer *trainer);
 
-static inline bool tn_finished(const tn_trainer *trainer) {
-    return trainer->run.step >= trainer->run.total_steps || trainer->agreed.stopped_by;
+static inline bool tn_finished(const tn_worker *worker) {
+    return worker->run.step >= worker->run.total_steps || worker->requests.agreed.stopped_by;
 }

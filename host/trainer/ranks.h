@@ -1,5 +1,4 @@
-// A run on several ranks: coming together, checking that all have the same run, and deciding as one. In one process
-// these do little or nothing.
+// A run on several ranks: coming together, and checking that all have the same run. In one process these do little.
 #pragma once
 
 #include "host/trainer/state.h"
@@ -8,7 +7,3 @@
 tn_status tn_ranks_meet(tn_trainer *trainer);
 // Refuses a difference in the settings, the plugins' files or the data, as far as those are known yet.
 tn_status tn_ranks_compare(tn_trainer *trainer);
-// What any rank has asked for, or been told by a signal, now holds for all. *flag, if given, is set if it is on any.
-tn_status tn_ranks_vote(tn_trainer *trainer, bool *flag);
-// Says which rank a failure is this one's.
-void tn_ranks_sign_failure(tn_trainer *trainer);

@@ -1,71 +1,56 @@
 // tenter/trainer.h
-#include <inttypes.h>
-#include <jansson.h>
-#include <stdlib.h>
-
 #include "host/base/clock.h"
 #include "host/base/console.h"
 #include "host/config/overrides.h"
 #include "host/config/yaml_io.h"
-#include "host/engine/weights.h"
 #include "host/formats/published.h"
-#include "host/trainer/assemble.h"
 #include "host/trainer/banner.h"
-#include "host/trainer/export.h"
-#include "host/trainer/guests.h"
 #include "host/trainer/loop.h"
-#include "host/trainer/output.h"
-#include "host/trainer/ranks.h"
-#include "host/trainer/reader.h"
-#include "host/trainer/resume.h"
-#include "host/trainer/step.h"
+#include "host/trainer/setup.h"
+#include "host/worker/auto_batch.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
 
 tn_trainer *tn_trainer_new(void) {
     tn_trainer *trainer = calloc(1, sizeof *trainer);
     if (!trainer) return NULL;
-    trainer->arena.error = trainer->engine.error = &trainer->error;
-    trainer->metrics.engine = &trainer->engine;
-    trainer->done.evaluated = trainer->lock = -1;
-    trainer->interruption = -1;
     const tn_origin origin = {"the settings", NULL};
+    tn_worker *worker = &trainer->worker;
+    trainer->arena.error = &trainer->error;
     trainer->tree = tn_node_new(&trainer->arena, TN_NODE_MAP, origin);
     trainer->added_hooks = tn_node_new(&trainer->arena, TN_NODE_LIST, origin);
     trainer->removed_hooks = tn_node_new(&trainer->arena, TN_NODE_LIST, origin);
+    tn_worker_init(worker, &trainer->error, &trainer->settings, &trainer->catalog);
+    worker->step.loader.sizer.measure = tn_auto_batch_measure;
+    worker->step.loader.sizer.owner = worker;
+    worker->requests.interruption = -1;
+    trainer->done.evaluated = -1;
+    trainer->output = (tn_output){&trainer->arena, &trainer->settings, .lock = -1};
+    trainer->exporter = (tn_exporter){&worker->instances, &worker->world, .model = &worker->model};
+    trainer->state = (tn_run_state){&trainer->settings, NULL,           NULL,          &worker->instances,
+                                    &worker->world,     &worker->model, &worker->step, &worker->metrics,
+                                    &worker->requests,  &trainer->done};
+    trainer->saver = (tn_saver){&trainer->state, &trainer->exporter, .output = &trainer->output};
     return trainer;
-}
-
-void tn_trainer_close(tn_trainer *trainer) {
-    tn_reader_free(trainer);
-    tn_resume_close(trainer);
-    tn_step_clear(trainer);
-    tn_guests_free(trainer);
-    for (; trainer->frozen_models; trainer->frozen_models = trainer->frozen_models->next) {
-        trainer->frozen_models->trainer->catalog = (tn_catalog){0};
-        tn_trainer_free(trainer->frozen_models->trainer);
-    }
 }
 
 void tn_trainer_free(tn_trainer *trainer) {
     if (!trainer) return;
-    tn_trainer_close(trainer);
-    free(trainer->step.micro_batches);
-    free(trainer->step.timeline.events);
-    tn_buckets_free(&trainer->buckets);
-    tn_tokenizer_free(trainer->tokenizer);
-    tn_metrics_free(&trainer->metrics);
-    tn_engine_clear(&trainer->engine);
+    tn_worker *worker = &trainer->worker;
+    tn_resume_close(&trainer->resumer);
+    tn_worker_free(worker);
     const bool failed = trainer->error.status != TN_OK;
     // A rank that has failed alone leaves its device open, since transfers that will never end may be queued on it.
-    const bool alone = failed && !trainer->error.shared && trainer->world.opened_count;
-    tn_world_leave(&trainer->world, alone);
+    const bool alone = failed && !trainer->error.shared && worker->world.opened_count;
+    tn_world_leave(&worker->world, alone);
     tn_watchdog_stop(&trainer->watchdog);
-    if (trainer->engine.device && !alone) trainer->engine.device->runtime->close(trainer->engine.device);
+    if (worker->engine.device && !alone) worker->engine.device->runtime->close(worker->engine.device);
     if (!failed && trainer->error.status != TN_OK) tn_say("warning: after the run: %s", trainer->error.message);
-    tn_output_close(trainer);
-    free(trainer->last_line);
-    json_decref(trainer->fingerprint);
-    json_decref(trainer->config);
-    json_decref(trainer->model_files);
+    tn_output_close(&trainer->output);
+    free(trainer->output.last_line);
+    free(trainer->attachments);
+    json_decref(trainer->state.fingerprint);
     tn_catalog_free(&trainer->catalog);
     tn_arena_free(&trainer->arena);
     free(trainer);
@@ -115,60 +100,63 @@ tn_status tn_trainer_add_plugin_dir(tn_trainer *trainer, const char *folder) {
 
 tn_status tn_trainer_attach(tn_trainer *trainer, const tn_plugin *plugin, void *state) {
     TN_TRY(check_unstarted(trainer));
-    tn_attachment **end = &trainer->attachments;
-    while (*end) end = &(*end)->next;
     if (!plugin) return tn_refuse(&trainer->error, "tn_trainer_attach was given no plugin");
-    if (!(*end = tn_arena_allocate(&trainer->arena, 1, sizeof **end))) return TN_FAILED;
-    **end = (tn_attachment){plugin, state, NULL};
+    TN_TRY(tn_grow(&trainer->error, &trainer->attachments, trainer->attachment_count, sizeof *trainer->attachments));
+    trainer->attachments[trainer->attachment_count++] = (tn_attachment){plugin, state};
     return TN_OK;
 }
 
 int tn_trainer_interrupt(tn_trainer *trainer, int number) {
     int expected = 0;
     if (number < 1 || number >= TN_INTERRUPTED) return 0;
-    return atomic_compare_exchange_strong(&trainer->interruption, &expected, number) || expected > 0;
+    return atomic_compare_exchange_strong(&trainer->worker.requests.interruption, &expected, number) || expected > 0;
 }
 
 // From here on, the weights are those that the run gives its user.
-static tn_status settle_weights(tn_trainer *trainer) {
-    const tn_stand_in stand_in = trainer->stand_ins[TN_IN_EXPORT];
-    memset(trainer->stand_ins, 0, sizeof trainer->stand_ins);
-    return tn_weights_swap(&trainer->engine, stand_in.guest, stand_in.state);
+static tn_status choose_final_weights(tn_worker *worker) {
+    tn_weights *weights = &worker->model.weights;
+    const tn_stand_in stand_in = weights->stand_ins[TN_IN_EXPORT];
+    memset(weights->stand_ins, 0, sizeof weights->stand_ins);
+    return tn_weights_swap(weights, &worker->engine, stand_in);
 }
 
 static tn_status train(tn_trainer *trainer) {
-    const bool writes = !(trainer->flags & TN_NO_OUTPUT), quiet = trainer->flags & TN_QUIET;
-    const char *folder = trainer->settings.output_dir;
-    const int64_t first_step = trainer->run.step;
+    tn_worker *worker = &trainer->worker;
+    const bool writes = !(trainer->flags & TN_NO_OUTPUT), quiet = trainer->flags & TN_QUIET,
+               leads = tn_world_leads(&worker->world);
+    const int64_t first_step = worker->run.step;
     double published =
-        trainer->flags & TN_RESUME && tn_world_leads(&trainer->world) ? (double)tn_published_step(folder) : -1;
-    TN_TRY(tn_world_all_reduce(&trainer->world, &published, 1, TN_MAX));
-    if (trainer->flags & TN_RESUME && tn_finished(trainer) && published == (double)first_step) {
+        trainer->flags & TN_RESUME && leads ? (double)tn_published_step(trainer->settings.output_dir) : -1;
+    TN_TRY(tn_world_all_reduce(&worker->world, &published, 1, TN_MAX));
+    if (trainer->flags & TN_RESUME && tn_finished(worker) && published == (double)first_step) {
         if (!quiet) tn_say("done    the run finished at step %" PRId64 ", so there is nothing to resume", first_step);
-        TN_TRY(tn_resume_decisions(trainer));
-        return settle_weights(trainer);
+        TN_TRY(tn_resume_decisions(&trainer->resumer));
+        return choose_final_weights(worker);
     }
-    if (writes && tn_world_leads(&trainer->world)) tn_output_open(trainer);
-    TN_TRY(tn_world_share_failure(&trainer->world, &trainer->error));
-    if (!quiet) tn_print_banner(trainer);
+    if (writes && leads) (void)tn_output_open(&trainer->output, first_step, trainer->resolved); // shared below
+    TN_TRY(tn_world_share_failure(&worker->world, &trainer->error));
+    if (!quiet) tn_print_banner(worker);
     const double start_time = tn_seconds();
-    trainer->interruption = 0;
+    worker->requests.interruption = 0;
     trainer->watchdog.stepping = true;
     TN_TRY(tn_train(trainer));
-    if (!tn_finished(trainer)) {
-        if (!quiet) tn_say("stopped after step %" PRId64 "; pass --resume to go on", trainer->run.step);
-        return TN_INTERRUPTED + trainer->interrupted_by;
+    if (!tn_finished(worker)) {
+        if (!quiet) tn_say("stopped after step %" PRId64 "; pass --resume to go on", worker->run.step);
+        return TN_INTERRUPTED + worker->requests.interrupted_by;
     }
-    TN_TRY(settle_weights(trainer));
-    if (writes) TN_TRY(tn_export_model(trainer));
-    if (!quiet) tn_print_summary(trainer, trainer->run.step - first_step, tn_seconds() - start_time);
+    TN_TRY(choose_final_weights(worker));
+    if (writes) TN_TRY(tn_export_model(&trainer->exporter, &trainer->output));
+    if (!quiet) tn_print_summary(worker, worker->run.step - first_step, tn_seconds() - start_time, writes);
     return TN_OK;
 }
 
 static void come_to_rest(tn_trainer *trainer) {
+    const tn_group *all = trainer->worker.world.groups[TN_WORLD];
     trainer->watchdog.stepping = false;
-    tn_reader_free(trainer);
-    tn_ranks_sign_failure(trainer);
+    tn_reader_stop(&trainer->worker.step.loader.reader);
+    if (!all || trainer->error.status == TN_OK || trainer->error.shared || trainer->signed_failure) return;
+    tn_locate(&trainer->error, "rank %" PRId32, all->rank);
+    trainer->signed_failure = true;
 }
 
 tn_status tn_trainer_train(tn_trainer *trainer, uint32_t flags) {
@@ -178,29 +166,30 @@ tn_status tn_trainer_train(tn_trainer *trainer, uint32_t flags) {
         return tn_refuse(&trainer->error, "--resume keeps the run in output_dir, and %s; choose one",
                          flags & TN_OVERWRITE ? "--overwrite replaces it" : "TN_NO_OUTPUT ignores it");
     const tn_status status =
-        tn_assemble(trainer, TN_TO_TRAIN, flags) == TN_OK ? train(trainer) : tn_failure(&trainer->error);
+        tn_set_up(trainer, TN_TO_TRAIN, flags) == TN_OK ? train(trainer) : tn_failure(&trainer->error);
     come_to_rest(trainer);
-    tn_output_close(trainer);
+    tn_output_close(&trainer->output);
     return status;
 }
 
 static tn_status evaluate(tn_trainer *trainer) {
     if (!trainer->purpose) {
-        TN_TRY(tn_assemble(trainer, TN_TO_EVALUATE, TN_NO_OUTPUT));
-        tn_print_banner(trainer);
+        TN_TRY(tn_set_up(trainer, TN_TO_EVALUATE, TN_NO_OUTPUT));
+        tn_print_banner(&trainer->worker);
         if (!trainer->settings.model_path)
             tn_say("warning: the model has random weights; for those of a run, pass --set model.path=OUTPUT_DIR/model");
     }
-    if (!trainer->eval.dataset) return tn_refuse(&trainer->error, "the run has no eval_dataset or eval_fraction");
-    trainer->run.total_steps = 0;
+    if (!trainer->worker.data.eval.dataset)
+        return tn_refuse(&trainer->error, "the run has no eval_dataset or eval_fraction");
+    trainer->worker.run.total_steps = 0;
     trainer->watchdog.stepping = true;
     return tn_evaluate(trainer);
 }
 
 tn_status tn_trainer_evaluate(tn_trainer *trainer, const char **line) {
     TN_TRY(trainer->error.status);
-    evaluate(trainer);
+    const tn_status status = evaluate(trainer);
     come_to_rest(trainer);
-    *line = trainer->last_line;
-    return trainer->error.status;
+    *line = trainer->output.last_line;
+    return status;
 }

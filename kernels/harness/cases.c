@@ -362,11 +362,11 @@ tn_status tn_case_count_matches(tn_trial *trial) {
     return TN_TRIAL_RUN(trial, count_matches, &args);
 }
 
-static tn_weights draw_weights(tn_trial *trial) {
-    tn_weights weights = {.count = tn_trial_size(trial, 100, trial->real ? 2400000 : 50000),
-                          .gradient_scale = 0.7F,
-                          .learning_rate = 0.3F,
-                          .weight_decay = 0.2F};
+static tn_update_target draw_weights(tn_trial *trial) {
+    tn_update_target weights = {.count = tn_trial_size(trial, 100, trial->real ? 2400000 : 50000),
+                                .gradient_scale = 0.7F,
+                                .learning_rate = 0.3F,
+                                .weight_decay = 0.2F};
     DESCRIBE(trial, "%" PRId64, weights.count);
     weights.master = floats(trial, "master", weights.count, 1);
     weights.gradient = floats(trial, "gradient", weights.count, 1);

@@ -1,13 +1,13 @@
 #include "kernels/reference/reference.h"
 
-static void set_weight(const tn_weights *weights, int64_t i, double value) {
+static void set_weight(const tn_update_target *weights, int64_t i, double value) {
     weights->master[i] = (float)value;
     set(weights->copy, 0, i, weights->master[i]);
 }
 
 tn_status tn_reference_adam(tn_device *device, const tn_adam_args *args) {
     (void)device;
-    const tn_weights *weights = &args->weights;
+    const tn_update_target *weights = &args->weights;
     for (int64_t i = 0; i < weights->count; i++) {
         double weight = weights->master[i], gradient = (double)weights->gradient[i] * weights->gradient_scale;
         if (args->decoupled_decay)
@@ -28,7 +28,7 @@ tn_status tn_reference_adam(tn_device *device, const tn_adam_args *args) {
 
 tn_status tn_reference_sgd(tn_device *device, const tn_sgd_args *args) {
     (void)device;
-    const tn_weights *weights = &args->weights;
+    const tn_update_target *weights = &args->weights;
     for (int64_t i = 0; i < weights->count; i++) {
         const double weight = weights->master[i];
         double direction = (double)weights->gradient[i] * weights->gradient_scale + weights->weight_decay * weight;

@@ -1,11 +1,11 @@
 // What host/loader/old_tables.c would be if "lr/1" had replaced an "lr/0".
 #include "host/loader/old_tables.h"
 
-#include "host/trainer/state.h"
+#include "host/plugins/instances.h"
 #include "tests/abi/elder.h"
 
 static tn_status rate_from_factor(tn_instance *self, const tn_lr_request *request, double *rate) {
-    const elder_table *old = tn_module_old_table(&tn_guest_of(self)->module, "lr");
+    const elder_table *old = tn_module_old_table(&tn_instance_of(self)->module, "lr");
     *rate = request->peak * old->factor(self, request->updates);
     return TN_OK;
 }

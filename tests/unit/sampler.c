@@ -1,4 +1,4 @@
-#include "host/trainer/sampler.h"
+#include "host/data/sampler.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,7 @@
 // Seeded properties of cuts, pieces and stages.
 #include "host/engine/sharding.h"
 #include "host/parallel/stages.h"
+#include "kernels/random.h"
 #include "tests/unit/unit.h"
 
 enum { SEEDS = 200 };
@@ -64,7 +65,7 @@ TEST(no_cut_has_a_cheaper_dearest_stage) {
         tn_random random = {seed, 0};
         tn_arena arena = {.error = &(tn_error){0}};
         tn_stages stages = {between(&random, 1, 3), .chunks = between(&random, 1, 2)};
-        const int64_t parts = tn_stages_parts(&stages), layers = between(&random, parts, 10);
+        const int64_t parts = tn_stages_all_chunks(&stages), layers = between(&random, parts, 10);
         double costs[10] = {0}, dearest = 0;
         for (int64_t i = 0; i < layers; i++) costs[i] = (double)(between(&random, 0, 3) * between(&random, 0, 20));
         ASSERT_OK(tn_stages_balance(&arena, &stages, costs, layers), arena.error);

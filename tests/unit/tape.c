@@ -1,8 +1,10 @@
 // The engine's derivatives, for graphs that no shipped model has: shared operands, repeats and fused epilogues.
 #include "host/engine/ops.h"
 #include "host/engine/values.h"
-#include "host/engine/weights.h"
+#include "host/weights/gradients.h"
+#include "host/weights/placement.h"
 #include "kernels/backends.h"
+#include "kernels/random.h"
 #include "tests/unit/unit.h"
 
 // x [2,3,4], w [4,4] and b [4].
@@ -61,9 +63,8 @@ static graph *const graphs[] = {softmax_powers_and_row_sums,  products_in_all_fo
                                 repeats_slices_and_joins,     attention_on_its_own_input};
 
 // A sum with a different weight on each output.
-static tn_tensor *loss_of(tn_instance *self, graph *run) {
+static tn_tensor *loss_of(tn_instance *self, tn_weight **in, graph *run) {
     tn_engine *engine = tn_engine_of(self);
-    tn_weight **in = engine->weights;
     tn_tensor *out = run(self, in[0]->parameter.value, in[1]->parameter.value, in[2]->parameter.value);
     ASSERT_OK(engine->error->status, engine->error);
     tn_tensor *weights = tn_host_tensor(engine, TN_F32, out->rank, out->shape);
@@ -71,13 +72,14 @@ static tn_tensor *loss_of(tn_instance *self, graph *run) {
     return tn_op_sum(self, tn_op_multiply(self, out, weights));
 }
 
-static double loss_with(tn_instance *self, graph *run, tn_tensor *tensor, float *values, int64_t at, float shift) {
+static double loss_with(tn_instance *self, tn_weight **in, graph *run, tn_tensor *tensor, float *values, int64_t at,
+                        float shift) {
     tn_engine *engine = tn_engine_of(self);
     const tn_scope scope = tn_scope_open(engine);
     const float original = values[at];
     values[at] += shift;
     tn_write(engine, tensor, values, TN_F32);
-    const double loss = *(const float *)tn_read(engine, loss_of(self, run), TN_F32);
+    const double loss = *(const float *)tn_read(engine, loss_of(self, in, run), TN_F32);
     values[at] = original;
     tn_write(engine, tensor, values, TN_F32);
     ASSERT_OK(tn_scope_close(engine, scope), engine->error);
@@ -86,30 +88,35 @@ static double loss_with(tn_instance *self, graph *run, tn_tensor *tensor, float 
 
 TEST_EACH(the_tape_matches_finite_differences_fused_or_not, 2 * TN_COUNT(graphs)) {
     tn_error error = {0};
-    tn_engine engine = {tn_backend_open("reference", &error), &error, TN_F32, .fuse_model = _i % 2};
+    tn_running running = NULL;
+    tn_engine engine = {tn_backend_open("reference", &error), &error, TN_F32, .fuse_model = _i % 2,
+                        .running = &running};
     tn_caller caller = {.engine = &engine};
     tn_instance *self = &caller.instance;
     const tn_parameter_spec specs[] = {
         {0, {2, 3, 4}, .deviation = 0.6}, {0, {4, 4}, .deviation = 0.6}, {0, {4}, .deviation = 0.6}};
-    for (int64_t i = 0; i < TN_COUNT(specs); i++)
-        tn_weight_fill(&engine, tn_weight_declare(&engine, &"xwb"[i], 0, &specs[i]), NULL, TN_F32, 1);
+    tn_weights weights = {0};
+    for (int64_t i = 0; i < TN_COUNT(specs); i++) tn_weights_declare(&weights, &engine, &"xwb"[i], 0, &specs[i]);
+    tn_weights_keep_whole(&weights);
+    for (int64_t i = 0; i < weights.count; i++) tn_weight_fill(&engine, weights.items[i], NULL, TN_F32, 1);
     tn_tape tape;
     tn_tape_start(&engine, &tape);
-    const tn_tensor *loss = loss_of(self, graphs[_i / 2]);
+    const tn_tensor *loss = loss_of(self, weights.items, graphs[_i / 2]);
     engine.tape = NULL;
     ASSERT_OK(tn_tape_seed(&engine, &tape, loss, tn_upload(&engine, &(float){1}, TN_F32, 1)), &error);
     ASSERT_OK(tn_tape_unwind(&engine, &tape, 0), &error);
     tn_tape_free(&tape);
-    for (int64_t i = 0; i < engine.weight_count; i++) {
-        tn_tensor *value = engine.weights[i]->parameter.value;
-        const float *gradient = tn_read(&engine, tn_weight_gradient(&engine, engine.weights[i]), TN_F32);
+    for (int64_t i = 0; i < weights.count; i++) {
+        tn_tensor *value = weights.items[i]->parameter.value;
+        const float *gradient = tn_read(&engine, tn_weight_gradient(&engine, weights.items[i]), TN_F32);
         float *values = (float *)tn_read(&engine, value, TN_F32), step = 0x1p-8F;
         for (int64_t at = 0; at < value->count; at++) {
-            const double rise = loss_with(self, graphs[_i / 2], value, values, at, step) -
-                                loss_with(self, graphs[_i / 2], value, values, at, -step);
+            const double rise = loss_with(self, weights.items, graphs[_i / 2], value, values, at, step) -
+                                loss_with(self, weights.items, graphs[_i / 2], value, values, at, -step);
             ck_assert_double_eq_tol(gradient[at], rise / (2 * step), 2e-3 * (1 + fabsf(gradient[at])));
         }
     }
+    tn_weights_free(&weights);
     tn_engine_clear(&engine);
     ck_assert_int_eq(engine.device->pool.used_bytes, 0);
     engine.device->runtime->close(engine.device);

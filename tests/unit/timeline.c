@@ -59,7 +59,7 @@ TEST(a_timeline_is_as_worked_out_on_paper) {
     for (int64_t i = 0; i < timeline.count; i++) {
         const tn_event *event = &timeline.events[i];
         seen[2 * i] = (char)(" aA"[event->action] + event->micro_batch);
-        seen[2 * i + 1] = (char)(event->transfer ? '>' : '0' + event->part);
+        seen[2 * i + 1] = (char)(event->transfer ? '>' : '0' + event->chunk);
     }
     ck_assert_str_eq(seen, "a0a>b0a1b>b1A1A>A0B1B>B0");
     ck_assert_int_eq(timeline.length, 9);

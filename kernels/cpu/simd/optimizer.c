@@ -3,7 +3,7 @@
 INLINE vec load(const float *values, int64_t i, int64_t count) { return row_load(floats(values, 0), i, count); }
 INLINE void store(float *values, int64_t i, int64_t count, vec x) { row_store(floats(values, 0), i, count, x); }
 
-INLINE void store_weights(const tn_weights *weights, int64_t i, vec x) {
+INLINE void store_weights(const tn_update_target *weights, int64_t i, vec x) {
     store(weights->master, i, weights->count, x);
     if (weights->copy.data) row_store(weights->copy, i, weights->count, x);
 }
@@ -12,7 +12,7 @@ INLINE void store_weights(const tn_weights *weights, int64_t i, vec x) {
 INLINE vec flush_tiny(vec x) { return vec_select((vec_int)((vec_bits)x & 0x7f800000U) == 0, vec_all(0), x); }
 
 tn_status SIMD(adam)(tn_device *device, const tn_adam_args *args) {
-    const tn_weights weights = args->weights;
+    const tn_update_target weights = args->weights;
     float *means = args->mean, *squares = args->square;
     const tn_adam_factors f = tn_adam_factors_of(args);
 #pragma omp parallel for num_threads(tn_cpu_threads(device, weights.count)) schedule(static) firstprivate(weights, f)
@@ -29,7 +29,7 @@ tn_status SIMD(adam)(tn_device *device, const tn_adam_args *args) {
 }
 
 tn_status SIMD(sgd)(tn_device *device, const tn_sgd_args *args) {
-    const tn_weights weights = args->weights;
+    const tn_update_target weights = args->weights;
 #pragma omp parallel for num_threads(tn_cpu_threads(device, weights.count)) schedule(static) firstprivate(weights)
     for (int64_t i = 0; i < weights.count; i += LANES) {
         const vec weight = load(weights.master, i, weights.count);

@@ -1,22 +1,24 @@
 // Scaling, the update and the low-precision copy, in one pass over memory.
 #include "kernels/cuda/device/pack.cuh"
 
-DEVICE place nth(int64_t index, const tn_weights &weights) { return {0, index * PACK, weights.count - index * PACK}; }
+DEVICE place nth(int64_t index, const tn_update_target &weights) {
+    return {0, index * PACK, weights.count - index * PACK};
+}
 
-DEVICE void store_weights(const tn_weights &weights, place p, const pack &x) {
+DEVICE void store_weights(const tn_update_target &weights, place p, const pack &x) {
     store(floats(weights.master), p, x);
     if (weights.copy.data) store(weights.copy, p, x);
 }
 
 struct adam_args {
-    tn_weights weights;
+    tn_update_target weights;
     float *mean, *square;
     tn_adam_factors factors;
 };
 
 static __global__ void adam(const adam_args args) {
     const tn_adam_factors &f = args.factors;
-    const tn_weights &weights = args.weights;
+    const tn_update_target &weights = args.weights;
     FOR_EACH(index, packs_in(weights.count), 1) {
         const place p = nth(index, weights);
         const pack gradients = load(floats(weights.gradient), p);
@@ -40,7 +42,7 @@ tn_status tn_cuda_adam(tn_device *device, const tn_adam_args *args) {
 }
 
 static __global__ void sgd(const tn_sgd_args args) {
-    const tn_weights &weights = args.weights;
+    const tn_update_target &weights = args.weights;
     FOR_EACH(index, packs_in(weights.count), 1) {
         const place p = nth(index, weights);
         pack x = load(floats(weights.master), p), direction = load(floats(weights.gradient), p);

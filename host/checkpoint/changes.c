@@ -1,0 +1,90 @@
+#include "host/checkpoint/changes.h"
+
+#include "host/base/console.h"
+#include "host/base/words.h"
+
+#include <inttypes.h>
+
+static const struct {
+    const char *keys, *consequence;
+} forbidden[] = {
+    {"seed|shuffle|batch_size|eval_fraction", "some samples would be seen twice and others never"},
+    {"optim", "the optimizer's state would be lost"},
+    {"model|model.model_type|model.n_head|model.num_*_heads|model.head_dim", "the weights would mean something else"},
+};
+
+// Gathers what is refused into one message.
+static void object(tn_error *objections, const char *what, const char *consequence) {
+    const size_t used = strlen(objections->message);
+    snprintf(objections->message + used, sizeof objections->message - used, "\n  %s: %s", what, consequence);
+}
+
+static void note_setting(const tn_instances *instances, tn_changes *changes, tn_error *objections, const char *key,
+                         const json_t *old, const json_t *now) {
+    if (json_equal(old, now) ||
+        tn_word_in(key, "output_dir|plugin_dirs|*_parallelism.parallel_size|collective_timeout|log_ranks"))
+        return;
+    TN_EACH(instance, instances) {
+        const char *own = instance->key;
+        if (strncmp(key, own, strlen(own)) != 0) continue;
+        instance->known = instance->known && key[strlen(own)];
+        instance->unchanged = instance->unchanged && key[strlen(own)] && key[strlen(own)] != '.';
+    }
+    changes->evaluation |= tn_word_in(key, "num_eval_steps|criterion*");
+    changes->memory |= tn_word_in(
+        key,
+        "mixed_precision.bf16|mixed_precision.fp16|gradient_checkpointing|fusion.*|hooks*|criterion*|*_parallelism.*");
+    if ((!old || !now) && tn_word_in(key, "hooks.*")) return; // the list of hooks says that
+    char what[512];
+    snprintf(what, sizeof what, "%.100s was %.150s, and is now %.150s", key, old ? json_string_value(old) : "not set",
+             now ? json_string_value(now) : "not set");
+    for (int64_t i = 0; i < TN_COUNT(forbidden); i++)
+        if (tn_word_in(key, forbidden[i].keys)) return object(objections, what, forbidden[i].consequence);
+    tn_say("warning: %s", what);
+}
+
+// NULL if it has the same samples.
+static const char *data_change(tn_arena *arena, const char *which, const json_t *old, const json_t *now) {
+    const int64_t before = json_integer_value(json_object_get(old, "samples")),
+                  after = json_integer_value(json_object_get(now, "samples"));
+    if (json_equal(old, now)) return NULL;
+    if (before != after)
+        return tn_arena_format(arena, "the %s data had %" PRId64 " samples, and now has %" PRId64, which, before,
+                               after);
+    if (!json_equal(json_object_get(old, "files"), json_object_get(now, "files")))
+        return tn_arena_format(arena, "the %s data's files have changed", which);
+    if (json_equal(json_object_get(old, "content"), json_object_get(now, "content"))) {
+        tn_say("warning: some of the %s data's files have been replaced under the same names", which);
+        return NULL;
+    }
+    return tn_arena_format(arena, "the %s data's files give other samples, as with another tokenizer or seq_len",
+                           which);
+}
+
+tn_status tn_check_changes(const tn_run_state *state, const char *checkpoint, json_t *record, tn_changes *changes) {
+    tn_arena *arena = state->instances->arena;
+    json_t *old = json_object_get(record, "settings"), *now = tn_record_settings(state->resolved, state->instances),
+           *data = json_object_get(record, "data");
+    tn_error objections = {0};
+    if (!now) return tn_fail(arena->error, "out of memory");
+    TN_EACH(instance, state->instances) instance->known = instance->unchanged = true;
+    for (void *item = json_object_iter(now); item; item = json_object_iter_next(now, item))
+        note_setting(state->instances, changes, &objections, json_object_iter_key(item),
+                     json_object_get(old, json_object_iter_key(item)), json_object_iter_value(item));
+    for (void *item = json_object_iter(old); item; item = json_object_iter_next(old, item))
+        if (!json_object_get(now, json_object_iter_key(item)))
+            note_setting(state->instances, changes, &objections, json_object_iter_key(item),
+                         json_object_iter_value(item), NULL);
+    json_decref(now);
+    const char *train =
+        data_change(arena, "training", json_object_get(data, "train"), json_object_get(state->fingerprint, "train"));
+    const char *eval =
+        data_change(arena, "evaluation", json_object_get(data, "eval"), json_object_get(state->fingerprint, "eval"));
+    changes->evaluation |= eval != NULL;
+    if (train) object(&objections, train, "the run's place in train_dataset would mean nothing");
+    if (eval && !*objections.message) tn_say("warning: %s, so evaluations will not compare with earlier ones", eval);
+    if (!*objections.message) return arena->error->status;
+    return tn_refuse(arena->error,
+                     "cannot resume from %s%s\nUndo that, or start a new run from its weights with model: {path: %s}",
+                     checkpoint, objections.message, checkpoint);
+}

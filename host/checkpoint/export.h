@@ -1,0 +1,36 @@
+// The model as a transformers folder. Weights and their states are collected from the ranks a stretch at a time, so a
+// file is the same in every layout, and no rank needs room for all of it.
+#pragma once
+
+#include "host/checkpoint/output.h"
+#include "host/formats/model_folder.h"
+#include "host/model/model.h"
+#include "host/tokenizer/tokenizer.h"
+#include "host/weights/collect.h"
+
+typedef struct tn_exporter {
+    // The owner sets these.
+    tn_instances *instances;
+    tn_world *world;
+    tn_model *model;
+
+    const tn_tokenizer *new_tokenizer; // one that the run has made, or NULL
+    tn_side_file *side_files;          // of the source folders
+} tn_exporter;
+
+// At the start: reads the files that go from the source folders into each export, so that those may then move. The
+// tokenizer may be NULL.
+tn_status tn_export_prepare(tn_exporter *exporter, const tn_settings *settings, const tn_tokenizer *tokenizer);
+// Into a folder that exists: config.json, and the tokenizer's and the preprocessor's files.
+tn_status tn_export_description(const tn_exporter *exporter, tn_arena *arena, const char *folder);
+
+// All ranks call the rest, and the first writes.
+
+// Puts a parameter or a state of one at the start of a list.
+void tn_export_list(tn_arena *arena, tn_stored **list, const char *name, tn_holding holding);
+// The first rank's list may end with bytes.
+tn_status tn_export_tensors(const tn_exporter *exporter, tn_arena *arena, const char *path, const tn_stored *tensors);
+// model.safetensors. It fails if a weight is not finite.
+tn_status tn_export_weights(const tn_exporter *exporter, tn_arena *arena, const char *folder);
+// Fires on_export, and writes output_dir/model.
+tn_status tn_export_model(const tn_exporter *exporter, tn_output *output);

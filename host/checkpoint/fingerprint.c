@@ -1,0 +1,95 @@
+#include "host/checkpoint/fingerprint.h"
+
+#include "host/base/folders.h"
+#include "host/base/globs.h"
+#include "host/checkpoint/checksum.h"
+#include "host/engine/batch.h"
+#include "host/engine/values.h"
+#include "host/plugins/call.h"
+
+#include <sys/stat.h>
+
+// What a start may cost, however large the data is. These are part of the checkpoint's format.
+enum { FILE_BYTES = 256 << 20, ALL_BYTES = 1 << 30, FEWEST_BYTES = 1 << 20, SAMPLES = 8 };
+
+typedef struct file_sums {
+    uint64_t files, sizes;
+} file_sums;
+
+// A folder is judged by its files' names. Their sizes are summed apart, so that a damaged one may be replaced.
+static tn_status add_path(tn_arena *arena, const char *path, int64_t most_bytes, file_sums *sums) {
+    struct stat about;
+    uint64_t content = 0;
+    tn_entry_name *entry = NULL;
+    if (stat(path, &about) != 0) return TN_OK;
+    if (S_ISDIR(about.st_mode)) TN_TRY(tn_list_folder(arena, path, true, &entry));
+    for (; entry; entry = entry->next)
+        if (!entry->is_folder && !tn_is_clutter(entry->name))
+            *sums = (file_sums){tn_key_text(sums->files, entry->name), tn_key(sums->sizes, (uint64_t)entry->bytes)};
+    if (!S_ISREG(about.st_mode)) return TN_OK;
+    TN_TRY(tn_checksum_file(path, most_bytes, &content, arena->error));
+    sums->files = tn_key(tn_key(sums->files, content), (uint64_t)about.st_size);
+    return TN_OK;
+}
+
+static tn_status add_files(tn_arena *arena, const tn_plugin_instance *dataset, file_sums *sums) {
+    const tn_options *options = &dataset->module.options;
+    for (const tn_option *option = options->items; option < options->items + options->count; option++) {
+        const void *value = (const char *)dataset->caller.instance.state + option->offset;
+        const tn_list paths = option->type == TN_OPTION_PATHS
+                                  ? *(const tn_list *)value
+                                  : (tn_list){option->type == TN_OPTION_PATH, .texts = value};
+        for (int64_t i = 0; i < paths.count && paths.texts[i]; i++)
+            TN_TRY(add_path(arena, paths.texts[i], tn_max(tn_min(ALL_BYTES / paths.count, FILE_BYTES), FEWEST_BYTES),
+                            sums));
+    }
+    return TN_OK;
+}
+
+// A few samples as they are read, which shows a change of tokenizer or template. Only integers count, since the last
+// bit of a pixel may differ from one library's version to the next.
+static tn_status add_samples(tn_engine *engine, const tn_samples *samples, uint64_t *sum) {
+    const tn_scope scope = tn_scope_open(engine);
+    const int64_t count = tn_min(SAMPLES, samples->count);
+    int64_t indices[SAMPLES];
+    tn_batch batch = {0};
+    for (int64_t i = 0; i < count; i++)
+        indices[i] = tn_sample_index(samples, (samples->count - 1) / tn_max(count - 1, 1) * i);
+    if (tn_batch_set_ids(engine, &batch, indices, count) == TN_OK)
+        (void)TN_CALL(samples->dataset, dataset, read, indices, count, &batch); // closing the scope reports it
+    for (int64_t i = 0; i < batch.field_count && engine->error->status == TN_OK; i++) {
+        tn_tensor *field = batch.fields[i].tensor;
+        const void *values = tn_dtype_is_float(field->dtype) || field->rank > 2 ? NULL : tn_read(engine, field, TN_I64);
+        *sum += tn_checksum_add(tn_key_text((uint64_t)field->count, batch.fields[i].name), values,
+                                values ? field->count * (int64_t)sizeof(int64_t) : 0);
+    }
+    tn_batch_clear(&batch);
+    return tn_scope_close(engine, scope);
+}
+
+static file_sums sum_files(tn_engine *engine, const tn_plugin_instance *dataset) {
+    tn_arena arena = {.error = engine->error};
+    file_sums sums = {0};
+    if (dataset && engine->error->status == TN_OK) (void)add_files(&arena, dataset, &sums); // the error is sticky
+    tn_arena_free(&arena);
+    return sums;
+}
+
+static json_t *fingerprint(tn_engine *engine, const tn_samples *samples, file_sums sums) {
+    uint64_t content = 0;
+    if (!samples->dataset || engine->error->status != TN_OK || add_samples(engine, samples, &content) != TN_OK)
+        return json_null();
+    return json_pack("{s:I,s:s,s:s,s:s}", "samples", (json_int_t)samples->count, "files",
+                     tn_checksum_spell(sums.files).text, "sizes", tn_checksum_spell(sums.sizes).text, "content",
+                     tn_checksum_spell(content).text);
+}
+
+json_t *tn_fingerprint_data(const tn_datasets *data, tn_engine *engine) {
+    file_sums sums = sum_files(engine, data->train.dataset);
+    json_t *train = fingerprint(engine, &data->train, sums);
+    if (data->eval.dataset != data->train.dataset) sums = sum_files(engine, data->eval.dataset);
+    json_t *both = json_pack("{s:o,s:o}", "train", train, "eval", fingerprint(engine, &data->eval, sums));
+    if (both && engine->error->status == TN_OK) return both;
+    json_decref(both);
+    return tn_fail_null(engine->error, "out of memory");
+}

@@ -1,0 +1,163 @@
+#include "host/checkpoint/output.h"
+
+#include "host/base/files.h"
+#include "host/base/scalar.h"
+#include "host/base/words.h"
+#include "host/checkpoint/store.h"
+#include "host/config/yaml_io.h"
+#include "host/formats/json.h"
+#include "host/formats/published.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static const char run_file_header[] =
+    "# Written by Tenter: this run's resolved settings, and exactly the plugins that ran.\n";
+
+static bool is_our_run_file(tn_arena *arena, const char *path) {
+    int64_t bytes;
+    const char *text = tn_arena_map(arena, path, &bytes);
+    return text && bytes >= (int64_t)strlen(run_file_header) &&
+           memcmp(text, run_file_header, strlen(run_file_header)) == 0;
+}
+
+// Some network file systems have no locks, which is no reason not to train.
+static tn_status lock(tn_output *output) {
+    const char *folder = output->settings->output_dir;
+    if (output->lock < 0) output->lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (output->lock < 0 || flock(output->lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return TN_OK;
+    return tn_refuse(output->arena->error, "output_dir %s is in use by another run", folder);
+}
+
+static bool lies_in(tn_arena *arena, const char *path, const char *folder, const char *name) {
+    const char *joined = tn_path_join(arena, folder, name);
+    char *inner = path ? realpath(path, NULL) : NULL, *outer = joined ? realpath(joined, NULL) : NULL;
+    const bool inside =
+        inner && outer && strncmp(inner, outer, strlen(outer)) == 0 && strchr("/", inner[strlen(outer)]);
+    free(inner);
+    free(outer);
+    return inside;
+}
+
+tn_status tn_output_check(tn_output *output) {
+    tn_arena *arena = output->arena;
+    const char *folder = output->settings->output_dir, *run_file = tn_path_join(arena, folder, "run.yaml");
+    const char *const sources[] = {output->settings->model_path, output->settings->tokenizer};
+    TN_TRY(lock(output));
+    const char *found = tn_path_exists(run_file)                               ? "run.yaml"
+                        : tn_path_exists(tn_path_join(arena, folder, "model")) ? "model"
+                                                                               : NULL;
+    if (found && !(tn_path_exists(run_file) && is_our_run_file(arena, run_file)))
+        return tn_refuse(arena->error,
+                         "output_dir %s holds a %s that Tenter did not write, and would lose it; choose another folder",
+                         folder, found);
+    if (!output->overwrite && !output->resume &&
+        (found || tn_path_exists(tn_path_join(arena, folder, "metrics.jsonl")) ||
+         tn_path_exists(tn_path_join(arena, folder, TN_STORE_FOLDER))))
+        return tn_refuse(arena->error,
+                         "output_dir %s already holds a run; choose another folder, pass --resume to go on with it, or "
+                         "pass --overwrite",
+                         folder);
+    for (int64_t i = 0; i < TN_COUNT(sources); i++)
+        if (lies_in(arena, sources[i], folder, "model") || lies_in(arena, sources[i], folder, TN_STORE_FOLDER))
+            return tn_refuse(arena->error, "the run starts from %s, which it would replace; choose another output_dir",
+                             sources[i]);
+    return arena->error->status;
+}
+
+static tn_status write_run_file(FILE *stream, const void *resolved, tn_error *error) {
+    fputs(run_file_header, stream);
+    return tn_yaml_write(stream, resolved, error);
+}
+
+// The length of the whole lines at the start of the log that are of steps up to `last`.
+static off_t length_through(FILE *log, int64_t last) {
+    char *line = NULL;
+    size_t capacity;
+    off_t kept = 0;
+    for (ssize_t length; (length = getline(&line, &capacity, log)) > 0 && line[length - 1] == '\n'; kept += length) {
+        const char *step = strstr(line, "\"step\":");
+        if (!step || strtoll(step + strlen("\"step\":"), NULL, 10) > last) break;
+    }
+    free(line);
+    return kept;
+}
+
+// The model goes first, so that no old one is ever found beside a new run.
+static tn_status drop_later_work(tn_output *output, int64_t step) {
+    tn_arena *arena = output->arena;
+    const char *folder = output->settings->output_dir, *store = tn_path_join(arena, folder, TN_STORE_FOLDER);
+    if (output->resume && !step && tn_published_step(folder) > 0)
+        return tn_refuse(arena->error,
+                         "output_dir %s has the model of a run that finished, and no checkpoint to go on from; choose "
+                         "another folder, or pass --overwrite",
+                         folder);
+    if (output->resume) return tn_store_set_aside(arena, store, step);
+    tn_unpublish(folder);
+    return tn_store_rotate(arena, store, 0);
+}
+
+tn_status tn_output_open(tn_output *output, int64_t step, const tn_node *resolved) {
+    tn_arena *arena = output->arena;
+    const char *folder = output->settings->output_dir, *path = tn_path_join(arena, folder, "metrics.jsonl");
+    if (!path) return TN_FAILED;
+    TN_TRY(tn_make_folder(arena, folder));
+    TN_TRY(tn_output_check(output)); // again, for a run that has come and gone since
+    TN_TRY(drop_later_work(output, step));
+    if (!(output->log = fopen(path, "a+e")))
+        return tn_refuse(arena->error, "cannot write %s: %s", path, strerror(errno));
+    if (ftruncate(fileno(output->log), step ? length_through(output->log, step) : 0) != 0 ||
+        fseek(output->log, 0, SEEK_END) != 0)
+        return tn_fail(arena->error, "cannot shorten %s: %s", path, strerror(errno));
+    return tn_write_file(arena, tn_path_join(arena, folder, "run.yaml"), write_run_file, resolved);
+}
+
+static tn_status cannot_log(tn_output *output) {
+    return tn_fail(output->arena->error, "cannot write %s/metrics.jsonl: %s", output->settings->output_dir,
+                   strerror(errno));
+}
+
+tn_status tn_output_check_in_place(tn_output *output) {
+    const char *folder = output->settings->output_dir;
+    struct stat locked, named;
+    if (output->lock < 0 || fstat(output->lock, &locked) != 0) return TN_OK;
+    if (stat(folder, &named) == 0 && named.st_dev == locked.st_dev && named.st_ino == locked.st_ino) return TN_OK;
+    return tn_fail(
+        output->arena->error,
+        "output_dir %s has been moved or deleted; if it was moved, resume with output_dir set to where it is", folder);
+}
+
+tn_status tn_output_sync(tn_output *output) {
+    return fsync(fileno(output->log)) == 0 || errno == EINVAL ? TN_OK : cannot_log(output);
+}
+
+void tn_output_close(tn_output *output) {
+    if (output->log) fclose(output->log);
+    if (output->lock >= 0) close(output->lock);
+    output->log = NULL;
+    output->lock = -1;
+}
+
+static json_t *json_of(const char *name, double value) {
+    if (strcmp(name, "skipped") == 0) return json_true();
+    return tn_word_in(name, "step|samples") ? json_integer((json_int_t)value) : json_real(value);
+}
+
+tn_status tn_output_line(tn_output *output, const tn_figures *figures) {
+    json_t *object = json_pack("{s:s}", "split", figures->split);
+    bool failed = false;
+    for (int64_t i = 0; i < figures->count; i++)
+        failed =
+            failed || json_object_set_new(object, figures->names[i], json_of(figures->names[i], figures->values[i]));
+    char *line = failed ? NULL : tn_json_dump(object, JSON_COMPACT | JSON_REAL_PRECISION(12));
+    json_decref(object);
+    if (!line) return tn_fail(output->arena->error, "cannot log: a metric's name is not UTF-8, or memory ran out");
+    free(output->last_line);
+    output->last_line = line;
+    return !output->log || (fprintf(output->log, "%s\n", line) >= 0 && fflush(output->log) == 0) ? TN_OK
+                                                                                                 : cannot_log(output);
+}

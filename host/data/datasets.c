@@ -1,0 +1,142 @@
+#include "host/data/datasets.h"
+
+#include "host/base/console.h"
+#include "host/base/files.h"
+#include "host/plugins/call.h"
+#include "host/plugins/lifetime.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+// A model from scratch is as large as the largest id calls for, so a stray one must not get that far.
+enum { MOST_IDS = 1 << 24 };
+
+// Adds what the dataset says of itself to data->info.
+static tn_status open_dataset(tn_datasets *data, tn_samples *samples, tn_error *error) {
+    tn_plugin_instance *dataset = samples->dataset;
+    if (!dataset) return TN_OK;
+    tn_data_info info = {.size = sizeof info, .largest_id = -1, .largest_id_place = dataset->choice.id},
+                 *all = &data->info;
+    TN_TRY(TN_CALL(dataset, dataset, open, &info));
+    const char *place = dataset->choice.options->origin.place;
+    if (info.samples < 1) return tn_refuse(error, "%s: %s has no samples", place, dataset->choice.id);
+    if (info.largest_id >= MOST_IDS)
+        return tn_refuse(error, "%" PRId64 " (%s) is not a valid id; the limit is %d", info.largest_id,
+                         info.largest_id_place, MOST_IDS - 1);
+    if (all->channels && (all->channels != info.channels || all->height != info.height || all->width != info.width))
+        return tn_refuse(error, "%s: eval_dataset's images are not the size of train_dataset's", place);
+    samples->count = info.samples;
+    samples->longest_sample = tn_min(tn_max(info.longest_sample, 0), info.samples - 1);
+    info.longest = tn_max(info.longest, all->longest);
+    info.samples += all->samples;
+    info.vocabulary = tn_max(info.vocabulary, all->vocabulary);
+    if (all->largest_id >= info.largest_id) {
+        info.largest_id = all->largest_id;
+        info.largest_id_place = all->largest_id_place;
+    }
+    *all = info;
+    return TN_OK;
+}
+
+typedef struct classed {
+    int64_t class, index;
+} classed;
+
+static int by_class(const void *a, const void *b) {
+    const classed *x = a, *y = b;
+    if (x->class != y->class) return x->class < y->class ? -1 : 1;
+    return (x->index > y->index) - (x->index < y->index);
+}
+
+// Marks the last part of each class, and returns how many that is. Rounding carries over from one class to the next, so
+// the total is right even if the classes are small.
+static int64_t mark_held_out(tn_plugin_instance *dataset, int64_t count, double fraction, bool *held) {
+    classed *order = tn_scope_allocate(dataset->caller.engine, count, sizeof *order);
+    if (!order) return 0;
+    for (int64_t i = 0; i < count; i++)
+        order[i] = (classed){dataset->module.tables.dataset.class_of(TN_SELF(dataset), i), i};
+    qsort(order, (size_t)count, sizeof *order, by_class);
+    int64_t marked = 0;
+    for (int64_t end = 1; end <= count; end++) {
+        if (end < count && order[end].class == order[end - 1].class) continue;
+        for (int64_t i = end - 1; marked < llround(fraction * (double)end); i--, marked++) held[order[i].index] = true;
+    }
+    return marked;
+}
+
+static tn_status hold_out_by_class(tn_datasets *data, int64_t count) {
+    tn_plugin_instance *dataset = data->train.dataset;
+    tn_call call = {dataset, .slot = TN_SLOT(class_of)};
+    bool *held = tn_call_enter(&call) ? tn_scope_allocate(dataset->caller.engine, count, sizeof *held) : NULL;
+    int64_t *indices = tn_arena_allocate(&dataset->arena, count, sizeof *indices);
+    if (held && indices) {
+        int64_t kept = 0, out = count - mark_held_out(dataset, count, data->settings->eval_fraction, held);
+        data->train.indices = indices;
+        data->eval.indices = indices + out;
+        for (int64_t i = 0; i < count; i++) indices[held[i] ? out++ : kept++] = i;
+    }
+    return tn_call_leave(&call, TN_OK);
+}
+
+static tn_status hold_out(tn_datasets *data, tn_error *error) {
+    tn_samples *train = &data->train;
+    const int64_t count = train->count, held = llround(data->settings->eval_fraction * (double)count);
+    if (held < 1 || held >= count)
+        return tn_refuse(
+            error, "%s: that fraction of %" PRId64 " samples leaves none to %s on; change eval_fraction, or add data",
+            tn_settings_place(data->settings, "eval_fraction"), count, held < 1 ? "evaluate" : "train");
+    train->count -= held;
+    data->eval = (tn_samples){train->dataset, held, .first = train->count};
+    return train->dataset->module.tables.dataset.class_of ? hold_out_by_class(data, count) : TN_OK;
+}
+
+tn_status tn_datasets_open(tn_datasets *data, tn_instances *instances) {
+    const tn_settings *settings = data->settings;
+    tn_error *error = instances->arena->error;
+    const bool sizes_the_model =
+        !settings->model_path || (settings->tokenizer && strcmp(settings->tokenizer, "chars") == 0);
+    const bool needed = instances->run->training || settings->eval_fraction > 0;
+    if (needed && !settings->train_dataset.name)
+        return tn_refuse(error, "%s: the run has no train_dataset", settings->tree->origin.place);
+    if (!needed && !settings->eval_dataset.name)
+        return tn_refuse(error, "%s: the run has no eval_dataset or eval_fraction", settings->tree->origin.place);
+    if (settings->train_dataset.name && (needed || sizes_the_model) &&
+        !(data->train.dataset = tn_instance_start(instances, &settings->train_dataset, "dataset", "train_dataset")))
+        return tn_failure(error);
+    if (settings->eval_dataset.name &&
+        !(data->eval.dataset = tn_instance_start(instances, &settings->eval_dataset, "dataset", "eval_dataset")))
+        return tn_failure(error);
+    if (data->tokenizer) TN_TRY(tn_tokenizer_finish_learning(data->tokenizer, error));
+    TN_TRY(open_dataset(data, &data->train, error));
+    TN_TRY(open_dataset(data, &data->eval, error));
+    return settings->eval_fraction > 0 ? hold_out(data, error) : TN_OK;
+}
+
+// A model that was trained on characters keeps its own, since numbering another text's would scramble the ids.
+static tn_tokenizer *choose_built_in(const char *name, const char *model, tn_error *error) {
+    bool replaces;
+    tn_tokenizer *tokenizer = tn_tokenizer_built_in(strcmp(name, "chars") == 0, model, &replaces, error);
+    if (tokenizer && replaces)
+        tn_say("warning: \"tokenizer: %s\" replaces the tokenizer of %s, so ids lose the meaning that the model has "
+               "learnt; leave the key out to use the model's own",
+               name, model);
+    return tokenizer;
+}
+
+static tn_tokenizer *choose_tokenizer(const tn_settings *settings, tn_error *error) {
+    const char *model = settings->model_path, *wanted = settings->tokenizer || model ? settings->tokenizer : "bytes";
+    if (wanted && (strcmp(wanted, "bytes") == 0 || strcmp(wanted, "chars") == 0))
+        return choose_built_in(wanted, model, error);
+    const char *folder = wanted ? wanted : model;
+    tn_arena paths = {.error = error};
+    const bool present = tn_path_is_listed(tn_path_join(&paths, folder, "tokenizer.json"));
+    tn_arena_free(&paths);
+    if (present) return tn_tokenizer_open(folder, error);
+    return tn_refuse_null(error, "%s has no tokenizer.json; set tokenizer to a folder that has, or to bytes or chars",
+                          folder);
+}
+
+tn_tokenizer *tn_datasets_tokenizer(tn_datasets *data, tn_error *error) {
+    if (!data->tokenizer) data->tokenizer = choose_tokenizer(data->settings, error);
+    return data->tokenizer;
+}

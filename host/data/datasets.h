@@ -1,0 +1,33 @@
+// A run's datasets, the samples of each that training and evaluation use, and the tokenizer that they share.
+#pragma once
+
+#include "host/plugins/instances.h"
+#include "host/tokenizer/tokenizer.h"
+
+// The samples of a dataset that training, or evaluation, uses.
+typedef struct tn_samples {
+    tn_plugin_instance *dataset; // NULL if there are none
+    int64_t count;
+    int64_t first;          // they are `count` in a row from here,
+    const int64_t *indices; // unless this lists them
+    int64_t longest_sample; // its index in the dataset
+} tn_samples;
+
+static inline int64_t tn_sample_index(const tn_samples *samples, int64_t position) {
+    return samples->indices ? samples->indices[position] : samples->first + position;
+}
+
+typedef struct tn_datasets {
+    const tn_settings *settings; // the owner sets this
+    tn_samples train, eval;
+    tn_data_info info;       // of both together
+    tn_tokenizer *tokenizer; // NULL until it is needed
+} tn_datasets;
+
+// What a model is told of no data at all.
+#define TN_NO_DATA ((tn_data_info){.size = sizeof(tn_data_info), .largest_id = -1, .largest_id_place = ""})
+
+// A run that only evaluates opens the training data only if it depends on it.
+tn_status tn_datasets_open(tn_datasets *data, tn_instances *instances);
+// Opens the one that the settings name, the first time.
+tn_tokenizer *tn_datasets_tokenizer(tn_datasets *data, tn_error *error);

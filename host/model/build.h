@@ -1,0 +1,7 @@
+// Has a model's plugin declare its layers and parameters, through a tn_model_builder. The parameters have no values
+// yet.
+#pragma once
+
+#include "host/model/model.h"
+
+tn_status tn_model_build(tn_model *model, const tn_data_info *data);

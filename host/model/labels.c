@@ -1,0 +1,225 @@
+#include "host/model/labels.h"
+
+#include "host/base/console.h"
+#include "host/base/files.h"
+#include "host/base/scalar.h"
+#include "host/config/options.h"
+#include "host/formats/json.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <utf8proc.h>
+
+enum { MOST_LABELS = 1000 * 1000, DEFAULT_LABELS = 2 };
+
+// What one source says.
+typedef struct label_keys {
+    int64_t num_labels;
+    tn_list id2label;
+    const char **names;
+} label_keys;
+
+static tn_status read_keys(tn_arena *arena, const tn_node *config, label_keys *keys) {
+    static const tn_option options[] = {
+        TN_INTEGER(label_keys, num_labels, "", 1, MOST_LABELS, "how many labels there are"),
+        TN_PAIRS(label_keys, id2label, "", NULL, "their names"),
+    };
+    if (!config) return tn_failure(arena->error);
+    TN_TRY(tn_options_read(arena, (tn_options){.items = options, .count = TN_COUNT(options)}, config, keys));
+    const int64_t count = keys->id2label.count;
+    if (!count) return TN_OK;
+    const char *place = tn_node_entry(config, "id2label")->origin.place;
+    if (keys->num_labels && keys->num_labels != count)
+        return tn_refuse(arena->error, "%s: num_labels is %" PRId64 ", but id2label names %" PRId64, place,
+                         keys->num_labels, count);
+    keys->num_labels = count;
+    if (!(keys->names = tn_arena_allocate(arena, count, sizeof *keys->names))) return TN_FAILED;
+    for (int64_t i = 0, label; i < count; i++) {
+        const tn_node key = {TN_NODE_SCALAR, .text = keys->id2label.keys[i]};
+        if (!tn_node_integer(&key, &label) || label < 0 || label >= count || keys->names[label])
+            return tn_refuse(arena->error, "%s: id2label must have the keys 0 to %" PRId64 ", not \"%s\"", place,
+                             count - 1, key.text);
+        keys->names[label] = keys->id2label.texts[i];
+    }
+    return TN_OK;
+}
+
+// The config no longer tells the folder's keys from the run file's.
+static tn_status read_folder_keys(tn_arena *arena, const char *folder, label_keys *keys) {
+    const char *path = tn_path_join(arena, folder, "config.json");
+    json_t *config = tn_json_read(arena, path);
+    const tn_node *node = config ? tn_json_to_node(arena, config, (tn_origin){path, folder}) : NULL;
+    json_decref(config);
+    return read_keys(arena, node, keys);
+}
+
+// Only when asked, so that a language model is not refused for keys that it does not use.
+static tn_status read_sources(tn_labels *own) {
+    if (own->read) return TN_OK;
+    const char *folder = own->folder;
+    label_keys stored = {0}, given = {0};
+    if (folder) TN_TRY(read_folder_keys(own->arena, folder, &stored));
+    TN_TRY(read_keys(own->arena, own->options, &given));
+    const bool replaced = given.names || (given.num_labels && given.num_labels != stored.num_labels);
+    const label_keys *chosen = replaced ? &given : &stored;
+    own->read = true;
+    own->count = chosen->num_labels;
+    own->names = chosen->names;
+    own->stored = stored.num_labels ? stored.num_labels : DEFAULT_LABELS;
+    own->count_given = given.num_labels;
+    own->names_given = given.names;
+    return TN_OK;
+}
+
+// macOS stores an accent apart from its letter, so a folder's name may be spelt otherwise than its label. The caller
+// frees the result, which is NULL if the name is not UTF-8 or is too long for a folder's.
+static char *composed(const char *name) {
+    return strlen(name) < PATH_MAX ? (char *)utf8proc_NFC((const uint8_t *)name) : NULL;
+}
+
+// Of two labels with one name, the later wins, as in transformers. NULL if memory runs out.
+static json_t *labels_by_name(const tn_labels *labels, bool composing) {
+    json_t *map = json_object();
+    for (int64_t i = 0; map && labels->names && i < labels->count; i++) {
+        char *other = composing ? composed(labels->names[i]) : NULL;
+        if (json_object_set_new(map, other ? other : labels->names[i], json_integer(i)) != 0) {
+            json_decref(map);
+            map = NULL;
+        }
+        free(other);
+    }
+    return map;
+}
+
+// Sets *unknown to a name that the model lacks, or to NULL.
+static tn_status look_up(tn_labels *own, const char *const *names, int64_t count, int64_t *labels,
+                         const char **unknown) {
+    json_t *exact = labels_by_name(own, false), *loose = labels_by_name(own, true);
+    const tn_status status = exact && loose ? TN_OK : tn_fail(own->arena->error, "out of memory");
+    *unknown = NULL;
+    for (int64_t i = 0; i < count && !*unknown; i++) {
+        char *other = json_object_get(exact, names[i]) ? NULL : composed(names[i]);
+        const json_t *label = other ? json_object_get(loose, other) : json_object_get(exact, names[i]);
+        free(other);
+        labels[i] = json_integer_value(label);
+        if (!label) *unknown = names[i];
+    }
+    json_decref(exact);
+    json_decref(loose);
+    return status;
+}
+
+static tn_status adopt(tn_labels *own, const char *place, const char *const *names, int64_t count, int64_t *labels) {
+    if (own->count_given && own->count != count)
+        return tn_refuse(own->arena->error, "num_labels is %" PRId64 ", but %s has %" PRId64 " classes; leave it out",
+                         own->count, place, count);
+    if (count < 2) return tn_refuse(own->arena->error, "%s has one class, and a classifier needs two or more", place);
+    if (!(own->names = tn_arena_allocate(own->arena, count, sizeof *own->names))) return TN_FAILED;
+    own->count = count;
+    own->other_classes = true;
+    for (int64_t i = 0; i < count; i++) {
+        json_t *text = json_string(names[i]);
+        if (!text)
+            return tn_refuse(own->arena->error, "%s: the class name \"%s\" is not UTF-8; rename it", place, names[i]);
+        json_decref(text);
+        if (!(own->names[i] = tn_arena_format(own->arena, "%s", names[i]))) return TN_FAILED;
+        labels[i] = i;
+    }
+    return TN_OK;
+}
+
+tn_status tn_labels_of_classes(tn_labels *own, bool first, const char *place, const char *const *names, int64_t count,
+                               int64_t *labels) {
+    const char *unknown = NULL;
+    if (!names || !labels || count < 1) return tn_fail(own->arena->error, "`label_classes` needs one class or more");
+    TN_TRY(read_sources(own));
+    TN_TRY(look_up(own, names, count, labels, &unknown));
+    if (!unknown) {
+        if (first && own->training && count < own->count && !own->count_given)
+            tn_say("labels  the model keeps its %" PRId64 ", which include the data's; for a new head, give it "
+                   "num_labels: %" PRId64,
+                   own->count, count);
+        return TN_OK;
+    }
+    if (own->names_given)
+        return tn_refuse(own->arena->error, "%s: the class \"%s\" is not in the run file's id2label; add it there",
+                         place, unknown);
+    if (!first && own->training)
+        return tn_refuse(own->arena->error, "%s: the class \"%s\" is not in the training data; rename or remove it",
+                         place, unknown);
+    if (!first || (own->folder && !own->training))
+        return tn_refuse(own->arena->error,
+                         "%s: the class \"%s\" is not in the model's id2label; train the model on it first", place,
+                         unknown);
+    return adopt(own, place, names, count, labels);
+}
+
+static tn_status make_up_names(tn_labels *own) {
+    if (!(own->names = tn_arena_allocate(own->arena, own->count, sizeof *own->names))) return TN_FAILED;
+    for (int64_t i = 0; i < own->count; i++)
+        if (!(own->names[i] = tn_arena_format(own->arena, "LABEL_%" PRId64, i))) return TN_FAILED;
+    return TN_OK;
+}
+
+static tn_status write_keys(tn_labels *own) {
+    json_t *by_label = json_object();
+    bool failed = json_object_set_new(own->config, "id2label", by_label) ||
+                  json_object_set_new(own->config, "label2id", labels_by_name(own, false)) ||
+                  json_object_set_new(own->config, "num_labels", json_integer(own->count));
+    for (int64_t i = 0; i < own->count && !failed; i++) {
+        char key[24];
+        snprintf(key, sizeof key, "%" PRId64, i);
+        failed = json_object_set_new(by_label, key, json_string(own->names[i]));
+    }
+    return failed ? tn_fail(own->arena->error, "out of memory") : TN_OK;
+}
+
+// label2id follows from id2label, so one in the run file that says otherwise would be silently lost.
+static tn_status check_label2id(tn_labels *own) {
+    const tn_node *given = tn_node_find(own->options, "label2id");
+    for (const tn_node *entry = given ? given->first : NULL; entry; entry = entry->next) {
+        int64_t label;
+        if (!tn_node_integer(entry, &label) || label < 0 || label >= own->count ||
+            strcmp(own->names[label], entry->key) != 0)
+            return tn_refuse(own->arena->error,
+                             "%s: label2id has \"%s\": %s, and id2label does not; give id2label alone",
+                             entry->origin.place, entry->key, entry->text);
+    }
+    return TN_OK;
+}
+
+// transformers gives these to a model that was never told its labels.
+static bool are_placeholders(const tn_labels *own) {
+    return !own->count_given && own->count == DEFAULT_LABELS && own->names && strcmp(own->names[0], "LABEL_0") == 0 &&
+           strcmp(own->names[1], "LABEL_1") == 0;
+}
+
+tn_status tn_labels_decide(tn_labels *own, const tn_data_info *data) {
+    TN_TRY(read_sources(own));
+    const bool pretrained = own->folder, may_change = !pretrained || own->training;
+    if (data->largest_id >= MOST_LABELS)
+        return tn_refuse(own->arena->error, "label %" PRId64 " (%s) is beyond the limit of %d labels", data->largest_id,
+                         data->largest_id_place, MOST_LABELS);
+    if (!own->count || (may_change && are_placeholders(own))) {
+        own->count = may_change ? tn_max(data->largest_id + 1, DEFAULT_LABELS) : DEFAULT_LABELS;
+        own->names = NULL;
+    }
+    if (data->largest_id >= own->count)
+        return tn_refuse(own->arena->error, "label %" PRId64 " (%s) is outside the model's %" PRId64 " labels%s",
+                         data->largest_id, data->largest_id_place, own->count,
+                         pretrained && may_change ? "; for a new head, give the model num_labels" : "");
+    if (!own->names) TN_TRY(make_up_names(own));
+    TN_TRY(write_keys(own));
+    return check_label2id(own);
+}
+
+bool tn_labels_renew(const tn_labels *own, const char *parameter, bool in_folder) {
+    // The loss of a head that nothing has trained would mean nothing.
+    if (!own->training) return false;
+    const bool relabelled = own->read && (own->other_classes || own->count != own->stored);
+    if (in_folder && !relabelled) return false;
+    tn_say("head    %s is new, since %s %s", parameter, own->folder,
+           in_folder ? "has it for other labels" : "has none");
+    return true;
+}

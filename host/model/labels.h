@@ -1,0 +1,32 @@
+// A classifier's labels. The model's folder, the run file and the data each have a say, and the outcome goes into the
+// config as transformers' id2label, label2id and num_labels.
+#pragma once
+
+#include "host/config/node.h"
+
+#include <jansson.h>
+#include <tenter/dataset.h>
+
+typedef struct tn_labels {
+    // The model sets these.
+    tn_arena *arena;
+    const char *folder;     // or NULL
+    const tn_node *options; // the run file's config keys
+    json_t *config;
+    bool training;
+
+    bool read;
+    int64_t count;                 // 0 while nothing has said
+    const char **names;            // by label; NULL while they have none
+    int64_t stored;                // how many the folder's head has
+    bool count_given, names_given; // by the run file
+    bool other_classes;            // the data's classes have replaced the folder's
+} tn_labels;
+
+// As tn_model_config_services.label_classes. Only the `first` dataset may bring new classes.
+tn_status tn_labels_of_classes(tn_labels *own, bool first, const char *place, const char *const *names, int64_t count,
+                               int64_t *labels);
+// Fixes `count`, and writes the config's keys.
+tn_status tn_labels_decide(tn_labels *own, const tn_data_info *data);
+// Whether this parameter of a pretrained model's head starts anew. If so, tells the user.
+bool tn_labels_renew(const tn_labels *own, const char *parameter, bool in_folder);

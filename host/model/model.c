@@ -1,0 +1,120 @@
+#include "host/model/model.h"
+
+#include "host/base/files.h"
+#include "host/engine/compute.h"
+#include "host/engine/exchange.h"
+#include "host/formats/config_keys.h"
+#include "host/formats/json.h"
+#include "host/plugins/call.h"
+#include "host/plugins/lifetime.h"
+
+#include <stdlib.h>
+
+// Keys of any transformers config that change no mathematics.
+static const char passive_keys[] =
+    "architectures:texts|dtype|torch_dtype|transformers_version:text|_name_or_path|use_cache:flag|"
+    "bos_token_id:integer?|eos_token_id:integers?|pad_token_id:integer?|return_dict:flag|task_specific_params:mapping";
+// More that any folder may have. A run file may set them only if the model has them too.
+static const char inherited_keys[] =
+    "num_labels:integer|id2label:names|label2id:ids|problem_type:text|output_hidden_states:flag|"
+    "output_attentions:flag|chunk_size_feed_forward:integer|is_encoder_decoder:flag";
+
+// The folder's config, or an empty one, as settings.
+static tn_node *read_config(tn_model *model, tn_arena *arena, tn_choice *choice) {
+    const char *folder = model->folder;
+    const tn_origin origin =
+        folder ? (tn_origin){tn_path_join(arena, folder, "config.json"), folder} : choice->options->origin;
+    model->config = folder ? tn_json_read(arena, origin.place) : json_object();
+    if (!model->config) return tn_fail_null(arena->error, "out of memory");
+    tn_node *config = tn_json_to_node(arena, model->config, origin);
+    const tn_node *type = tn_node_find(config, "model_type");
+    if (!choice->name && !(choice->id = choice->name = type ? type->text : NULL))
+        return tn_refuse_null(arena->error, "%s has no model_type", origin.place);
+    return config;
+}
+
+tn_status tn_model_open(tn_model *model, tn_instances *instances, tn_choice choice, const char *folder) {
+    tn_arena *arena = instances->arena;
+    model->folder = folder;
+    tn_node *config = read_config(model, arena, &choice);
+    model->labels = (tn_labels){arena, folder, choice.options, model->config, .training = instances->run->training};
+    if (!config || !tn_node_put(config, "model_type", tn_node_scalar(arena, choice.id, true, config->origin)))
+        return tn_failure(arena->error);
+    choice.name = tn_catalog_model_plugin(instances->catalog, choice.id);
+    if (!(model->instance = tn_instance_open(instances, &choice, "model", "model"))) return tn_failure(arena->error);
+    const char *own_keys = model->instance->module.tables.model.passive_keys;
+    const char *keys = tn_arena_format(arena, "%s|%s", passive_keys, own_keys ? own_keys : "dtype");
+    const char *others = tn_config_key_names(arena, keys);
+    if (!others) return TN_FAILED;
+    TN_TRY(tn_options_check_keys(arena, model->instance->module.options, choice.options, others));
+    for (const tn_node *key = choice.options->first; key; key = key->next)
+        if (!tn_node_put(config, key->key, tn_node_copy(arena, key)) ||
+            json_object_set_new(model->config, key->key, tn_json_from_node(key)) != 0)
+            return tn_fail(arena->error, "out of memory");
+    TN_TRY(tn_config_keys_convert(arena, keys, config, model->config));
+    TN_TRY(tn_config_keys_convert(arena, inherited_keys, config, model->config));
+    return tn_instance_create(model->instance, config);
+}
+
+void tn_model_close(tn_model *model) {
+    tn_weights_free(&model->weights);
+    json_decref(model->config);
+    json_decref(model->files);
+    free(model->layers);
+    *model = (tn_model){0};
+}
+
+tn_tensor *tn_as_outputs(tn_engine *engine, tn_tensor *tensor, bool logits) {
+    if (logits && tn_fusable(engine, tn_local(tensor))) return tensor;
+    return tn_is_sharded(tensor) && tn_materialize(engine, tn_local(tensor)) ? tensor : tn_operand(engine, tensor);
+}
+
+tn_tensor *tn_model_run_layer(const tn_model *model, int64_t layer, tn_tensor *x, bool whole) {
+    tn_plugin_instance *instance = model->instance;
+    tn_engine *engine = instance->caller.engine;
+    tn_tensor *out = NULL;
+    tn_call call = {instance, TN_SLOT(forward), .kept = &out};
+    engine->pass->layer = layer;
+    if (tn_call_enter(&call))
+        out = instance->module.tables.model.forward(TN_SELF(instance), layer, engine->pass->batch, x);
+    out = tn_as_outputs(engine, whole ? tn_whole(engine, out) : out, layer == model->layer_count - 1);
+    return tn_call_leave(&call, TN_OK) == TN_OK ? out : NULL;
+}
+
+tn_tensor *tn_model_predict(const tn_model *model, const tn_batch *inputs, struct tn_kv_cache *cache) {
+    tn_engine *engine = model->instance->caller.engine;
+    struct tn_tape *outer_tape = engine->tape;
+    tn_batch batch = {0};
+    tn_pass *outer_pass = engine->pass, pass = {&batch, .kv_cache = cache};
+    tn_tensor *x = NULL;
+    engine->tape = NULL;
+    engine->pass = &pass;
+    tn_status status = tn_batch_share(engine, &batch, inputs);
+    for (int64_t layer = 0; layer < model->layer_count && status == TN_OK; layer++)
+        status = TN_SCOPED(engine, tn_hold(&x, tn_model_run_layer(model, layer, x, false)));
+    engine->tape = outer_tape;
+    engine->pass = outer_pass;
+    tn_batch_clear(&batch);
+    x = tn_scope_adopt(engine, x);
+    return status == TN_OK ? x : NULL;
+}
+
+tn_status tn_model_write_config(tn_model *model, tn_arena *arena, const char *folder) {
+    json_t *config = model->config;
+    tn_plugin_instance *instance = model->instance;
+    tn_node *options = tn_node_new(arena, TN_NODE_MAP, instance->choice.options->origin);
+    if (!options) return TN_FAILED;
+    TN_TRY(tn_options_write(arena, instance->module.options, TN_SELF(instance)->state, options));
+    // Left as it was, the source's type would make transformers round these weights to it.
+    bool failed = json_object_set_new(config, "dtype", json_string("float32")) ||
+                  json_object_set_new(config, "torch_dtype", json_string("float32")) ||
+                  json_object_set_new(config, "model_type", json_string(instance->choice.id));
+    for (const tn_node *option = options->first; option; option = option->next)
+        failed = failed || json_object_set_new(config, option->key, tn_json_from_node(option));
+    TN_TRY(tn_json_write(arena, tn_path_join(arena, folder, "config.json"), failed ? NULL : json_incref(config)));
+    // Numbers such as 1 / 255 must read back to the bit.
+    for (void *file = json_object_iter(model->files); file; file = json_object_iter_next(model->files, file))
+        TN_TRY(tn_json_write_exactly(arena, tn_path_join(arena, folder, json_object_iter_key(file)),
+                                     json_incref(json_object_iter_value(file))));
+    return TN_OK;
+}

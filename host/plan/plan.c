@@ -1,0 +1,69 @@
+#include "host/plan/plan.h"
+
+#include "host/base/console.h"
+#include "host/config/yaml_io.h"
+#include "host/plan/layout.h"
+#include "host/plan/sample.h"
+#include "host/plugins/call.h"
+#include "host/worker/dry_run.h"
+
+#include <inttypes.h>
+
+static void print_hooks(const tn_instances *instances) {
+    puts("\n# Hooks, in the order in which they fire");
+    TN_EACH_SLOT(slot) {
+        char names[512] = "";
+        for (int64_t turn = 0; turn < instances->count && slot->flags & TN_HOOK; turn++) {
+            const tn_plugin_instance *instance = tn_in_turn(instances, slot, turn);
+            if (tn_slot_is_filled(slot, &instance->module.tables))
+                snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s", *names ? ", " : "",
+                         instance->choice.id);
+        }
+        if (*names) tn_print(stdout, "%-22s %s", slot->name, names);
+    }
+}
+
+static tn_status run_step(tn_worker *worker, const tn_samples *source) {
+    tn_step_clear(&worker->step);
+    worker->run.step++;
+    TN_TRY(TN_FIRE(&worker->instances, callback, on_batch_start));
+    return TN_SCOPED(&worker->engine, tn_step_run(&worker->step, source, 0));
+}
+
+// The second step has the optimizer's state beside its activations.
+static tn_status run_longest(tn_worker *worker) {
+    const tn_run *run = &worker->run;
+    tn_samples longest = {worker->data.train.dataset, .count = tn_min(run->batch_size, run->train_samples)};
+    int64_t *indices = tn_arena_allocate(&worker->arena, longest.count, sizeof *indices);
+    if (run->world.size > 1)
+        worker->step.executor.usage = tn_arena_allocate(&worker->arena, run->pipeline.size, sizeof(tn_usage));
+    if (!(longest.indices = indices) || worker->error->status != TN_OK) return TN_FAILED;
+    for (int64_t i = 0; i < longest.count; i++) indices[i] = worker->data.train.longest_sample;
+    return run_step(worker, &longest);
+}
+
+tn_status tn_print_plan(tn_worker *worker) {
+    const tn_run *run = &worker->run;
+    const tn_micro_batches *micro_batches = &worker->step.micro_batches;
+    puts("# Settings");
+    TN_TRY(tn_yaml_write(stdout, worker->context.resolved, worker->error));
+    printf("\n# Data\n%" PRId64 " samples to train on and %" PRId64 " to evaluate; %" PRId64 " steps, %" PRId64
+           " to an epoch\n",
+           run->train_samples, run->eval_samples, run->total_steps, run->steps_per_epoch);
+    if (run->world.size > 1) tn_print_layout(worker);
+    print_hooks(&worker->instances);
+    worker->instances.dry = true;
+    TN_TRY(tn_dry_run_estimate_hooks(worker, &worker->instances));
+    TN_TRY(TN_FIRE(&worker->instances, callback, on_train_start));
+    TN_TRY(run_step(worker, &worker->data.train));
+    if (micro_batches->count)
+        TN_TRY(TN_SCOPED(&worker->engine,
+                         tn_print_sample(&worker->engine, worker->data.tokenizer, &micro_batches->items[0]->batch)));
+    TN_TRY(run_longest(worker));
+    tn_print_timeline(&worker->step);
+    tn_step_clear(&worker->step);
+    tn_reader_stop(&worker->step.loader.reader);
+    tn_print_memory(worker);
+    if (run->world.size > 1) tn_print_traffic(worker);
+    return TN_OK;
+}

@@ -1,0 +1,104 @@
+#include "host/step/batch_loader.h"
+
+#include "host/plugins/call.h"
+
+#include <inttypes.h>
+
+// So that the message names the plugin that left the batch uneven.
+static tn_status check_after(const tn_instances *instances, const tn_plugin_instance *instance, const tn_batch *batch) {
+    tn_engine *engine = instances->engine;
+    if (tn_batch_check(engine, batch) == TN_OK) return TN_OK;
+    tn_locate(engine->error, "after plugin %s, at step %" PRId64, instance->choice.name, instances->run->step);
+    return tn_failure(engine->error);
+}
+
+static tn_status process(tn_instances *instances, tn_batch *batch, bool whole) {
+    TN_EACH(instance, instances) {
+        const tn_process_table *table = &instance->module.tables.process;
+        if (!(whole ? table->process : table->process_micro_batch) ||
+            !(instances->run->training || table->in_evaluation))
+            continue;
+        TN_TRY(whole ? TN_CALL(instance, process, process, batch)
+                     : TN_CALL(instance, process, process_micro_batch, batch));
+        TN_TRY(check_after(instances, instance, batch));
+    }
+    return TN_OK;
+}
+
+typedef struct splitting {
+    const tn_batch *batch;
+    tn_micro_batches *micro_batches;
+    bool *emitted; // by row
+    int64_t samples;
+} splitting;
+
+static tn_batch *emit(tn_instance *self, const int64_t *rows, int64_t count) {
+    const splitting *it = tn_call_context(self, TN_SLOT(split));
+    if (!it || !rows || count < 1)
+        return tn_fail_null(tn_engine_of(self)->error, "`emit` needs one row or more, during `split`");
+    tn_batch *batch = tn_micro_batches_add(it->micro_batches, tn_engine_of(self), it->batch, rows, count);
+    for (int64_t i = 0; batch && i < count; i++)
+        if (rows[i] < it->samples) it->emitted[rows[i]] = true;
+    return batch;
+}
+
+static tn_status split(tn_batch_loader *loader, tn_batch *batch, tn_micro_batches *micro_batches) {
+    tn_engine *engine = loader->instances->engine;
+    const int64_t samples = tn_batch_samples(batch);
+    const tn_split_request request = {sizeof request, tn_sizer_limit(&loader->sizer, batch),
+                                      loader->sizer.settings->num_microbatches, emit};
+    splitting it = {batch, micro_batches, tn_scope_allocate(engine, samples, sizeof(bool)), samples};
+    if (!it.emitted) return TN_FAILED;
+    TN_TRY(TN_CALL_WITH(loader->split, NULL, &it, split, split, batch, &request));
+    for (int64_t row = 0; row < samples; row++)
+        if (!it.emitted[row])
+            return tn_fail(engine->error,
+                           "plugin %s left row %" PRId64 " of %" PRId64 " out of its micro-batches, at step %" PRId64,
+                           loader->split->choice.name, row, samples, loader->instances->run->step);
+    return TN_OK;
+}
+
+static tn_status read_own(tn_batch_loader *loader, tn_batch_position position, tn_batch *batch, bool *measured) {
+    tn_instances *instances = loader->instances;
+    TN_TRY(tn_reader_take(&loader->reader, position, batch));
+    if (!tn_own_samples(instances->run, position, NULL)) return TN_OK;
+    TN_TRY(check_after(instances, position.source->dataset, batch));
+    TN_TRY(process(instances, batch, true));
+    *measured = tn_sizer_measure(&loader->sizer, batch, instances->engine->device);
+    return TN_OK;
+}
+
+// A fault in one rank's data becomes all ranks' here, while they can still save together.
+static tn_status read_and_split(tn_batch_loader *loader, tn_batch_position position, tn_batch *batch,
+                                tn_micro_batches *micro_batches) {
+    const tn_run *run = loader->instances->run;
+    const tn_engine *engine = loader->instances->engine;
+    const int64_t samples = tn_own_samples(run, position, NULL);
+    bool measured = false;
+    const bool failed = read_own(loader, position, batch, &measured) != TN_OK;
+    const tn_tensor *labels = tn_batch_field(batch, "labels"), *ids = tn_batch_field(batch, "input_ids");
+    enum { FAILED, MEASURED, LABELS, TOTALS };
+    double totals[TOTALS] = {failed, measured,
+                             run->tensor.rank || run->pipeline.rank ? 0 : (double)(labels ? labels->count : samples)};
+    TN_TRY(tn_world_all_reduce(loader->world, totals, TOTALS, TN_SUM));
+    if (totals[FAILED] > 0) return tn_world_share_failure(loader->world, engine->error);
+    loader->tokens = ids ? (double)ids->count : NAN;
+    loader->labels = totals[LABELS];
+    if (totals[MEASURED] > 0) TN_TRY(tn_sizer_agree(&loader->sizer, loader->world, engine->device));
+    return samples ? split(loader, batch, micro_batches) : TN_OK;
+}
+
+tn_status tn_load_batch(tn_batch_loader *loader, tn_batch_position position, tn_micro_batches *micro_batches) {
+    tn_instances *instances = loader->instances;
+    tn_batch batch = {0};
+    const tn_status status = read_and_split(loader, position, &batch, micro_batches);
+    tn_batch_clear(&batch);
+    TN_TRY(status);
+    instances->run->micro_batches = micro_batches->count;
+    for (int64_t i = 0; i < micro_batches->count; i++) {
+        instances->run->micro_batch = i;
+        TN_TRY(check_after(instances, loader->split, &micro_batches->items[i]->batch));
+        TN_TRY(process(instances, &micro_batches->items[i]->batch, false));
+    }
+    return tn_micro_batches_prepare(micro_batches, instances->engine, instances->run, instances->seed);
+}

@@ -1,0 +1,172 @@
+#include "host/step/passes.h"
+
+#include "host/engine/compute.h"
+#include "host/engine/exchange.h"
+#include "host/plugins/call.h"
+
+#include <inttypes.h>
+
+// Hooks may read any layer's outputs, but logits only if they have said so.
+static bool is_wanted_whole(const tn_passes *passes, int64_t layer) {
+    if (layer < passes->model->layer_count - 1) return tn_is_hooked(passes->instances, TN_SLOT(after_layer), 0);
+    TN_EACH(instance, passes->instances)
+        if (instance->module.descriptor.needs & (TN_READS_LOGITS | TN_WRITES_LOGITS)) return true;
+    return false;
+}
+
+// A tn_layer_function. The first time, after_layer fires outside it, so that what hooks do stays on the main tape and
+// is not done twice; the second time they only get to look.
+static tn_tensor *run_layer(void *owner, int64_t layer, tn_tensor *x, bool again) {
+    const tn_passes *passes = owner;
+    tn_instances *instances = passes->instances;
+    const bool muted = passes->metrics->muted;
+    passes->metrics->muted = muted || again;
+    instances->run->recomputing = again;
+    tn_tensor *out = tn_model_run_layer(passes->model, layer, x, is_wanted_whole(passes, layer));
+    tn_tensor *shown = out && again ? tn_view(instances->engine, out) : NULL;
+    if (again && (!shown || TN_FIRE_WITH(instances, &shown, NULL, step, after_layer, passes->model->layers[layer],
+                                         &shown) != TN_OK))
+        out = NULL;
+    instances->run->recomputing = 0;
+    passes->metrics->muted = muted;
+    return out;
+}
+
+// Makes `tensor`, which a hook may have put in their place, the micro-batch's outputs.
+static tn_status hold_outputs(tn_engine *engine, tn_chunk_pass *chunk, tn_tensor *tensor, bool logits) {
+    if (!tn_hold(&chunk->outputs, tn_as_outputs(engine, tensor, logits))) return tn_failure(engine->error);
+    tn_body *body = tn_body_of(chunk->outputs);
+    if (logits && body->role == TN_ROLE_NONE) body->role = TN_ROLE_LOGITS;
+    return TN_OK;
+}
+
+static tn_status forward_layer(tn_passes *passes, tn_chunk_pass *chunk, int64_t layer) {
+    tn_engine *engine = passes->instances->engine;
+    // The last layer's backward pass comes next anyway, so running it again would save nothing.
+    const bool last = layer == passes->model->layer_count - 1;
+    const bool recompute = passes->recompute && !last;
+    TN_TRY(hold_outputs(engine, chunk,
+                        recompute ? tn_tape_recompute(engine, run_layer, passes, layer, chunk->outputs)
+                                  : run_layer(passes, layer, chunk->outputs, false),
+                        last));
+    tn_tensor *out = chunk->outputs;
+    TN_TRY(TN_FIRE_WITH(passes->instances, &out, NULL, step, after_layer, passes->model->layers[layer], &out));
+    return hold_outputs(engine, chunk, out, last);
+}
+
+static bool is_last(const tn_passes *passes, const tn_chunk_pass *chunk) {
+    return chunk->end_layer == passes->model->layer_count;
+}
+
+// The tape keeps what it needs of the input.
+static tn_status take_input(tn_engine *engine, tn_chunk_pass *chunk) {
+    const tn_scope scope = tn_scope_open(engine);
+    tn_tensor *x = chunk->input.tensor;
+    tn_hold(&chunk->outputs, chunk->input.header.learns && engine->tape ? tn_tape_input(engine, x) : x);
+    tn_hold(&chunk->input.tensor, NULL);
+    return tn_scope_close(engine, scope);
+}
+
+static tn_status run_model(tn_passes *passes, tn_chunk_pass *chunk) {
+    tn_engine *engine = passes->instances->engine;
+    const bool last = is_last(passes, chunk);
+    TN_TRY(take_input(engine, chunk));
+    TN_TRY(TN_FIRE(passes->instances, step, before_forward, &chunk->batch));
+    tn_batch_clear(&chunk->as_seen);
+    if (passes->recompute && engine->tape) TN_TRY(tn_batch_share(engine, &chunk->as_seen, &chunk->batch));
+    for (int64_t layer = chunk->first_layer; layer < chunk->end_layer; layer++) {
+        TN_TRY(TN_SCOPED(engine, forward_layer(passes, chunk, layer)));
+        TN_TRY(tn_group_progress(engine->groups[TN_PIPELINE_GROUP]));
+    }
+    tn_tensor *outputs = last ? chunk->outputs : tn_whole(engine, chunk->outputs);
+    TN_TRY(outputs ? TN_FIRE_WITH(passes->instances, &outputs, NULL, step, after_forward, &outputs)
+                   : tn_failure(engine->error));
+    return hold_outputs(engine, chunk, outputs, last);
+}
+
+static tn_status run_criterion(tn_passes *passes, tn_chunk_pass *chunk, double *weight) {
+    tn_engine *engine = passes->instances->engine;
+    const tn_run *run = passes->instances->run;
+    tn_tensor *outputs = chunk->outputs;
+    TN_TRY(TN_FIRE(passes->instances, step, post_helper_func, outputs, &chunk->batch));
+    TN_TRY(TN_FIRE_WITH(passes->instances, &outputs, NULL, step, before_criterion, &outputs, &chunk->batch));
+    TN_TRY(hold_outputs(engine, chunk, outputs, true));
+    tn_loss loss = {.size = sizeof loss, .outputs = chunk->outputs, .labels = &chunk->batch};
+    TN_TRY(TN_CALL_WITH(passes->criterion, &loss.sum, NULL, criterion, loss, &loss));
+    TN_TRY(TN_FIRE_WITH(passes->instances, &loss.sum, NULL, step, after_criterion, &loss));
+    if (loss.sum->count != 1)
+        return tn_fail(
+            engine->error,
+            "at step %" PRId64
+            ", criterion %s or an after_criterion hook left the loss's sum as %s, and it must be one element",
+            run->step, passes->criterion->choice.name, TN_SHAPE(loss.sum));
+    if (!(loss.weight >= 0 && isfinite(loss.weight)))
+        return tn_fail(engine->error, "the criterion or a hook left the loss with the weight %g", loss.weight);
+    *weight += loss.weight;
+    tn_hold(&chunk->loss, loss.sum);
+    return tn_metrics_add_tensor(passes->metrics, "loss", TN_MEAN, loss.sum, loss.weight,
+                                 run->tensor.rank ? TN_A_COPY : TN_A_TERM);
+}
+
+static tn_status run_forward(tn_passes *passes, tn_chunk_pass *chunk, double *weight) {
+    tn_engine *engine = passes->instances->engine;
+    if (!is_last(passes, chunk)) return run_model(passes, chunk);
+    if (engine->tape && !tn_hold(&chunk->pass.seed, tn_upload(engine, &(float){(float)passes->loss_seed}, TN_F32, 1)))
+        return tn_failure(engine->error);
+    TN_TRY(run_model(passes, chunk));
+    return run_criterion(passes, chunk, weight);
+}
+
+tn_status tn_forward(tn_passes *passes, tn_chunk_pass *chunk, bool record, double *weight) {
+    tn_engine *engine = passes->instances->engine;
+    chunk->pass.layer = chunk->first_layer;
+    chunk->pass.batch = &chunk->batch;
+    engine->pass = &chunk->pass;
+    tn_tape_free(&chunk->tape);
+    if (record) tn_tape_start(engine, &chunk->tape);
+    const tn_status status = TN_SCOPED(engine, run_forward(passes, chunk, weight));
+    engine->tape = NULL;
+    engine->pass = NULL;
+    return status;
+}
+
+// Shaped as the input, and zero if the outputs did not depend on that.
+static tn_status hold_input_gradient(tn_engine *engine, tn_chunk_pass *chunk) {
+    if (!chunk->input.header.learns) return TN_OK;
+    const tn_tensor *like = &chunk->input.header.like;
+    tn_tensor *found = tn_tape_input_gradient(&chunk->tape);
+    tn_tensor *gradient =
+        found ? tn_view(engine, tn_materialize(engine, found)) : tn_device_vector(engine, like->dtype, like->count);
+    if (!tn_hold(&chunk->input_gradient, gradient)) return tn_failure(engine->error);
+    *gradient = *like;
+    return found ? TN_OK : tn_zero(engine, gradient);
+}
+
+static tn_status run_backward(tn_passes *passes, tn_chunk_pass *chunk, bool final) {
+    tn_engine *engine = passes->instances->engine;
+    const bool last = is_last(passes, chunk);
+    tn_tensor *outputs = last ? chunk->loss : chunk->outputs,
+              *gradient = last ? chunk->pass.seed : chunk->gradient.tensor;
+    TN_TRY(TN_FIRE(passes->instances, step, before_backward, outputs, chunk->gradient.tensor));
+    if (gradient) TN_TRY(tn_tape_seed(engine, &chunk->tape, outputs, gradient));
+    if (!last) tn_hold(&chunk->outputs, NULL);
+    tn_hold(&chunk->gradient.tensor, NULL);
+    for (int64_t layer = chunk->end_layer - 1; layer >= chunk->first_layer; layer--) {
+        TN_TRY(tn_tape_unwind(engine, &chunk->tape, layer));
+        if (final) TN_TRY(tn_buckets_release(&passes->buckets, passes->instances->weights, engine, layer));
+        TN_TRY(tn_group_progress(engine->groups[TN_PIPELINE_GROUP]));
+    }
+    TN_TRY(hold_input_gradient(engine, chunk));
+    tn_tape_free(&chunk->tape);
+    return TN_FIRE(passes->instances, step, after_backward, chunk->input_gradient);
+}
+
+tn_status tn_backward(tn_passes *passes, tn_chunk_pass *chunk, bool final) {
+    tn_engine *engine = passes->instances->engine;
+    if (chunk->as_seen.field_count) chunk->pass.batch = &chunk->as_seen;
+    engine->pass = &chunk->pass;
+    const tn_status status = TN_SCOPED(engine, run_backward(passes, chunk, final));
+    chunk->pass.postponing = false;
+    engine->pass = NULL;
+    return status;
+}

@@ -1,0 +1,125 @@
+#include "host/step/step.h"
+
+#include "host/plugins/call.h"
+#include "host/plugins/profile.h"
+#include "host/weights/gradients.h"
+
+#include <inttypes.h>
+
+static tn_status load(tn_step *step) {
+    tn_instances *instances = step->instances;
+    tn_micro_batches_clear(&step->micro_batches);
+    step->loaded = false;
+    TN_TRY(TN_PHASE(instances, "load",
+                    TN_SCOPED(instances->engine, tn_load_batch(&step->loader, step->position, &step->micro_batches))));
+    step->loaded = true;
+    return TN_OK;
+}
+
+// The batch's loss is the sum of all micro-batches' losses over the sum of their weights, but backward must start
+// before the last weight is known. So it starts from a seed of about the right size, which keeps 16-bit gradients in
+// range: one over the number of labels, times fp16's loss scale. The seed is a power of two, so replacing it with the
+// true factor afterwards rounds nothing, and the result does not depend on how the batch was split.
+static tn_status run_plan(tn_step *step, bool forward_only, bool return_loss, bool keep_outputs) {
+    tn_instances *instances = step->instances;
+    tn_engine *engine = instances->engine;
+    tn_passes *passes = &step->executor.passes;
+    tn_updater *updater = &step->updater;
+    double weight;
+    if (!step->loaded) return tn_fail(engine->error, "`run_plan` needs `load_batch` first");
+    if (!forward_only && !instances->run->training) return tn_fail(engine->error, "evaluation runs forward only");
+    TN_TRY(tn_executor_plan(&step->executor, step->micro_batches.count, forward_only));
+    if (!forward_only) {
+        tn_gradients_clear(instances->weights, step->micro_batches.count == 1 && instances->run->world.size == 1);
+        updater->step.gradients_ready = false;
+        TN_TRY(tn_buckets_prepare(&passes->buckets, instances->weights, engine));
+    }
+    passes->loss_seed = ldexp(1, (int)updater->loss_scale.exponent - ilogb(fmax(step->loader.labels, 1)));
+    step->running = true;
+    passes->metrics->muted = !return_loss;
+    TN_TRY(tn_executor_run(&step->executor, &step->micro_batches, keep_outputs, &weight));
+    passes->metrics->muted = step->running = false;
+    if (forward_only) return TN_OK;
+    if (updater->world->groups[TN_WORLD])
+        TN_TRY(TN_PHASE(instances, "reduce",
+                        tn_buckets_finish(&passes->buckets, instances->weights, engine, updater->world, &weight)));
+    if (weight > 0) tn_gradients_scale(instances->weights, 1 / (passes->loss_seed * weight));
+    updater->step.loss_weight = weight;
+    updater->step.gradients_ready = true;
+    return TN_OK;
+}
+
+// The same parts as tn_step_parts, for a schedule that calls them itself.
+
+static tn_step *step_of(tn_instance *self) {
+    tn_step *step = tn_call_context(self, TN_SLOT(forward_backward_step));
+    return step ? step : tn_call_context(self, TN_SLOT(optimizer_step));
+}
+
+// What the schedule has edited so far takes effect first, and a crash in the part is not its fault.
+static tn_status start_part(tn_instance *self) {
+    if (!step_of(self) || step_of(self)->running)
+        return tn_fail(tn_engine_of(self)->error,
+                       "the parts of a step cannot be called from inside one another, or between steps");
+    *tn_engine_of(self)->running = NULL;
+    return tn_call_suspend(self);
+}
+
+static tn_status end_part(tn_instance *self, tn_status status) {
+    *tn_engine_of(self)->running = tn_caller_of(self);
+    return status == TN_OK ? tn_call_resume(self) : status;
+}
+
+static tn_status load_part(tn_instance *self) {
+    TN_TRY(start_part(self));
+    return end_part(self, load(step_of(self)));
+}
+
+static tn_status run_part(tn_instance *self, int32_t forward_only, int32_t return_loss, int32_t return_output_label) {
+    TN_TRY(start_part(self));
+    return end_part(self, run_plan(step_of(self), forward_only, return_loss, return_output_label));
+}
+
+static tn_tensor *outputs_part(tn_instance *self, int64_t micro_batch, tn_batch **labels) {
+    const tn_step *step = step_of(self);
+    tn_chunk_pass *last = step && micro_batch >= 0 && micro_batch < step->micro_batches.count
+                              ? tn_chunk_pass_of(&step->micro_batches, micro_batch, self->run->part.size - 1)
+                              : NULL;
+    if (!last || !last->loss || !last->outputs)
+        return tn_fail_null(tn_engine_of(self)->error, "this rank kept no outputs for micro-batch %" PRId64,
+                            micro_batch);
+    if (labels) *labels = &last->batch;
+    return last->outputs;
+}
+
+static tn_status update_part(tn_instance *self, double grad_clipping) {
+    TN_TRY(start_part(self));
+    return end_part(self, tn_update_weights(&step_of(self)->updater, grad_clipping));
+}
+
+tn_status tn_step_run(tn_step *step, const tn_samples *source, int64_t index) {
+    static const tn_step_parts parts = {sizeof parts, load_part, run_part, outputs_part, update_part};
+    const tn_run *run = step->instances->run;
+    tn_plugin_instance *schedule = step->executor.schedule;
+    const double clipping = step->updater.settings->max_grad_norm;
+    step->position = (tn_batch_position){source, run->training ? run->epoch : 0, index * run->batch_size};
+    step->instances->in_batch = true;
+    if (tn_instance_fires(schedule, TN_SLOT(forward_backward_step))) {
+        TN_TRY(
+            TN_CALL_WITH(schedule, NULL, step, schedule, forward_backward_step, &parts, !run->training, true, false));
+    } else {
+        TN_TRY(load(step));
+        TN_TRY(run_plan(step, !run->training, true, false));
+    }
+    if (run->training)
+        TN_TRY(tn_instance_fires(schedule, TN_SLOT(optimizer_step))
+                   ? TN_CALL_WITH(schedule, NULL, step, schedule, optimizer_step, &parts, clipping)
+                   : tn_update_weights(&step->updater, clipping));
+    return tn_check_loss(&step->updater);
+}
+
+void tn_step_clear(tn_step *step) {
+    tn_micro_batches_clear(&step->micro_batches);
+    step->instances->in_batch = step->loaded = step->running = false;
+    step->updater.step = (struct tn_update_state){0};
+}

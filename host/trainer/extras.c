@@ -1,0 +1,39 @@
+#include "host/trainer/extras.h"
+
+#include "host/plan/plan.h"
+#include "host/trainer/setup.h"
+
+tn_status tn_trainer_plan(tn_trainer *trainer, int32_t ranks) {
+    trainer->planned_ranks = ranks;
+    TN_TRY(tn_set_up(trainer, TN_TO_PLAN, TN_NO_OUTPUT));
+    return tn_print_plan(&trainer->worker);
+}
+
+tn_status tn_trainer_generate(tn_trainer *trainer, const tn_generation *how) {
+    tn_worker *worker = &trainer->worker;
+    TN_TRY(tn_set_up(trainer, TN_TO_GENERATE, TN_NO_OUTPUT));
+    worker->data.tokenizer = tn_tokenizer_open(trainer->settings.model_path, &trainer->error);
+    return worker->data.tokenizer ? tn_generate(&worker->model, worker->data.tokenizer, how)
+                                  : tn_failure(&trainer->error);
+}
+
+tn_node *tn_trainer_tree(tn_trainer *trainer, tn_arena **arena) {
+    *arena = &trainer->arena;
+    return trainer->tree;
+}
+
+tn_status tn_trainer_add_plugin_file(tn_trainer *trainer, const char *path, const tn_catalog *known) {
+    TN_TRY(tn_search_path_add_file(&trainer->arena, &trainer->folders, path));
+    trainer->folders->known = known;
+    return TN_OK;
+}
+
+void tn_trainer_after_joining(tn_trainer *trainer, void (*function)(void)) { trainer->after_joining = function; }
+bool tn_trainer_failure_is_shared(const tn_trainer *trainer) { return trainer->error.shared; }
+void tn_trainer_stop(tn_trainer *trainer) { tn_worker_stop(&trainer->worker); }
+
+const tn_plugin_instance *tn_trainer_suspect(const tn_trainer *trainer, int64_t *saved) {
+    const tn_plugin_instance *dataset = tn_reader_suspect(&trainer->worker.step.loader.reader);
+    *saved = trainer->done.saved;
+    return dataset ? dataset : (const tn_plugin_instance *)trainer->worker.running;
+}

@@ -1,0 +1,27 @@
+// What Tenter's own commands do with a trainer, beyond tenter/trainer.h.
+#pragma once
+
+#include "host/loader/catalog.h"
+#include "host/model/generate.h"
+
+#include <tenter/trainer.h>
+
+// In place of tn_trainer_train. `ranks` is the job's size, or 0 for the least that the layout allows.
+tn_status tn_trainer_plan(tn_trainer *trainer, int32_t ranks);
+// Likewise, for settings that name a model folder.
+tn_status tn_trainer_generate(tn_trainer *trainer, const tn_generation *how);
+
+// Before it starts: the settings so far, to be changed in place, and the memory that they are in.
+tn_node *tn_trainer_tree(tn_trainer *trainer, tn_arena **arena);
+// Puts one file first on the search path. The catalog's files are not probed again.
+tn_status tn_trainer_add_plugin_file(tn_trainer *trainer, const char *path, const tn_catalog *known);
+// Has the function called once MPI has started.
+void tn_trainer_after_joining(tn_trainer *trainer, void (*function)(void));
+
+// Whether all ranks of the job have its failure.
+bool tn_trainer_failure_is_shared(const tn_trainer *trainer);
+// The part of tn_trainer_free in which plugins still run.
+void tn_trainer_stop(tn_trainer *trainer);
+
+// For a signal handler: the plugin that this thread is likely to be working for, or NULL, and the last step saved.
+const tn_plugin_instance *tn_trainer_suspect(const tn_trainer *trainer, int64_t *saved);

@@ -1,0 +1,61 @@
+#include "host/trainer/hooks.h"
+
+#include "host/base/console.h"
+#include "host/plugins/lifetime.h"
+
+static bool is_named(const tn_choice *choice, const char *name) {
+    return choice->name && (strcmp(choice->name, name) == 0 || strcmp(choice->id, name) == 0);
+}
+
+static bool is_removed(const tn_trainer *trainer, const tn_choice *hook) {
+    for (const tn_node *name = trainer->removed_hooks->first; name; name = name->next)
+        if (is_named(hook, name->text)) return true;
+    return false;
+}
+
+static bool is_in_run(const tn_trainer *trainer, const char *name) {
+    TN_EACH(instance, &trainer->worker.instances)
+        if (strcmp(instance->choice.name, name) == 0) return true;
+    for (const tn_choice *hook = trainer->settings.hooks; hook; hook = hook->next)
+        if (is_named(hook, name)) return true;
+    return is_named(&trainer->settings.train_dataset, name) || is_named(&trainer->settings.eval_dataset, name);
+}
+
+// A misspelt name would leave the hook running.
+static tn_status check_removed(tn_trainer *trainer) {
+    for (const tn_node *name = trainer->removed_hooks->first; name; name = name->next) {
+        bool known = is_in_run(trainer, name->text);
+        for (int64_t i = 0; i < trainer->catalog.count; i++)
+            known = known || strcmp(trainer->catalog.found[i].about.name, name->text) == 0;
+        if (!known) return tn_refuse(&trainer->error, "--no-hook %s: there is no such hook", name->text);
+    }
+    return TN_OK;
+}
+
+static tn_status start_hook(tn_trainer *trainer, const tn_choice *choice) {
+    if (is_removed(trainer, choice)) return TN_OK;
+    return tn_instance_start(&trainer->worker.instances, choice, TN_HOOK_TABLES, NULL) ? TN_OK
+                                                                                       : tn_failure(&trainer->error);
+}
+
+tn_status tn_start_hooks(tn_trainer *trainer) {
+    TN_TRY(check_removed(trainer));
+    for (const tn_choice *hook = trainer->settings.hooks; hook; hook = hook->next) TN_TRY(start_hook(trainer, hook));
+    for (int64_t i = 0; i < trainer->catalog.count && trainer->settings.default_hooks; i++) {
+        const tn_found *found = &trainer->catalog.found[i];
+        const tn_probe *about = &found->about;
+        const tn_choice choice = {about->name, about->name,
+                                  .options = tn_node_new(&trainer->arena, TN_NODE_MAP, (tn_origin){found->path, NULL})};
+        if (!choice.options) return TN_FAILED;
+        if (found->shadowed_by || is_in_run(trainer, about->name)) continue;
+        // It might have been on by default.
+        if (*about->error && !is_removed(trainer, &choice))
+            tn_say("warning: %s is left out: %s", found->path, about->error);
+        if (about->flags & TN_ON_BY_DEFAULT && about->tables & tn_table_set(TN_HOOK_TABLES))
+            TN_TRY(start_hook(trainer, &choice));
+    }
+    for (int64_t i = 0; i < trainer->attachment_count; i++)
+        TN_TRY(tn_instance_attach(&trainer->worker.instances, trainer->attachments[i].plugin,
+                                  trainer->attachments[i].state));
+    return TN_OK;
+}

@@ -1,7 +1,0 @@
-// A sample as the model gets it, for people to check.
-#pragma once
-
-#include "host/trainer/state.h"
-
-// The batch's first row, on stdout: each field, and with a tokenizer the text, with the targets marked.
-tn_status tn_print_sample(tn_trainer *trainer, const tn_batch *batch);

@@ -1,0 +1,100 @@
+#include "host/trainer/setup.h"
+
+#include "host/base/clock.h"
+#include "host/checkpoint/fingerprint.h"
+#include "host/config/overrides.h"
+#include "host/model/build.h"
+#include "host/model/load.h"
+#include "host/plugins/call.h"
+#include "host/trainer/hooks.h"
+#include "host/trainer/ranks.h"
+#include "host/trainer/resolved.h"
+
+static tn_status read_settings(tn_trainer *trainer) {
+    TN_TRY(tn_settings_read(&trainer->arena, trainer->tree, &trainer->settings));
+    for (const tn_node *hook = trainer->added_hooks->first; hook; hook = hook->next)
+        TN_TRY(tn_override_hook(&trainer->arena, &trainer->settings, hook->text));
+    trainer->resolved = tn_settings_write(&trainer->arena, &trainer->settings);
+    trainer->state.resolved = trainer->worker.context.resolved = trainer->resolved;
+    return trainer->resolved ? TN_OK : TN_FAILED;
+}
+
+static tn_status find_plugins(tn_trainer *trainer) {
+    tn_arena *arena = &trainer->arena;
+    const tn_list *folders = &trainer->settings.plugin_dirs;
+    for (int64_t i = 0; i < folders->count; i++)
+        TN_TRY(tn_search_path_add(arena, &trainer->folders, folders->texts[i],
+                                  tn_settings_place(&trainer->settings, "plugin_dirs")));
+    TN_TRY(tn_resolve_folders(arena, trainer->resolved, &trainer->settings, trainer->folders));
+    TN_TRY(tn_search_path_add_standard(arena, &trainer->folders));
+    return tn_catalog_read(arena, trainer->folders, &trainer->catalog);
+}
+
+static void size_run(tn_run *run, const tn_settings *settings, const tn_datasets *data) {
+    run->train_samples = data->train.count;
+    run->eval_samples = data->eval.count;
+    run->batch_size = settings->batch_size;
+    if (!run->training) return;
+    run->steps_per_epoch = tn_divide_up(run->train_samples, run->batch_size);
+    const double steps = ceil(settings->num_train_epochs * (double)run->steps_per_epoch);
+    run->total_steps = settings->max_steps >= 0 ? settings->max_steps : (int64_t)fmin(steps, 0x1p62);
+}
+
+// All that a rank does by itself.
+static tn_status prepare(tn_trainer *trainer) {
+    const tn_settings *settings = &trainer->settings;
+    tn_worker *worker = &trainer->worker;
+    const bool writes = worker->step.updater.saves = !(trainer->flags & TN_NO_OUTPUT);
+    TN_TRY(tn_worker_open_device(worker));
+    if (writes && tn_world_leads(&worker->world)) TN_TRY(tn_output_check(&trainer->output));
+    TN_TRY(tn_model_open(&worker->model, &worker->instances, settings->model, settings->model_path));
+    if (trainer->purpose == TN_TO_GENERATE) return tn_model_build(&worker->model, &worker->data.info);
+    TN_TRY(tn_worker_start_roles(worker));
+    TN_TRY(tn_start_hooks(trainer));
+    TN_TRY(tn_datasets_open(&worker->data, &worker->instances));
+    size_run(&worker->run, settings, &worker->data);
+    TN_TRY(tn_model_build(&worker->model, &worker->data.info));
+    TN_TRY(tn_resolve_plugins(&trainer->arena, trainer->resolved, worker));
+    if (!writes) return TN_OK;
+    if (!(trainer->state.fingerprint = tn_fingerprint_data(&worker->data, &worker->engine)))
+        return tn_failure(&trainer->error);
+    return tn_export_prepare(&trainer->exporter, settings, worker->data.tokenizer);
+}
+
+// For the micro-batches that a full batch is likely to have. Any others' plans are checked when they come.
+static tn_status check_plans(tn_worker *worker) {
+    const tn_run *run = &worker->run;
+    const int64_t all = run->training ? run->train_samples : run->eval_samples,
+                  asked = worker->settings->num_microbatches;
+    const int64_t samples = tn_divide_up(tn_min(run->batch_size, all), run->data.size);
+    const int64_t count =
+        asked ? tn_min(asked, samples) : tn_divide_up(samples, tn_planned_micro_batch_size(worker->settings, samples));
+    if (run->training) TN_TRY(tn_executor_plan(&worker->step.executor, count, false));
+    return worker->data.eval.dataset ? tn_executor_plan(&worker->step.executor, count, true) : TN_OK;
+}
+
+tn_status tn_set_up(tn_trainer *trainer, tn_purpose purpose, uint32_t flags) {
+    tn_worker *worker = &trainer->worker;
+    TN_TRY(trainer->error.status);
+    trainer->purpose = purpose;
+    trainer->flags = flags;
+    trainer->output.resume = flags & TN_RESUME;
+    trainer->output.overwrite = flags & TN_OVERWRITE;
+    worker->instances.start_time = tn_seconds();
+    worker->run.training = purpose == TN_TO_TRAIN || purpose == TN_TO_PLAN;
+    worker->world.dry = purpose == TN_TO_PLAN;
+
+    TN_TRY(read_settings(trainer));
+    TN_TRY(find_plugins(trainer));
+    TN_TRY(tn_ranks_meet(trainer));
+    (void)prepare(trainer); // shared below
+    TN_TRY(tn_world_share_failure(&worker->world, &trainer->error));
+    TN_TRY(tn_ranks_compare(trainer));
+    TN_TRY(tn_worker_place_model(worker));
+    if (flags & TN_RESUME) TN_TRY(tn_resume_open(&trainer->resumer, &trainer->state));
+    if (!trainer->resumer.record) TN_TRY(tn_model_fill(&worker->model));
+    if (purpose == TN_TO_GENERATE) return TN_OK;
+    if (worker->run.training) TN_TRY(TN_FIRE(&worker->instances, callback, on_train_check));
+    TN_TRY(TN_CALL(worker->step.executor.schedule, schedule, pre_processing));
+    return worker->stages.stages > 1 ? check_plans(worker) : TN_OK;
+}

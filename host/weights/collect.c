@@ -1,0 +1,55 @@
+#include "host/weights/collect.h"
+
+// The elements that one rank has of the stretch. They lie side by side there, since shards keep the whole's order.
+typedef struct contribution {
+    int32_t rank;
+    tn_place place;
+    int64_t first, count; // in its shard
+    int64_t held_from;    // the first of the shard that its tensor has
+} contribution;
+
+static tn_status download(tn_engine *engine, const tn_holding *holding, const contribution *own, float *values) {
+    tn_device *device = engine->device;
+    if (!holding->tensor)
+        return tn_fail(engine->error, "a plugin has a state for %s on some ranks only",
+                       holding->weight->parameter.name);
+    TN_TRY(device->runtime->download(device, values,
+                                     (const float *)tn_data(holding->tensor) + own->first - own->held_from,
+                                     own->count * (int64_t)sizeof *values));
+    return device->runtime->wait(device);
+}
+
+static tn_status bring(tn_world *world, tn_engine *engine, const tn_holding *holding, const contribution *from,
+                       float *values) {
+    tn_group *all = world->groups[TN_WORLD];
+    const int32_t rank = tn_group_rank(all);
+    if (rank == from->rank) TN_TRY(download(engine, holding, from, values));
+    if (from->rank == 0) return TN_OK;
+    if (rank == from->rank) return tn_send(all, values, from->count, TN_F32, 0, NULL);
+    return rank == 0 ? tn_receive(all, values, from->count, TN_F32, from->rank, NULL) : TN_OK;
+}
+
+tn_status tn_collect(tn_world *world, tn_engine *engine, const tn_holding *holding, int64_t first, int64_t count,
+                     float *out, float *spare) {
+    const tn_weight *weight = holding->weight;
+    const tn_layout *layout = &world->layout;
+    const int32_t shards = weight->cut.parts ? layout->in[TN_TENSOR_GROUP].size : 1;
+    const int32_t replicas = holding->pieces ? layout->in[TN_DATA_GROUP].size : 1;
+    for (int32_t i = 0; i < shards * replicas; i++) {
+        const int32_t shard = i / replicas, replica = i % replicas;
+        contribution from = {tn_layout_rank(layout, weight->home, replica, shard),
+                             .place = tn_place_in(tn_grid_of(weight->parameter.value, weight->cut), shard, shards)};
+        const int64_t held = from.place.rows * from.place.columns;
+        from.held_from = tn_piece_start(held, replica, replicas);
+        from.first = tn_max(tn_held_before(from.place, first), from.held_from);
+        from.count =
+            tn_min(tn_held_before(from.place, first + count), tn_piece_start(held, replica + 1, replicas)) - from.first;
+        if (from.count <= 0) continue;
+        TN_TRY(bring(world, engine, holding, &from, from.count == count ? out : spare));
+        for (int64_t done = 0, run; tn_world_leads(world) && from.count < count && done < from.count; done += run) {
+            const int64_t index = tn_index_of(from.place, from.first + done, &run);
+            memcpy(out + index - first, spare + done, (size_t)tn_min(run, from.count - done) * sizeof *out);
+        }
+    }
+    return TN_OK;
+}

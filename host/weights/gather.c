@@ -1,0 +1,132 @@
+#include "host/weights/gather.h"
+
+#include "host/engine/compute.h"
+#include "host/engine/exchange.h"
+#include "host/weights/gradients.h"
+#include "host/weights/storage.h"
+
+static tn_piece_range piece_of(const tn_engine *engine, const tn_gather *gather) {
+    return tn_own_piece(gather->usual.master->count, gather->pieces ? engine->groups[TN_DATA_GROUP] : NULL);
+}
+
+static tn_tensor *own_elements(tn_engine *engine, const tn_gather *gather, tn_tensor *shard) {
+    const tn_piece_range piece = piece_of(engine, gather);
+    return gather->pieces ? tn_alias(engine, shard, piece.first, &(tn_tensor){.rank = 1, .shape = {piece.count}})
+                          : shard;
+}
+
+static tn_tensor *shard_from_pieces(tn_engine *engine, const tn_gather *gather, tn_tensor *piece) {
+    tn_tensor *shard = tn_device_vector(engine, TN_F32, gather->usual.master->count),
+              *own = own_elements(engine, gather, shard);
+    if (!own || (piece->count && tn_copy_tensor(engine, tn_rows(own, 0), piece, false))) return NULL;
+    return tn_join_pieces(engine, shard) == TN_OK ? shard : NULL;
+}
+
+static tn_tensor *assemble(tn_engine *engine, const tn_gather *gather, tn_tensor *held, bool piece) {
+    const tn_weight *usual = &gather->usual;
+    const tn_tensor *like = usual->parameter.value;
+    tn_group *stages = gather->extent == TN_WHOLE_EVERYWHERE ? engine->groups[TN_PIPELINE_GROUP] : NULL;
+    if (!tn_weight_is_here(usual)) held = tn_device_vector(engine, TN_F32, like->count);
+    if (tn_weight_is_here(usual) && piece) held = shard_from_pieces(engine, gather, held);
+    if (tn_weight_is_here(usual) && usual->cut.parts) held = tn_join_shards(engine, tn_grid_of(like, usual->cut), held);
+    if (!held || tn_broadcast(stages, tn_data(held), like->count, TN_F32, usual->home)) return NULL;
+    return tn_alias(engine, held, 0, like);
+}
+
+// Of the temporaries, only the result stays in the scope.
+static tn_tensor *gathered(tn_engine *engine, const tn_gather *gather, tn_tensor *held, bool piece, tn_role role,
+                           tn_tensor *earlier) {
+    const tn_scope scope = tn_scope_open(engine);
+    tn_tensor *shown =
+        gather->extent != TN_OWN_ELEMENTS ? assemble(engine, gather, held, piece) : own_elements(engine, gather, held);
+    if (shown && earlier && gather->again) tn_share_buffer(earlier, shown), shown = earlier;
+    tn_retain(shown);
+    (void)tn_scope_close(engine, scope); // after a failure, `shown` is NULL
+    if (shown) tn_body_of(shown)->role = role;
+    return tn_scope_adopt(engine, shown);
+}
+
+tn_status tn_gather_open(tn_engine *engine, tn_gather *gather, tn_weight *weight) {
+    if (gather->extent != TN_OWN_ELEMENTS) (void)tn_weight_gradient(engine, weight); // to apply its scale
+    gather->usual = *weight;
+    tn_tensor *value = gathered(engine, gather, weight->master, false, TN_ROLE_PARAMETER, gather->value);
+    tn_tensor *gradient = value && weight->has_gradient
+                              ? gathered(engine, gather, weight->gradient, false, TN_ROLE_GRADIENT, gather->gradient)
+                              : NULL;
+    for (tn_state *state = weight->states; state < weight->states + weight->state_count; state++)
+        if (state->owner == gather->owner && gather->extent != TN_OWN_ELEMENTS && engine->error->status == TN_OK)
+            tn_hold(&state->tensor,
+                    gathered(engine, gather, state->tensor, state->piece, TN_ROLE_STATE, state->gathered));
+    if (!value || engine->error->status != TN_OK) return tn_failure(engine->error);
+    gather->weight = weight;
+    tn_body_of(value)->link.leaf = &weight->leaf;
+    weight->parameter.value = weight->master = gather->value = value;
+    if (gradient) gather->gradient = gradient;
+    weight->gradient = tn_retain(gradient);
+    weight->copy = value == gather->usual.master ? tn_retain(weight->copy) : NULL;
+    weight->cut = (tn_cut){0};
+    weight->leaf.storage = &tn_resident_storage;
+    return TN_OK;
+}
+
+// `shard` may be the memory that `whole` already is.
+static tn_status keep_shard(tn_engine *engine, const tn_weight *weight, tn_tensor *shard, tn_tensor *whole) {
+    if (weight->cut.parts) return tn_copy_shard(engine, shard, tn_grid_of(whole, weight->cut), whole);
+    return tn_data(shard) == tn_data(whole) ? TN_OK : tn_copy_tensor(engine, tn_rows(shard, 0), whole, false);
+}
+
+static tn_status keep_state(tn_engine *engine, const tn_gather *gather, const tn_weight *weight, tn_state *state) {
+    tn_tensor *kept = tn_weight_new_tensor(engine, weight, weight->master, TN_F32, TN_ROLE_STATE);
+    if (!kept || (tn_weight_is_here(weight) && keep_shard(engine, weight, kept, state->tensor)))
+        return tn_failure(engine->error);
+    if (gather->pieces) {
+        tn_tensor *own = own_elements(engine, gather, kept);
+        if (!own || !(kept = tn_device_vector(engine, TN_F32, own->count))) return tn_failure(engine->error);
+        if (own->count) TN_TRY(tn_copy_tensor(engine, tn_rows(kept, 0), own, false));
+    }
+    state->gathered = state->tensor;
+    tn_body_of(tn_hold(&state->tensor, kept))->role = TN_ROLE_STATE;
+    return TN_OK;
+}
+
+// The gradient's scale has been applied to this replica's piece alone.
+static tn_status scale_other_pieces(tn_engine *engine, const tn_gather *gather, const tn_weight *weight) {
+    const tn_piece_range piece = piece_of(engine, gather);
+    const int64_t end = piece.first + piece.count;
+    TN_TRY(tn_gradient_multiply(engine, weight, 0, piece.first, gather->usual.gradient_scale));
+    return tn_gradient_multiply(engine, weight, end, weight->gradient->count - end, gather->usual.gradient_scale);
+}
+
+static tn_status keep_changes(tn_engine *engine, const tn_gather *gather, tn_weight *weight, const tn_weight *shown) {
+    const bool whole = gather->extent != TN_OWN_ELEMENTS;
+    for (tn_state *state = weight->states; state < weight->states + weight->state_count; state++) {
+        if (state->owner != gather->owner) continue;
+        state->piece = gather->pieces;
+        if (whole) TN_TRY(keep_state(engine, gather, weight, state));
+    }
+    if (!tn_weight_is_here(weight) || shown->master == weight->master) return TN_OK;
+    TN_TRY(whole ? keep_shard(engine, weight, weight->master, shown->master) : tn_join_pieces(engine, weight->master));
+    if (whole && weight->has_gradient) TN_TRY(keep_shard(engine, weight, weight->gradient, shown->gradient));
+    if (!whole && weight->has_gradient && weight->gradient_scale != gather->usual.gradient_scale)
+        TN_TRY(scale_other_pieces(engine, gather, weight));
+    return tn_weight_written(engine, weight);
+}
+
+tn_status tn_gather_close(tn_engine *engine, tn_gather *gather) {
+    tn_weight *weight = gather->weight;
+    if (!weight) return engine->error->status;
+    const tn_weight shown = *weight, *usual = &gather->usual;
+    gather->weight = NULL;
+    weight->parameter.value = usual->parameter.value;
+    weight->master = usual->master;
+    weight->gradient = usual->gradient;
+    weight->copy = usual->copy;
+    weight->cut = usual->cut;
+    weight->leaf.storage = usual->leaf.storage;
+    if (weight->parameter.frozen) tn_hold(&weight->gradient, NULL);
+    const tn_status status =
+        engine->error->status ? engine->error->status : TN_SCOPED(engine, keep_changes(engine, gather, weight, &shown));
+    tn_release(shown.gradient);
+    tn_release(shown.copy);
+    return status;
+}

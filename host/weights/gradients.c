@@ -1,0 +1,63 @@
+#include "host/weights/gradients.h"
+
+#include "host/engine/compute.h"
+
+void tn_gradients_clear(tn_weights *weights, bool release) {
+    TN_EACH(weight, weights) {
+        weight->has_gradient = false;
+        if (release && weight->gradient) tn_drop_values(weight->gradient);
+    }
+}
+
+void tn_gradients_scale(tn_weights *weights, double factor) {
+    TN_EACH(weight, weights) weight->gradient_scale *= factor;
+}
+
+tn_status tn_gradient_multiply(tn_engine *engine, const tn_weight *weight, int64_t first, int64_t count,
+                               double factor) {
+    if (!count || factor == 1 || !tn_weight_is_here(weight)) return TN_OK;
+    const tn_matrix values = tn_matrix_at(tn_rows(weight->gradient, 0), 0, first);
+    const tn_map_args args = {
+        values, values, .rows = 1, .columns = count, .function = TN_MAP_SCALE, .factor = (float)factor};
+    return TN_LAUNCH(engine->device, map, &args);
+}
+
+tn_tensor *tn_weight_gradient(tn_engine *engine, tn_weight *weight) {
+    if (!weight->has_gradient) return NULL;
+    const double factor = weight->gradient_scale;
+    weight->gradient_scale = 1;
+    return tn_gradient_multiply(engine, weight, 0, weight->master->count, factor) == TN_OK ? weight->gradient : NULL;
+}
+
+// The scale that all gradients share, or 1 if a hook has had some of them applied.
+static double shared_scale(const tn_weights *weights) {
+    const tn_weight *first = NULL;
+    TN_EACH(weight, weights) {
+        if (!weight->has_gradient) continue;
+        if (!first) first = weight;
+        if (weight->gradient_scale != first->gradient_scale) return 1;
+    }
+    return first ? first->gradient_scale : 1;
+}
+
+// Each element counts on one of the ranks that have it. Data replicas share that work out.
+static bool counts_here(const tn_engine *engine, const tn_weight *weight) {
+    return weight->home == tn_group_rank(engine->groups[TN_PIPELINE_GROUP]) &&
+           (weight->cut.parts || tn_group_rank(engine->groups[TN_TENSOR_GROUP]) == 0);
+}
+
+tn_tensor *tn_gradients_square_norm(tn_weights *weights, tn_engine *engine, double *scale) {
+    tn_tensor *sum = tn_upload(engine, &(float){0}, TN_F32, 1);
+    *scale = shared_scale(weights);
+    if (!sum) return NULL;
+    TN_EACH(weight, weights) {
+        if (!weight->has_gradient || !tn_weight_is_here(weight)) continue;
+        if (weight->gradient_scale != *scale && !tn_weight_gradient(engine, weight)) return NULL;
+        if (!counts_here(engine, weight)) continue;
+        const tn_piece_range piece = tn_own_piece(weight->gradient->count, engine->groups[TN_DATA_GROUP]);
+        const tn_reduce_args args = {tn_data(sum), tn_matrix_at(tn_rows(weight->gradient, 0), 0, piece.first),
+                                     piece.count, true, true};
+        if (piece.count && TN_LAUNCH(engine->device, reduce, &args) != TN_OK) return NULL;
+    }
+    return sum;
+}

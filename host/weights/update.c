@@ -1,0 +1,93 @@
+#include "host/weights/update.h"
+
+#include "host/engine/compute.h"
+#include "host/engine/exchange.h"
+#include "host/engine/values.h"
+#include "host/weights/gradients.h"
+
+// Replaces both by what this rank works on. *to becomes NULL if that is another stage's work.
+static tn_status pair_up(tn_engine *engine, const char *service, tn_tensor **to, tn_tensor **from) {
+    const tn_tensor *whole = *to;
+    if (!*to || !*from) return tn_fail(engine->error, "a tensor that is needed is NULL");
+    if (tn_body_of(whole)->role < TN_ROLE_PARAMETER || whole->count != (*from)->count)
+        return tn_fail(engine->error, "%s needs a state, a parameter or a gradient, and a tensor of its size", service);
+    if (tn_is_sharded(whole) && memcmp(whole->shape, (*from)->shape, sizeof whole->shape) != 0)
+        return tn_fail(engine->error, "%s cannot cut %s as it has cut %s", service, TN_SHAPE(*from), TN_SHAPE(whole));
+    *to = !tn_body_of(tn_local(whole))->buffer && engine->groups[TN_PIPELINE_GROUP]
+              ? NULL
+              : tn_materialize(engine, tn_local(whole));
+    if (*to)
+        *from = tn_operand(engine, tn_is_sharded(whole) ? tn_shard(engine, *from, tn_body_of(whole)->cut)
+                                                        : tn_whole(engine, *from));
+    return engine->error->status;
+}
+
+tn_status tn_move_toward(tn_engine *engine, tn_tensor *to, tn_tensor *from, double share) {
+    TN_TRY(pair_up(engine, "move_toward", &to, &from));
+    if (!to || !from) return TN_OK;
+    const tn_map_args args = {tn_rows(to, 0), tn_rows(to, 0),     tn_rows(from, 0),      1,
+                              to->count,      TN_MAP_INTERPOLATE, .factor = (float)share};
+    TN_TRY(share == 1 ? tn_copy_tensor(engine, args.out, from, false) : TN_LAUNCH(engine->device, map, &args));
+    return tn_written(engine, to);
+}
+
+tn_status tn_add_scaled(tn_engine *engine, tn_tensor *to, tn_tensor *from, double factor) {
+    TN_TRY(pair_up(engine, "add_scaled", &to, &from));
+    if (!to || !from) return TN_OK;
+    const tn_map_args args = {tn_rows(to, 0), tn_rows(to, 0),    tn_rows(from, 0),       1,
+                              to->count,      TN_MAP_ADD_SCALED, .factor = (float)factor};
+    TN_TRY(TN_LAUNCH(engine->device, map, &args));
+    return tn_written(engine, to);
+}
+
+static tn_status prepare(tn_engine *engine, const tn_update *update, tn_update_target *target) {
+    tn_weight *weight = tn_weight_of(update->parameter);
+    if (!weight->has_gradient) return tn_fail(engine->error, "%s has no gradient to update by", weight->parameter.name);
+    if (!tn_materialize(engine, weight->parameter.value)) return tn_failure(engine->error);
+    if (!engine->fuse_optimizer && !tn_weight_gradient(engine, weight)) return tn_failure(engine->error);
+    *target = (tn_update_target){.master = tn_data(weight->master),
+                                 .copy = tn_rows(engine->fuse_optimizer ? weight->copy : NULL, 0),
+                                 .gradient = tn_data(weight->gradient),
+                                 .count = weight->gradient->count,
+                                 .gradient_scale = (float)weight->gradient_scale,
+                                 .learning_rate = (float)update->learning_rate,
+                                 .weight_decay = (float)update->weight_decay};
+    return TN_OK;
+}
+
+static tn_status finish(tn_engine *engine, const tn_update *update) {
+    return engine->fuse_optimizer ? TN_OK : tn_weight_written(engine, tn_weight_of(update->parameter));
+}
+
+static tn_status check_state(tn_engine *engine, const tn_update *update, const tn_tensor *state) {
+    if (state && tn_body_of(state)->role == TN_ROLE_STATE && state->count == update->parameter->value->count)
+        return tn_materialize(engine, (tn_tensor *)state) ? TN_OK : tn_failure(engine->error);
+    return tn_fail(engine->error, "an optimizer's tensors for %s must come from `state`", update->parameter->name);
+}
+
+tn_status tn_weight_adam(tn_instance *self, const tn_update *update, tn_tensor *mean, tn_tensor *square,
+                         uint32_t flags) {
+    tn_engine *engine = tn_engine_of(self);
+    TN_TRY(check_state(engine, update, mean));
+    TN_TRY(check_state(engine, update, square));
+    tn_adam_args args = {.mean = tn_data(mean),
+                         .square = tn_data(square),
+                         .beta1 = update->beta1,
+                         .beta2 = update->beta2,
+                         .epsilon = update->epsilon,
+                         .step = update->count,
+                         .decoupled_decay = flags & TN_DECOUPLED_DECAY};
+    TN_TRY(prepare(engine, update, &args.weights));
+    TN_TRY(TN_LAUNCH(engine->device, adam, &args));
+    return finish(engine, update);
+}
+
+tn_status tn_weight_sgd(tn_instance *self, const tn_update *update, tn_tensor *velocity, double momentum,
+                        uint32_t flags) {
+    tn_engine *engine = tn_engine_of(self);
+    if (velocity) TN_TRY(check_state(engine, update, velocity));
+    tn_sgd_args args = {.velocity = tn_data(velocity), .momentum = (float)momentum, .nesterov = flags & TN_NESTEROV};
+    TN_TRY(prepare(engine, update, &args.weights));
+    TN_TRY(TN_LAUNCH(engine->device, sgd, &args));
+    return finish(engine, update);
+}

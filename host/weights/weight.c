@@ -1,0 +1,128 @@
+#include "host/weights/weight.h"
+
+#include <stdlib.h>
+
+#include "host/engine/compute.h"
+
+tn_weight *tn_weights_declare(tn_weights *weights, tn_engine *engine, const char *name, int64_t layer,
+                              const tn_parameter_spec *spec) {
+    int32_t rank = 0;
+    while (rank < TN_MAX_RANK && spec->shape[rank]) rank++;
+    const tn_cut cut = {spec->cut.axis, spec->cut.parts, tn_max(spec->cut.sections, 1)};
+    if (cut.parts && (cut.parts < 0 || cut.axis < 0 || cut.axis >= rank || spec->shape[cut.axis] % cut.sections != 0 ||
+                      spec->shape[cut.axis] / cut.sections % cut.parts != 0))
+        return tn_fail_null(engine->error, "parameter %s has no axis that its cut divides", name);
+    tn_tensor *value = tn_handle(engine, TN_F32, rank, spec->shape);
+    const int64_t name_size = (int64_t)strlen(name) + 1;
+    tn_weight *weight = value ? tn_allocate(engine->error, 1, (int64_t)sizeof *weight + name_size) : NULL;
+    if (!weight || TN_APPEND(engine->error, weights, weight) != TN_OK) {
+        free(weight);
+        return NULL;
+    }
+    *weight = (tn_weight){.spec = *spec, .master = tn_retain(value), .leaf.lowest_layer = layer};
+    weight->spec.cut = cut;
+    weight->parameter = (tn_parameter){.size = sizeof weight->parameter,
+                                       .name = memcpy(weight + 1, name, (size_t)name_size),
+                                       .value = tn_retain(value),
+                                       .layer = layer,
+                                       .rate_scale = 1,
+                                       .decay_scale = spec->flags & TN_NO_DECAY ? 0 : 1};
+    tn_body_of(value)->link.leaf = &weight->leaf;
+    tn_body_of(value)->role = TN_ROLE_PARAMETER;
+    return weight;
+}
+
+void tn_weights_free(tn_weights *weights) {
+    TN_EACH(weight, weights) {
+        for (int64_t i = 0; i < weight->state_count; i++) {
+            free(weight->states[i].name);
+            tn_release(weight->states[i].tensor);
+        }
+        free(weight->states);
+        free(weight->freezers);
+        free(weight->sharers);
+        tn_release(weight->master);
+        tn_release(weight->parameter.value);
+        tn_release(weight->copy);
+        tn_release(weight->gradient);
+        free(weight);
+    }
+    free(weights->items);
+    *weights = (tn_weights){0};
+}
+
+// The memory changes hands under the handles, so that all of them, a plugin's too, see the other values.
+tn_status tn_weights_swap(tn_weights *weights, tn_engine *engine, tn_stand_in stand_in) {
+    TN_EACH(weight, weights) {
+        const tn_state *state = tn_weight_find_state(weight, stand_in.owner, stand_in.state);
+        if (!state || !tn_weight_is_here(weight)) continue;
+        if (state->piece)
+            return tn_refuse(engine->error, "the optimizer's %s cannot stand in for the weights under zero_1",
+                             state->name);
+        tn_buffer *one = tn_body_of(weight->master)->buffer, *other = tn_body_of(state->tensor)->buffer;
+        tn_block *block = one->block;
+        one->data = (one->block = other->block)->data;
+        other->data = (other->block = block)->data;
+        TN_TRY(tn_weight_written(engine, weight));
+    }
+    return TN_OK;
+}
+
+tn_status tn_weight_freeze(tn_engine *engine, tn_weight *weight, const void *owner, bool frozen) {
+    for (int64_t i = 0; i < weight->freezer_count; i++)
+        if (weight->freezers[i] == owner) weight->freezers[i] = weight->freezers[--weight->freezer_count];
+    if (frozen) {
+        TN_TRY(tn_grow(engine->error, &weight->freezers, weight->freezer_count, sizeof(void *)));
+        weight->freezers[weight->freezer_count++] = owner;
+        weight->has_gradient = false;
+        tn_hold(&weight->gradient, NULL);
+    }
+    weight->parameter.frozen = weight->leaf.frozen = weight->freezer_count > 0;
+    return TN_OK;
+}
+
+tn_tensor *tn_weight_new_tensor(tn_engine *engine, const tn_weight *weight, const tn_tensor *like, tn_dtype dtype,
+                                tn_role role) {
+    tn_tensor *tensor =
+        (tn_weight_is_here(weight) ? tn_device_tensor : tn_handle)(engine, dtype, like->rank, like->shape);
+    if (tensor) tn_body_of(tensor)->role = role;
+    return tensor;
+}
+
+tn_tensor *tn_weight_show(tn_engine *engine, const tn_weight *weight, tn_tensor *tensor) {
+    return weight->cut.parts ? tn_sharded(engine, weight->parameter.value, weight->cut, tensor) : tensor;
+}
+
+tn_state *tn_weight_find_state(const tn_weight *weight, const void *owner, const char *name) {
+    for (int64_t i = 0; i < weight->state_count; i++)
+        if (weight->states[i].owner == owner && strcmp(weight->states[i].name, name) == 0) return &weight->states[i];
+    return NULL;
+}
+
+tn_state *tn_weight_state(tn_engine *engine, tn_weight *weight, const void *owner, const char *name,
+                          tn_state_start start) {
+    tn_state *state = tn_weight_find_state(weight, owner, name);
+    if (state) return state;
+    const tn_tensor piece = {.rank = 1,
+                             .shape = {tn_own_piece(weight->master->count, engine->groups[TN_DATA_GROUP]).count}};
+    tn_tensor *tensor =
+        tn_weight_new_tensor(engine, weight, start == TN_ZEROED_PIECE ? &piece : weight->master, TN_F32, TN_ROLE_STATE);
+    if (!tensor || tn_grow(engine->error, &weight->states, weight->state_count, sizeof *state) != TN_OK) return NULL;
+    char *copy = strdup(name);
+    if (!copy) return tn_fail_null(engine->error, "out of memory");
+    state = &weight->states[weight->state_count++];
+    *state = (tn_state){owner, copy, tn_retain(tensor), .piece = start == TN_ZEROED_PIECE};
+    if (!tn_weight_is_here(weight)) return state;
+    const tn_status status = start == TN_SHADOW ? tn_copy_tensor(engine, tn_rows(tensor, 0), weight->master, false)
+                                                : tn_zero(engine, tensor);
+    return status == TN_OK ? state : NULL;
+}
+
+static int64_t bytes_of(const tn_tensor *tensor) { return tensor && tn_body_of(tensor)->buffer ? tn_bytes(tensor) : 0; }
+
+tn_footprint tn_weight_footprint(const tn_weights *weights, const tn_weight *weight) {
+    tn_footprint bytes = {bytes_of(weight->master), bytes_of(weight->copy), bytes_of(weight->gradient), 0, 0};
+    for (const tn_state *state = weight->states; state < weight->states + weight->state_count; state++)
+        *(state->owner == weights->optimizer ? &bytes.optimizer : &bytes.hooks) += bytes_of(state->tensor);
+    return bytes;
+}

@@ -1,0 +1,118 @@
+// A model's weights. Each is what a plugin sees as a tn_parameter and the engine as a tn_leaf, together with its
+// gradient and the states that plugins keep for it.
+//
+// How the values are stored is up to the leaf's storage (storage.h). Every rank has every weight in its list, in the
+// model's order, whether or not it holds the values. Owners, such as of a state, are only compared, never followed.
+#pragma once
+
+#include <tenter/model.h>
+#include <tenter/optimizer.h>
+
+#include "host/base/list.h"
+#include "host/engine/tensor.h"
+
+// An fp32 tensor that a plugin keeps for a weight, such as one of Adam's moments.
+typedef struct tn_state {
+    const void *owner;
+    char *name;
+    tn_tensor *tensor;   // held
+    bool piece;          // it is only this data replica's piece
+    tn_tensor *gathered; // the handle that the owner had when it was last gathered
+} tn_state;
+
+typedef struct tn_weight {
+    tn_parameter parameter;
+    tn_leaf leaf;
+    tn_parameter_spec spec;
+    int64_t *sharers; // the later layers that use it
+    int64_t sharer_count;
+
+    // Where it is.
+    tn_cut cut;        // with no parts unless there is a tensor group
+    int32_t home;      // the first stage that holds it
+    tn_group *holders; // if several stages do
+
+    // Held: what this rank has of it. The others, and the states, are shaped as the master.
+    tn_tensor *master;   // fp32
+    tn_tensor *copy;     // in the engine's 16-bit type, once a product has used it
+    tn_tensor *gradient; // fp32, once it has had one
+    // A step's first gradient overwrites the last step's, so nothing is zeroed.
+    bool has_gradient;
+    // Still to be applied to the gradient. Normalizing and clipping only change this, and the update kernel applies it.
+    double gradient_scale;
+
+    int64_t updates;
+    const void **freezers; // the owners that have it frozen
+    int64_t freezer_count;
+    const void *scaled_by; // the owner that last set its scales, or NULL
+    tn_state *states;
+    int64_t state_count;
+} tn_weight;
+
+// An owner's state that takes the weights' place for one use, as their moving average may.
+typedef struct tn_stand_in {
+    const void *owner; // or NULL
+    const char *state;
+} tn_stand_in;
+
+enum { TN_IN_EVALUATION, TN_IN_EXPORT, TN_STAND_IN_USES }; // the bits of TN_FOR_EVALUATION and TN_FOR_EXPORT
+
+// All zero is empty.
+typedef struct tn_weights {
+    tn_weight **items;
+    int64_t count;
+    bool sharded;          // by tensor or pipeline parallelism
+    bool zero_1;           // each data replica has a piece of the optimizer's states
+    const void *optimizer; // the owner of those
+    tn_stand_in stand_ins[TN_STAND_IN_USES];
+} tn_weights;
+
+static inline tn_weight *tn_weight_at(tn_leaf *leaf) {
+    return leaf ? (tn_weight *)((char *)leaf - offsetof(tn_weight, leaf)) : NULL;
+}
+static inline tn_weight *tn_weight_of(const tn_parameter *parameter) {
+    return tn_weight_at(tn_leaf_in_use(&((tn_weight *)parameter)->leaf));
+}
+// If not, it is another stage's, and its tensors are handles without values.
+static inline bool tn_weight_is_here(const tn_weight *weight) {
+    return weight->leaf.storage && weight->leaf.storage->acquire;
+}
+static inline bool tn_states_are_pieces(const tn_weights *weights, const void *owner) {
+    return weights->zero_1 && owner == weights->optimizer;
+}
+
+// Without storage or values.
+tn_weight *tn_weights_declare(tn_weights *weights, tn_engine *engine, const char *name, int64_t layer,
+                              const tn_parameter_spec *spec);
+void tn_weights_free(tn_weights *weights);
+// Each weight that has the stand-in's state changes values with it. One without an owner does nothing.
+tn_status tn_weights_swap(tn_weights *weights, tn_engine *engine, tn_stand_in stand_in);
+
+// Gives it its share of these values or, if they are NULL, of a draw from its spec that the seed and its name decide.
+static inline tn_status tn_weight_fill(tn_engine *engine, tn_weight *weight, const void *values, tn_dtype dtype,
+                                       uint64_t seed) {
+    return weight->leaf.storage->fill(engine, &weight->leaf, values, dtype, seed);
+}
+// After the master was changed in place.
+static inline tn_status tn_weight_written(tn_engine *engine, tn_weight *weight) {
+    return weight->leaf.storage->written(engine, &weight->leaf);
+}
+tn_status tn_weight_freeze(tn_engine *engine, tn_weight *weight, const void *owner, bool frozen);
+// Uninitialized, and a mere handle unless the weight is here.
+tn_tensor *tn_weight_new_tensor(tn_engine *engine, const tn_weight *weight, const tn_tensor *like, tn_dtype dtype,
+                                tn_role role);
+// One of its tensors as plugins see it, with the parameter's shape. NULL gives NULL.
+tn_tensor *tn_weight_show(tn_engine *engine, const tn_weight *weight, tn_tensor *tensor);
+
+// NULL if it has none.
+tn_state *tn_weight_find_state(const tn_weight *weight, const void *owner, const char *name);
+typedef enum tn_state_start { TN_ZEROED, TN_ZEROED_PIECE, TN_SHADOW } tn_state_start;
+// Finds it, or adds one that starts so. The pointer lasts until another is added.
+tn_state *tn_weight_state(tn_engine *engine, tn_weight *weight, const void *owner, const char *name,
+                          tn_state_start start);
+
+// The memory that a weight takes on this rank.
+typedef struct tn_footprint {
+    int64_t master, copy, gradient, optimizer, hooks;
+} tn_footprint;
+tn_footprint tn_weight_footprint(const tn_weights *weights, const tn_weight *weight);

@@ -1,0 +1,158 @@
+#include "host/worker/worker.h"
+
+#include "host/base/console.h"
+#include "host/base/words.h"
+#include "host/parallel/machine.h"
+#include "host/plugins/call.h"
+#include "host/plugins/lifetime.h"
+#include "host/services/services.h"
+#include "host/weights/placement.h"
+#include "kernels/backends.h"
+#include "kernels/counting.h"
+
+#include <inttypes.h>
+
+void tn_worker_init(tn_worker *worker, tn_error *error, const tn_settings *settings, const tn_catalog *catalog) {
+    tn_instances *instances = &worker->instances;
+    tn_world *world = &worker->world;
+    tn_metrics *metrics = &worker->metrics;
+    tn_step *step = &worker->step;
+    worker->error = worker->arena.error = error;
+    worker->settings = settings;
+    worker->run.size = sizeof worker->run;
+    worker->engine = (tn_engine){.error = error, .running = &worker->running};
+    worker->data = (tn_datasets){settings, .info = TN_NO_DATA};
+    worker->context =
+        (tn_context){NULL, world, &worker->model, &worker->data, step, metrics, .requests = &worker->requests};
+    metrics->engine = &worker->engine;
+    *instances = (tn_instances){.arena = &worker->arena,
+                                .engine = &worker->engine,
+                                .run = &worker->run,
+                                .weights = &worker->model.weights,
+                                .catalog = catalog,
+                                .layout = &world->layout,
+                                .services = &tn_host_services,
+                                .context = &worker->context};
+    step->instances = instances;
+    step->loader = (tn_batch_loader){instances, world, .reader = {.data = &worker->data, .instances = instances},
+                                     .sizer.settings = settings};
+    step->executor =
+        (tn_executor){{instances, &worker->model, .metrics = metrics}, .world = world, .stages = &worker->stages};
+    step->updater = (tn_updater){settings, instances, world, metrics, .reader = &step->loader.reader};
+    step->micro_batches.stages = &worker->stages;
+}
+
+tn_status tn_worker_configure(tn_worker *worker, int32_t rank, int32_t ranks) {
+    const tn_settings *settings = worker->settings;
+    tn_engine *engine = &worker->engine;
+    TN_TRY(tn_layout_make(settings, rank, ranks, &worker->world.layout, worker->error));
+    const tn_coordinate *in = worker->world.layout.in;
+    worker->run.world = in[TN_WORLD];
+    worker->run.data = in[TN_DATA_GROUP];
+    worker->run.tensor = in[TN_TENSOR_GROUP];
+    worker->run.pipeline = in[TN_PIPELINE_GROUP];
+    worker->instances.seed = (uint64_t)settings->seed;
+    worker->step.micro_batches.first_chunk = worker->world.dry ? 0 : in[TN_PIPELINE_GROUP].rank;
+    worker->step.micro_batches.stride = worker->world.dry ? 1 : in[TN_PIPELINE_GROUP].size;
+    worker->step.executor.passes.recompute = settings->gradient_checkpointing;
+    if (settings->fp16) worker->step.updater.loss_scale.exponent = ilogb(settings->initial_scale);
+    engine->dtype = settings->bf16 ? TN_BF16 : settings->fp16 ? TN_F16 : TN_F32;
+    engine->fuse_model = settings->fuse_model;
+    engine->fuse_optimizer = settings->fuse_optimizer;
+    engine->sequence_parallel = settings->sequence_parallel;
+    const tn_node *log_ranks = tn_node_find(settings->tree, "log_ranks");
+    worker->context.logs = rank == 0;
+    return log_ranks ? tn_layout_includes(&worker->world.layout, log_ranks, &worker->context.logs, worker->error)
+                     : TN_OK;
+}
+
+static tn_device *open_backend(const char *name, tn_group *machine, tn_error *error) {
+    tn_error passed_over = {0};
+    tn_coordinate place = {0, 1};
+    tn_device *device;
+    if (machine && tn_word_in(name, "auto|cuda*") && tn_share_cards(machine, &place) != TN_OK) return NULL;
+    if (machine)
+        device = tn_backend_open_shared(name, place, error);
+    else
+        device = strcmp(name, "auto") == 0 ? tn_backend_open_best(error, &passed_over) : tn_backend_open(name, error);
+    if (passed_over.status != TN_OK) tn_say("warning: the GPU is not used: %s", passed_over.message);
+    if (device && !device->remote) device->memory_bytes /= tn_group_size(machine);
+    return device;
+}
+
+tn_status tn_worker_open_device(tn_worker *worker) {
+    tn_device *device = open_backend(worker->settings->device, worker->world.machine, worker->error);
+    worker->engine.device = device && worker->world.dry ? tn_counting_device_open(device) : device;
+    if (device && worker->world.dry) device->runtime->close(device);
+    if (worker->engine.device) return TN_OK;
+    tn_locate(worker->error, "%s", tn_settings_place(worker->settings, "device"));
+    return tn_failure(worker->error);
+}
+
+tn_status tn_worker_start_roles(tn_worker *worker) {
+    const tn_settings *settings = worker->settings;
+    tn_step *step = &worker->step;
+    const struct {
+        tn_plugin_instance **instance;
+        const tn_choice *choice;
+        const char *table, *key;
+        bool needed;
+    } roles[] = {{&step->executor.schedule, &settings->schedule, "schedule", "schedule", true},
+                 {&step->loader.split, &settings->split, "split", "split", true},
+                 {&step->executor.passes.criterion, &settings->criterion, "criterion", "criterion", true},
+                 {&step->updater.optimizer, &settings->optimizer, "optimizer", "optim", worker->run.training},
+                 {&step->updater.lr_scheduler, &settings->lr_scheduler, "lr", "lr_scheduler", worker->run.training}};
+    for (int64_t i = 0; i < TN_COUNT(roles); i++)
+        if (roles[i].needed && !(*roles[i].instance = tn_instance_start(&worker->instances, roles[i].choice,
+                                                                        roles[i].table, roles[i].key)))
+            return tn_failure(worker->error);
+    worker->model.weights.optimizer = step->updater.optimizer;
+    worker->model.weights.zero_1 = settings->zero_1 && worker->run.data.size > 1;
+    return TN_OK;
+}
+
+tn_status tn_worker_place_model(tn_worker *worker) {
+    tn_stages *stages = &worker->stages;
+    tn_plugin_instance *schedule = worker->step.executor.schedule;
+    const int64_t layers = worker->model.layer_count;
+    TN_TRY(tn_world_connect(&worker->world, &worker->engine));
+    worker->model.instance->caller.keeps_shards = true;
+    *stages = (tn_stages){worker->run.pipeline.size, .chunks = 1};
+    if (stages->stages > 1) TN_TRY(TN_CALL(schedule, schedule, chunks, &stages->chunks));
+    if (stages->chunks < 1 || stages->chunks > layers / stages->stages)
+        return tn_refuse(
+            worker->error,
+            "%s: the model has %" PRId64 " layers, its embedding and head included, which cannot fill %" PRId64
+            " stages of %" PRId64 " chunk%s; lower pipeline_parallelism.parallel_size%s",
+            tn_settings_place(worker->settings, "pipeline_parallelism"), layers, stages->stages, stages->chunks,
+            stages->chunks == 1 ? "" : "s", stages->chunks == 1 ? "" : " or the schedule's chunks");
+    worker->run.part = (tn_coordinate){worker->run.pipeline.rank, (int32_t)tn_stages_all_chunks(stages)};
+    return tn_weights_place(&worker->model.weights, &worker->engine, &worker->world, &worker->arena, stages, layers);
+}
+
+void tn_worker_stop(tn_worker *worker) {
+    tn_reader_stop(&worker->step.loader.reader);
+    tn_step_clear(&worker->step);
+    tn_instances_free(&worker->instances);
+}
+
+void tn_worker_free(tn_worker *worker) {
+    tn_worker_stop(worker);
+    tn_executor_free(&worker->step.executor);
+    tn_tokenizer_free(worker->data.tokenizer);
+    tn_metrics_free(&worker->metrics);
+    tn_engine_clear(&worker->engine);
+    tn_model_close(&worker->model);
+    tn_arena_free(&worker->arena);
+}
+
+tn_layout_text tn_describe_layout(const tn_worker *worker) {
+    const tn_run *run = &worker->run;
+    tn_layout_text out;
+    snprintf(out.text, sizeof out.text,
+             "%" PRId32 ": data %" PRId32 "%s x tensor %" PRId32 "%s x pipeline %" PRId32 ", schedule %s",
+             run->world.size, run->data.size, worker->model.weights.zero_1 ? " (ZeRO-1)" : "", run->tensor.size,
+             run->tensor.size > 1 && worker->settings->sequence_parallel ? " (sequence parallel)" : "",
+             run->pipeline.size, worker->step.executor.schedule->choice.name);
+    return out;
+}
