@@ -88,27 +88,39 @@ static tn_work work_of_sgd(const tn_sgd_args *a) {
     return moving(a->weights.count, (a->velocity ? 5 : 3) * 4 + size(a->weights.copy));
 }
 
+static tn_kernels metered_kernels(void);
+
+// While an op runs, the device has its own kernels back. So an op that launches others, as a product may for its
+// epilogue, is one call, and no time is counted twice.
 static tn_status begin(tn_device *device, int op, tn_work work) {
     tn_meter *meter = device->meter;
     TN_TRY(tn_grow(device->error, &meter->calls, meter->count, sizeof(call)));
     meter->calls[meter->count] = (call){.op = op, .work = work};
-    return device->runtime->mark(device, &meter->calls[meter->count].start);
+    TN_TRY(device->runtime->mark(device, &meter->calls[meter->count].start));
+    device->kernels = meter->kernels;
+    return TN_OK;
+}
+
+static tn_status finish(tn_device *device, tn_status status) {
+    tn_meter *meter = device->meter;
+    device->kernels = metered_kernels();
+    return status == TN_OK ? device->runtime->mark(device, &meter->calls[meter->count++].end) : status;
 }
 
 #define METERED(op)                                                                \
     static tn_status metered_##op(tn_device *device, const tn_##op##_args *args) { \
-        tn_meter *meter = device->meter;                                           \
         TN_TRY(begin(device, TN_OP_##op, work_of_##op(args)));                     \
-        TN_TRY(meter->kernels.op(device, args));                                   \
-        return device->runtime->mark(device, &meter->calls[meter->count++].end);   \
+        return finish(device, TN_LAUNCH(device, op, args));                        \
     }
 TN_OPS(METERED)
+
+#define SLOT(op) .op = metered_##op,
+static tn_kernels metered_kernels(void) { return (tn_kernels){TN_OPS(SLOT)}; }
 
 tn_status tn_meter_start(tn_device *device, tn_work peak) {
     if (!(device->meter = tn_allocate(device->error, 1, sizeof *device->meter))) return TN_FAILED;
     *device->meter = (tn_meter){.kernels = device->kernels, .peak = peak};
-#define SLOT(op) .op = metered_##op,
-    device->kernels = (tn_kernels){TN_OPS(SLOT)};
+    device->kernels = metered_kernels();
     return TN_OK;
 }
 
