@@ -16,6 +16,7 @@ if check.found()
             'unit/backends.c',
             'unit/config.c',
             'unit/main.c',
+            'unit/meter.c',
             'unit/pool.c',
             'unit/random.c',
             'unit/round_trip.c',
