@@ -1,12 +1,11 @@
 #include "kernels/host_runtime.h"
 
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "host/base/clock.h"
+#include "kernels/host_memory.h"
 
 #ifdef __SANITIZE_ADDRESS__
 enum { CHUNK_BYTES = 0 };
@@ -28,8 +27,11 @@ enum { CHUNK_BYTES = 256 << 20 };
 
 static void *reserve(void *owner, int64_t bytes) {
     (void)owner;
-    void *chunk = mmap(NULL, (size_t)bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    // Asking for more makes the pool give back what it caches while the heap and new threads can still get memory.
+    const size_t spare = TN_ADDRESS_HEADROOM / 4, whole = (size_t)tn_round_up(bytes, getpagesize());
+    char *chunk = mmap(NULL, whole + spare, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (chunk == MAP_FAILED) return NULL;
+    munmap(chunk + whole, spare);
     madvise(chunk, (size_t)bytes, MADV_HUGEPAGE); // advice only
     return chunk;
 }
@@ -73,36 +75,17 @@ static void close_device(tn_device *device) {
     free(device);
 }
 
-static bool read_line(const char *path, const char *start, char *line, int size) {
-    FILE *file = fopen(path, "re");
-    bool found = false;
-    while (file && !found && fgets(line, size, file)) found = strncmp(line, start, strlen(start)) == 0;
-    if (file) fclose(file);
-    return found;
-}
-
-// The machine's, or less if a container or a batch system has set a limit on this control group or one above it.
-static int64_t usable_memory(void) {
-    int64_t bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    char group[PATH_MAX], path[2 * PATH_MAX], limit[32];
-    if (!read_line("/proc/self/cgroup", "0::/", group, sizeof group)) return bytes;
-    for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
-        *end = '\0';
-        snprintf(path, sizeof path, "/sys/fs/cgroup%s/memory.max", group + strlen("0::"));
-        if (read_line(path, "", limit, sizeof limit) && strtoll(limit, NULL, 10) > 0)
-            bytes = tn_min(bytes, strtoll(limit, NULL, 10));
-    }
-    return bytes;
-}
-
 tn_device *tn_host_device_new(int64_t size, tn_error *error) {
     static const tn_runtime runtime = {copy, copy, zero, wait_for_nothing, mark_now, seconds_between, close_device};
     tn_device *device = tn_allocate(error, 1, size);
     if (!device) return NULL;
     device->runtime = &runtime;
-    device->pool = (tn_pool){.reserve = reserve, .unreserve = unreserve, .chunk_bytes = CHUNK_BYTES};
+    const int64_t own = tn_address_space_left();
+    // Under a limit on address space, the unused end of a chunk counts too.
+    const int64_t chunk_bytes = tn_min(CHUNK_BYTES, tn_round_up(own / 512, 2 << 20));
+    device->pool = (tn_pool){.reserve = reserve, .unreserve = unreserve, .chunk_bytes = chunk_bytes};
     device->error = error;
-    device->memory_bytes = usable_memory();
+    device->memory_bytes = tn_min(own, tn_machine_memory(""));
     device->logits_bytes = 64 << 20;
     return device;
 }

@@ -45,6 +45,7 @@ kernels_library = static_library(
         'harness/gradients.c',
         'harness/harness.c',
         'harness/trial.c',
+        'host_memory.c',
         'host_runtime.c',
         'meter.c',
         'pool.c',

@@ -15,6 +15,7 @@ if check.found()
         files(
             'unit/backends.c',
             'unit/config.c',
+            'unit/host_memory.c',
             'unit/main.c',
             'unit/meter.c',
             'unit/pool.c',

@@ -82,6 +82,17 @@ def test_auto_takes_micro_batches_that_fit_and_keeps_them_on_resume(work):
     assert record["progress"]["micro_batch_elements"] == size * 128
 
 
+@not_sanitized
+@pytest.mark.parametrize("limit", ["as", "data"])
+def test_auto_keeps_within_a_ulimit(work, limit):
+    data = {"type": "synthetic", "classes": 23, "seq_len": 128}
+    model = GPT2 | {"n_embd": 16, "n_inner": 8192}
+    settings = text_run(work, model=model, train_dataset=data, batch_size=64, max_steps=1, device="cpu")
+    limited = {"launcher": ["prlimit", f"--{limit}={640 << 20}"], "env": {"OMP_NUM_THREADS": "2"}}
+    assert "micro-batches of up to" in work.train(settings, **limited).stderr
+    assert "memory" in work.train(settings | {"micro_batch_size": 64}, status=1, **limited).stderr
+
+
 def test_measuring_for_auto_leaves_no_trace(work):
     settings = text_run(
         work, model=LLAMA | {"attention_dropout": 0.1}, mixed_precision={"bf16": True}, hooks=["metric"]

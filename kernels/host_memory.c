@@ -1,0 +1,75 @@
+#include "kernels/host_memory.h"
+
+#include <limits.h>
+#include <malloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "host/base/scalar.h"
+#include "host/base/words.h"
+
+// The number after `label` on the first line that starts with it, or 0.
+static int64_t number_in(const char *path, const char *label) {
+    char line[256];
+    FILE *file = fopen(path, "re");
+    bool found = false;
+    while (file && !found && fgets(line, sizeof line, file)) found = strncmp(line, label, strlen(label)) == 0;
+    if (file) fclose(file);
+    return found ? strtoll(line + strlen(label), NULL, 10) : 0;
+}
+
+// The least limit of a group and those above it. In a container the lower folders may not be there.
+static int64_t limit_of_group(const char *root, const char *mount, char *group, const char *file) {
+    int64_t least = INT64_MAX;
+    for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
+        char path[2 * PATH_MAX];
+        *end = '\0';
+        snprintf(path, sizeof path, "%s%s%s/%s", root, mount, group, file);
+        const int64_t limit = number_in(path, "");
+        if (limit > 0) least = tn_min(least, limit);
+    }
+    return least;
+}
+
+// Each line is "number:controllers:group". Version 2 of control groups has one line, which names no controller.
+int64_t tn_machine_memory(const char *root) {
+    int64_t bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    char line[PATH_MAX];
+    snprintf(line, sizeof line, "%s/proc/self/cgroup", root);
+    FILE *file = fopen(line, "re");
+    while (file && fgets(line, sizeof line, file)) {
+        char *group = strchr(line, '/');
+        if (tn_word_in(line, "0::/*"))
+            bytes = tn_min(bytes, limit_of_group(root, "/sys/fs/cgroup", group, "memory.max"));
+        else if (tn_word_in(line, "*[:,]memory:/*|*[:,]memory,*:/*"))
+            bytes = tn_min(bytes, limit_of_group(root, "/sys/fs/cgroup/memory", group, "memory.limit_in_bytes"));
+    }
+    if (file) fclose(file);
+    return bytes;
+}
+
+// Only a limit on address space counts what threads reserve and never touch. A heap for each would take 64 MiB of it,
+// and their stacks must be in place to be counted.
+static void prepare_threads(void) {
+    mallopt(M_ARENA_MAX, 1);
+#pragma omp parallel
+    {
+#pragma omp barrier
+    }
+}
+
+// What is taken is rounded up coarsely, so that a few pages more or less of heap leave the figure as it is.
+static int64_t left_under(int resource, const char *label) {
+    enum { GRAIN = 64 << 20, LEAST = 1 << 20 };
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur > INT64_MAX) return INT64_MAX;
+    prepare_threads();
+    const int64_t taken = tn_round_up(1024 * number_in("/proc/self/status", label), GRAIN);
+    return tn_max((int64_t)limit.rlim_cur - taken - TN_ADDRESS_HEADROOM, LEAST);
+}
+
+int64_t tn_address_space_left(void) {
+    return tn_min(left_under(RLIMIT_AS, "VmSize:"), left_under(RLIMIT_DATA, "VmData:"));
+}
