@@ -1,4 +1,4 @@
-// The back ends of this build, by name.
+// The back ends of this build, by name: what turns a run file's `device` into an open tn_device.
 #ifndef TN_KERNELS_BACKENDS_H
 #define TN_KERNELS_BACKENDS_H
 

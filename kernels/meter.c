@@ -40,6 +40,15 @@ static tn_work work_of_rotary(const tn_rotary_args *a) {
 }
 static tn_work work_of_dropout(const tn_dropout_args *a) { return moving(a->rows * a->columns, 2 * size(a->x)); }
 static tn_work work_of_sum_rows(const tn_sum_rows_args *a) { return moving(a->rows * a->columns, size(a->x)); }
+static tn_work work_of_row_sum(const tn_row_sum_args *a) { return moving(a->rows * a->columns, size(a->x)); }
+static tn_work work_of_row_sum_backward(const tn_row_sum_backward_args *a) { return work_of_row_sum(a); }
+static tn_work work_of_softmax(const tn_softmax_args *a) {
+    return moving(a->rows * a->columns, size(a->x) + size(a->out));
+}
+static tn_work work_of_softmax_backward(const tn_softmax_backward_args *a) {
+    return moving(a->forward.rows * a->forward.columns,
+                  size(a->forward.out) + size(a->out_gradient) + size(a->x_gradient));
+}
 static tn_work work_of_reduce(const tn_reduce_args *a) { return moving(a->count, size(a->x)); }
 static tn_work work_of_gather(const tn_gather_args *a) {
     return moving(a->rows * a->columns, size(a->x) + size(a->table));

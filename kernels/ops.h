@@ -89,12 +89,35 @@ typedef struct tn_dropout_args {
     int64_t first_row;
 } tn_dropout_args;
 
+// Adds the rows to one another, which gives a sum for each column.
 typedef struct tn_sum_rows_args {
     tn_matrix out; // [columns]
     tn_matrix x;   // [rows,columns]
     int64_t rows, columns;
     bool accumulate;
 } tn_sum_rows_args;
+
+// row_sum: sums[i] is the sum of row i of x.
+// row_sum_backward: each element of row i of x becomes sums[i].
+typedef struct tn_row_sum_args {
+    tn_matrix sums; // [rows,1], fp32
+    tn_matrix x;    // [rows,columns]
+    int64_t rows, columns;
+} tn_row_sum_args, tn_row_sum_backward_args;
+
+// Of each row. An element of minus infinity gets exactly 0.
+typedef struct tn_softmax_args {
+    tn_matrix out; // [rows,columns], fp32
+    tn_matrix x;   // [rows,columns]
+    int64_t rows, columns;
+} tn_softmax_args;
+
+// out * (out_gradient - the row's sum of out * out_gradient)
+typedef struct tn_softmax_backward_args {
+    tn_matrix x_gradient; // fp32, and none of the other matrices
+    tn_matrix out_gradient;
+    tn_softmax_args forward; // x is not read
+} tn_softmax_backward_args;
 
 typedef struct tn_reduce_args {
     float *out;  // [1]
@@ -282,6 +305,10 @@ typedef struct tn_sgd_args {
     X(rotary)                 \
     X(dropout)                \
     X(sum_rows)               \
+    X(row_sum)                \
+    X(row_sum_backward)       \
+    X(softmax)                \
+    X(softmax_backward)       \
     X(reduce)                 \
     X(gather)                 \
     X(scatter)                \

@@ -16,23 +16,23 @@ typedef struct stack {
 
 typedef struct walk {
     tn_device *device;
-    tn_softmax_args part; // where it has got to
+    tn_attention_weights_args part; // where it has got to
     int64_t most_queries;
     tn_matrix key_sums, value_sums; // fp32, since several heads and runs of queries add to them
 } walk;
 
-static stack by_query(const tn_softmax_args *part, tn_matrix matrix) {
+static stack by_query(const tn_attention_weights_args *part, tn_matrix matrix) {
     const tn_attention_args *args = &part->attention;
     return (stack){tn_matrix_at(matrix, part->query, part->head * args->head_size), args->length * matrix.stride};
 }
 
-static stack by_key(const tn_softmax_args *part, tn_matrix matrix) {
+static stack by_key(const tn_attention_weights_args *part, tn_matrix matrix) {
     const tn_attention_args *args = &part->attention;
     const int64_t column = part->head / (args->heads / args->kv_heads) * args->head_size;
     return (stack){tn_matrix_at(matrix, 0, column), args->length * matrix.stride};
 }
 
-static stack by_both(const tn_softmax_args *part, tn_matrix matrix) {
+static stack by_both(const tn_attention_weights_args *part, tn_matrix matrix) {
     return (stack){matrix, part->queries * matrix.stride};
 }
 
@@ -44,7 +44,7 @@ static tn_status run(const walk *at, stack out, stack a, stack b, float scale, t
 
 // out [queries,keys] = of_queries of_keys'
 static tn_status pair_up(const walk *at, tn_matrix out, tn_matrix of_queries, tn_matrix of_keys) {
-    const tn_softmax_args *part = &at->part;
+    const tn_attention_weights_args *part = &at->part;
     return run(
         at, by_both(part, out), by_query(part, of_queries), by_key(part, of_keys), 1,
         (tn_matmul_args){.m = part->queries, .n = part->keys, .k = part->attention.head_size, .transpose_b = true});
@@ -52,14 +52,14 @@ static tn_status pair_up(const walk *at, tn_matrix out, tn_matrix of_queries, tn
 
 // out [queries,head_size] = scale weights of_keys
 static tn_status sum_over_keys(const walk *at, tn_matrix out, float scale, tn_matrix weights, tn_matrix of_keys) {
-    const tn_softmax_args *part = &at->part;
+    const tn_attention_weights_args *part = &at->part;
     return run(at, by_query(part, out), by_both(part, weights), by_key(part, of_keys), scale,
                (tn_matmul_args){.m = part->queries, .n = part->attention.head_size, .k = part->keys});
 }
 
 // sums [keys,head_size] += weights' of_queries
 static tn_status sum_over_queries(const walk *at, tn_matrix sums, tn_matrix weights, tn_matrix of_queries) {
-    const tn_softmax_args *part = &at->part;
+    const tn_attention_weights_args *part = &at->part;
     return run(at, by_key(part, sums), by_both(part, weights), by_query(part, of_queries), 1,
                (tn_matmul_args){.addend = by_key(part, sums).first,
                                 .m = part->keys,
@@ -69,11 +69,11 @@ static tn_status sum_over_queries(const walk *at, tn_matrix sums, tn_matrix weig
 }
 
 static tn_status run_part(const walk *at, const tn_attention_backward_args *backward) {
-    const tn_softmax_args *part = &at->part;
+    const tn_attention_weights_args *part = &at->part;
     const tn_attention_args *args = &part->attention;
     TN_TRY(pair_up(at, part->scores, args->q, args->k));
     if (backward) TN_TRY(pair_up(at, part->weight_gradients, backward->out_gradient, args->v));
-    TN_TRY(tn_cuda_softmax(at->device, part));
+    TN_TRY(tn_cuda_attention_weights(at->device, part));
     if (!backward) return sum_over_keys(at, args->out, tn_dropout_scale(&args->dropout), part->weights, args->v);
     TN_TRY(sum_over_keys(at, backward->q_gradient, 1, part->score_gradients, args->k));
     TN_TRY(sum_over_queries(at, at->key_sums, part->score_gradients, args->q));
@@ -82,7 +82,7 @@ static tn_status run_part(const walk *at, const tn_attention_backward_args *back
 
 static tn_status run_parts(walk *at, const tn_attention_backward_args *backward) {
     tn_device *device = at->device;
-    tn_softmax_args *part = &at->part;
+    tn_attention_weights_args *part = &at->part;
     const tn_attention_args *args = &part->attention;
     const int64_t rows = args->samples * args->length, width = args->kv_heads * args->head_size;
     const tn_matrix sums[] = {at->key_sums, at->value_sums};

@@ -62,16 +62,16 @@ tn_status tn_cuda_flash(tn_device *device, const tn_attention_args *args);
 tn_status tn_cuda_flash_backward(tn_device *device, const tn_attention_backward_args *args, const tn_query *queries);
 
 // One head's scores for a run of queries of every sample. Each matrix is [samples*queries,keys].
-typedef struct tn_softmax_args {
+typedef struct tn_attention_weights_args {
     tn_matrix weights, scores;
     tn_matrix score_gradients, weight_gradients; // backward only
     const tn_query *described;                   // backward only
     int64_t head, query, queries, keys;
     tn_attention_args attention;
-} tn_softmax_args;
+} tn_attention_weights_args;
 
 // Writes the weights, and then either the log-sum-exp or the scores' gradients.
-tn_status tn_cuda_softmax(tn_device *device, const tn_softmax_args *args);
+tn_status tn_cuda_attention_weights(tn_device *device, const tn_attention_weights_args *args);
 
 #ifdef __cplusplus
 }

@@ -25,6 +25,7 @@ has_nccl = nccl.found() and cc.has_header_symbol('nccl.h', 'ncclCommSplit', depe
 cuda_host_sources = files('attention.c', 'cublas.c', 'cuda.c', 'matmul.c', 'staging.c', '../pool.c') + portable_sources
 nccl_sources = files('nccl.c') + portable_sources
 cuda_kernel_names = [
+    'attention_weights',
     'elementwise',
     'flash_backward',
     'flash_forward',

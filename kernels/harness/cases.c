@@ -166,6 +166,63 @@ tn_status tn_case_sum_rows(tn_trial *trial) {
     return TN_TRIAL_RUN(trial, sum_rows, &args);
 }
 
+// Some rows are as long as a small vocabulary, which a GPU shares among several warps.
+static void draw_long_rows(tn_trial *trial, int64_t *rows, int64_t *columns) {
+    draw_shape(trial, rows, columns);
+    if (trial->large && !trial->real && tn_trial_coin(trial)) *rows = *rows / 32 + 1, *columns *= 15;
+    DESCRIBE(trial, "%" PRId64 " x %" PRId64, *rows, *columns);
+}
+
+tn_status tn_case_row_sum(tn_trial *trial) {
+    tn_row_sum_args args = {0};
+    draw_long_rows(trial, &args.rows, &args.columns);
+    args.x = tn_trial_matrix(trial, "x", trial->dtype, args.rows, args.columns, 1 / sqrt((double)args.columns));
+    args.sums = tn_trial_matrix(trial, "sums", TN_F32, args.rows, 1, NAN);
+    return TN_TRIAL_RUN(trial, row_sum, &args);
+}
+
+tn_status tn_case_row_sum_backward(tn_trial *trial) {
+    tn_row_sum_backward_args args = {0};
+    draw_shape(trial, &args.rows, &args.columns);
+    args.sums = tn_trial_matrix(trial, "sums", TN_F32, args.rows, 1, 1);
+    args.x = output(trial, "x", args.rows, args.columns);
+    return TN_TRIAL_RUN(trial, row_sum_backward, &args);
+}
+
+// As a mask leaves them: all but the last of each row's scores may be minus infinity, and the rest are far from 0.
+static tn_matrix masked_scores(tn_trial *trial, int64_t rows, int64_t columns) {
+    float scores[MOST_ROWS];
+    for (int64_t i = 0; i < rows * columns; i++) {
+        const bool masked = (i + 1) % columns && tn_trial_between(trial, 0, 7);
+        scores[i] = masked ? -INFINITY : (float)(tn_random_normal(&trial->random) - 1e6);
+    }
+    return (tn_matrix){tn_trial_array(trial, "x", TN_F32, rows * columns, scores), TN_F32, columns};
+}
+
+static tn_softmax_args draw_softmax(tn_trial *trial) {
+    tn_softmax_args args = {0};
+    draw_long_rows(trial, &args.rows, &args.columns);
+    const double deviation = tn_trial_between(trial, 0, 3) ? 3 : 100; // the larger would overflow a plain exp
+    const bool masked = args.rows * args.columns <= MOST_ROWS && tn_trial_between(trial, 0, 3) == 0;
+    args.x = masked ? masked_scores(trial, args.rows, args.columns)
+                    : tn_trial_matrix(trial, "x", trial->dtype, args.rows, args.columns, deviation);
+    args.out = tn_trial_matrix(trial, "out", TN_F32, args.rows, args.columns, NAN);
+    return args;
+}
+
+tn_status tn_case_softmax(tn_trial *trial) {
+    const tn_softmax_args args = draw_softmax(trial);
+    return TN_TRIAL_RUN(trial, softmax, &args);
+}
+
+tn_status tn_case_softmax_backward(tn_trial *trial) {
+    tn_softmax_backward_args args = {.forward = draw_softmax(trial)};
+    args.out_gradient = mixed(trial, "out_gradient", args.forward.rows, args.forward.columns, true);
+    args.x_gradient = tn_trial_matrix(trial, "x_gradient", TN_F32, args.forward.rows, args.forward.columns, NAN);
+    TN_TRY(TN_TRIAL_RUN(trial, softmax, &args.forward));
+    return TN_TRIAL_RUN(trial, softmax_backward, &args);
+}
+
 tn_status tn_case_reduce(tn_trial *trial) {
     tn_reduce_args args = {.count = tn_trial_size(trial, 300, trial->real ? 10000000 : 200000)};
     args.squares = tn_trial_coin(trial);

@@ -77,6 +77,22 @@ static tn_status dropout(function_call *call) {
     return TN_LAUNCH(call->device, dropout, &args);
 }
 
+static tn_status row_sum(function_call *call) {
+    tn_row_sum_args args = {doubles(call->y, 1), doubles(call->x, COLUMNS), ROWS, COLUMNS};
+    TN_TRY(TN_LAUNCH(call->device, row_sum, &args));
+    args.sums.data = call->y_gradient;
+    args.x.data = call->x_gradient;
+    return TN_LAUNCH(call->device, row_sum_backward, &args);
+}
+
+static tn_status softmax(function_call *call) {
+    const tn_softmax_backward_args args = {doubles(call->x_gradient, COLUMNS),
+                                           doubles(call->y_gradient, COLUMNS),
+                                           {doubles(call->y, COLUMNS), doubles(call->x, COLUMNS), ROWS, COLUMNS}};
+    TN_TRY(TN_LAUNCH(call->device, softmax, &args.forward));
+    return TN_LAUNCH(call->device, softmax_backward, &args);
+}
+
 static tn_status embedding(function_call *call) {
     static const int32_t ids[ROWS] = {3, 0, 3, 5, 3, 1}, order[ROWS] = {1, 5, 0, 2, 4, 3};
     tn_gather_args args = {doubles(call->y, COLUMNS), doubles(call->x, COLUMNS), ids, ROWS, COLUMNS, order};
@@ -151,6 +167,8 @@ static const struct {
     {"gate", gate, 0},
     {"rotary", rotary, 0},
     {"dropout", dropout, 0},
+    {"row_sum", row_sum, 0},
+    {"softmax", softmax, 0},
     {"embedding", embedding, 0},
     {"layer_norm", layer_norm, 0},
     {"rms_norm", layer_norm, 1},

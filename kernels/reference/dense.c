@@ -141,6 +141,23 @@ tn_status tn_reference_sum_rows(tn_device *device, const tn_sum_rows_args *args)
     return TN_OK;
 }
 
+tn_status tn_reference_row_sum(tn_device *device, const tn_row_sum_args *args) {
+    (void)device;
+    for (int64_t i = 0; i < args->rows; i++) {
+        double sum = 0;
+        for (int64_t j = 0; j < args->columns; j++) sum += get(args->x, i, j);
+        set(args->sums, i, 0, sum);
+    }
+    return TN_OK;
+}
+
+tn_status tn_reference_row_sum_backward(tn_device *device, const tn_row_sum_backward_args *args) {
+    (void)device;
+    for (int64_t i = 0; i < args->rows; i++)
+        for (int64_t j = 0; j < args->columns; j++) set(args->x, i, j, get(args->sums, i, 0));
+    return TN_OK;
+}
+
 tn_status tn_reference_reduce(tn_device *device, const tn_reduce_args *args) {
     (void)device;
     double sum = args->accumulate ? *args->out : 0;

@@ -15,6 +15,8 @@
 TN_OPS(SIMD_KERNEL)
 #undef SIMD_KERNEL
 double SIMD(peak_flops)(const tn_device *device, tn_dtype dtype);
+// On the calling thread. It stays accurate for a row as long as a vocabulary.
+float SIMD(sum_of_row)(tn_matrix row, int64_t columns);
 
 // Memory for one kernel call, to give back to the pool; NULL on failure.
 INLINE tn_block *take_floats(tn_device *device, int64_t count) {

@@ -39,4 +39,16 @@ template <class T, class Op> DEVICE T across_block(T value, Op op) {
     return value;
 }
 
+// For a kernel in which a block takes a row at a time and calls across_block. A short row gets one warp.
+inline grid by_rows(tn_device *device, int64_t rows, int64_t columns) {
+    const int threads = columns <= 4 * WARP * PACK ? WARP : THREADS;
+    return {tn_min(rows, 32L * tn_cuda_of(device)->multiprocessors), threads, ACROSS_BLOCK_BYTES};
+}
+
+DEVICE float sum_across_block(const pack &sums) {
+    float sum = 0;
+    UNROLLED(i, PACK) sum += sums[i];
+    return across_block(sum, add());
+}
+
 #endif

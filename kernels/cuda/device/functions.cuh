@@ -1,4 +1,5 @@
-// Activations and their slopes.
+// The exponential, activations and their slopes, for every kernel that needs one. They use the card's fast approximate
+// instructions, which the harness holds to the same tolerance as the CPU's.
 #ifndef TN_CUDA_FUNCTIONS_CUH
 #define TN_CUDA_FUNCTIONS_CUH
 

@@ -2,11 +2,6 @@
 #include "kernels/cuda/device/combine.cuh"
 #include "kernels/cuda/device/functions.cuh"
 
-static grid by_rows(tn_device *device, const tn_cross_entropy_args *args) {
-    const int threads = args->classes <= 4 * WARP * PACK ? WARP : THREADS;
-    return {tn_min(args->rows, 32L * tn_cuda_of(device)->multiprocessors), threads, ACROSS_BLOCK_BYTES};
-}
-
 // What one thread has seen of a row.
 struct running {
     float top = -0x1p127F; // finite, so that logits of minus infinity give no NaN
@@ -57,7 +52,7 @@ static __global__ void cross_entropy(const tn_cross_entropy_args args) {
 }
 
 tn_status tn_cuda_cross_entropy(tn_device *device, const tn_cross_entropy_args *args) {
-    return LAUNCH(device, cross_entropy, by_rows(device, args), *args);
+    return LAUNCH(device, cross_entropy, by_rows(device, args->rows, args->classes), *args);
 }
 
 // A thread reads only the logits that it writes over.
@@ -89,7 +84,7 @@ static __global__ void cross_entropy_backward(const tn_cross_entropy_backward_ar
 }
 
 tn_status tn_cuda_cross_entropy_backward(tn_device *device, const tn_cross_entropy_backward_args *args) {
-    return LAUNCH(device, cross_entropy_backward, by_rows(device, &args->forward), *args);
+    return LAUNCH(device, cross_entropy_backward, by_rows(device, args->forward.rows, args->forward.classes), *args);
 }
 
 static __global__ void merge_losses(const tn_merge_losses_args args) {

@@ -1,4 +1,4 @@
-// Sums in two launches and with no atomics, so that they repeat bit for bit.
+// Sums in one or two launches and with no atomics, so that they repeat bit for bit.
 #include "kernels/cuda/device/columns.cuh"
 #include "kernels/cuda/device/combine.cuh"
 
@@ -38,9 +38,7 @@ static __global__ void reduce(const tn_reduce_args args) {
         if (args.squares) x *= x;
         sums += x;
     }
-    float sum = 0;
-    UNROLLED(i, PACK) sum += sums[i];
-    sum = across_block(sum, add());
+    const float sum = sum_across_block(sums);
     if (threadIdx.x == 0) args.out[blockIdx.x] = args.accumulate ? args.out[blockIdx.x] + sum : sum;
 }
 
@@ -58,4 +56,31 @@ tn_status tn_cuda_reduce(tn_device *device, const tn_reduce_args *args) {
                         tn_reduce_args{args->out, {memory->data, TN_F32, 0}, blocks, false, args->accumulate});
     tn_pool_give(&device->pool, memory);
     return status;
+}
+
+static __global__ void row_sum(const tn_row_sum_args args) {
+    for (int64_t row = blockIdx.x; row < args.rows; row += gridDim.x) {
+        pack sums = {};
+        FOR_EACH_PACK(p, row, args.columns, blockDim.x) sums += load(args.x, p);
+        const float sum = sum_across_block(sums);
+        if (threadIdx.x == 0) store(at(args.sums, row), 0, sum);
+    }
+}
+
+tn_status tn_cuda_row_sum(tn_device *device, const tn_row_sum_args *args) {
+    return LAUNCH(device, row_sum, by_rows(device, args->rows, args->columns), *args);
+}
+
+static __global__ void row_sum_backward(const tn_row_sum_backward_args args) {
+    FOR_EACH(index, args.rows * packs_in(args.columns), 1) {
+        const place p = place_of(index, args.columns);
+        const float sum = load(at(args.sums, p.row), 0);
+        pack x;
+        UNROLLED(i, PACK) x[i] = sum;
+        store(args.x, p, x);
+    }
+}
+
+tn_status tn_cuda_row_sum_backward(tn_device *device, const tn_row_sum_backward_args *args) {
+    return LAUNCH(device, row_sum_backward, covering(device, args->rows * packs_in(args->columns)), *args);
 }
