@@ -55,8 +55,6 @@ tn_tensor *tn_op_apply(tn_instance *self, const tn_own_op *op, tn_tensor *const 
                        const int64_t *shape, const void *arguments, int64_t argument_bytes);
 
 // Shared by the files above.
-// In fp32, with no regard to gradients. NULL gives NULL.
-tn_tensor *tn_row_sums(tn_engine *engine, const tn_tensor *x, int64_t columns);
 // Two operands' result: fp32 only if both are, so that an fp32 parameter does not widen the activations.
 static inline tn_dtype tn_result_dtype(const tn_engine *engine, const tn_tensor *a, const tn_tensor *b) {
     return a->dtype == engine->dtype || b->dtype == engine->dtype ? engine->dtype : TN_F32;

@@ -67,38 +67,46 @@ tn_tensor *tn_op_power(tn_instance *self, tn_tensor *x, double exponent) {
                           &(tn_record){power_backward, {x}, .args.map.factor = (float)exponent}, x, NULL, NULL);
 }
 
-static tn_matrix ones(tn_engine *engine, tn_dtype dtype, int64_t count) {
-    void *values = tn_scope_allocate(engine, count, tn_dtype_size(dtype));
-    for (int64_t i = 0; values && i < count; i++) tn_store(values, dtype, i, 1);
-    return tn_rows(tn_upload(engine, values, dtype, count), count);
-}
-
-tn_tensor *tn_row_sums(tn_engine *engine, const tn_tensor *x, int64_t columns) {
-    if (!x) return NULL;
-    return product(engine, TN_F32,
-                   (tn_matmul_args){.a = ones(engine, x->dtype, columns),
-                                    .b = tn_rows(x, columns),
-                                    .m = 1,
-                                    .n = x->count / columns,
-                                    .k = columns,
-                                    .transpose_b = true});
-}
-
 static tn_status row_sum_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     const int64_t columns = entry->record.args.sizes[0];
-    const tn_matmul_args args = {.a = tn_rows(tn_materialize(engine, gradient), 1),
-                                 .b = ones(engine, TN_F32, columns),
-                                 .m = entry->count,
-                                 .n = columns,
-                                 .k = 1};
-    return tn_gradient_add(engine, entry->inputs[0], product(engine, TN_F32, args));
+    tn_tensor *of_x = tn_device_vector(engine, TN_F32, entry->count * columns);
+    if (!of_x || !tn_materialize(engine, gradient)) return tn_failure(engine->error);
+    const tn_row_sum_backward_args args = {tn_rows(gradient, 1), tn_rows(of_x, columns), entry->count, columns};
+    TN_TRY(TN_LAUNCH(engine->device, row_sum_backward, &args));
+    return tn_gradient_add(engine, entry->inputs[0], of_x);
 }
 
 tn_tensor *tn_op_row_sum(tn_instance *self, tn_tensor *x) {
     tn_engine *engine = tn_engine_of(self);
-    tn_tensor *out = (x = tn_operand(engine, tn_whole(engine, x))) ? tn_row_sums(engine, x, tn_width(x)) : NULL;
+    if (!(x = tn_operand(engine, tn_whole(engine, x)))) return NULL;
+    tn_tensor *out = tn_device_tensor(engine, TN_F32, (int32_t)tn_max(x->rank - 1, 0), x->shape);
     if (!out) return NULL;
-    *out = (tn_tensor){TN_F32, (int32_t)tn_max(x->rank - 1, 0), out->count, {0}};
-    memcpy(out->shape, x->shape, (size_t)out->rank * sizeof *x->shape);
-    return tn_tape_record(engine, out, &(tn_record){row_sum_backward, .args.sizes = {tn_width(x)}}, x, NULL, NULL);
+    const tn_row_sum_args args = {tn_rows(out, 1), tn_rows(x, tn_width(x)), out->count, tn_width(x)};
+    if (TN_LAUNCH(engine->device, row_sum, &args) != TN_OK) return NULL;
+    return tn_tape_record(engine, out, &(tn_record){row_sum_backward, .args.sizes = {args.columns}}, x, NULL, NULL);
+}
+
+static tn_softmax_args softmax_of(const tn_tensor *out, const tn_tensor *x) {
+    const int64_t columns = tn_width(out);
+    return (tn_softmax_args){tn_rows(out, columns), tn_rows(x, columns), out->count / columns, columns};
+}
+
+static tn_status softmax_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
+    const tn_tensor *out = entry->record.saved[0];
+    tn_tensor *of_x = tn_device_vector(engine, TN_F32, out->count);
+    if (!of_x || !tn_materialize(engine, gradient)) return tn_failure(engine->error);
+    const tn_softmax_backward_args args = {tn_rows(of_x, tn_width(out)), tn_rows(gradient, tn_width(out)),
+                                           softmax_of(out, NULL)};
+    TN_TRY(TN_LAUNCH(engine->device, softmax_backward, &args));
+    return tn_gradient_add(engine, entry->inputs[0], of_x);
+}
+
+tn_tensor *tn_op_softmax(tn_instance *self, tn_tensor *x) {
+    tn_engine *engine = tn_engine_of(self);
+    if (!(x = tn_operand(engine, tn_whole(engine, x)))) return NULL;
+    tn_tensor *out = tn_device_tensor(engine, TN_F32, x->rank, x->shape);
+    if (!out) return NULL;
+    const tn_softmax_args args = softmax_of(out, x);
+    if (TN_LAUNCH(engine->device, softmax, &args) != TN_OK) return NULL;
+    return tn_tape_record(engine, out, &(tn_record){softmax_backward, .saved = {out}}, x, NULL, NULL);
 }

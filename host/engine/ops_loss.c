@@ -161,28 +161,6 @@ tn_tensor *tn_op_log_sum_exp(tn_instance *self, tn_tensor *x) {
                           NULL, NULL);
 }
 
-// y g, less y times the row's sum of y g.
-static tn_status softmax_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
-    const tn_cross_entropy_args *forward = &entry->record.args.cross_entropy;
-    tn_tensor *y = entry->record.saved[2],
-              *direct = tn_map(engine, TN_F32, y, gradient, (tn_map_args){.function = TN_MAP_MULTIPLY});
-    tn_tensor *shared = scaled_softmax(engine, *forward, y, TN_F32, tn_row_sums(engine, direct, forward->classes));
-    const tn_map_args less = {.function = TN_MAP_ADD_SCALED, .factor = -1};
-    return tn_gradient_add(engine, entry->inputs[0], shared ? tn_map(engine, TN_F32, direct, shared, less) : NULL);
-}
-
-tn_tensor *tn_op_softmax(tn_instance *self, tn_tensor *x) {
-    tn_engine *engine = tn_engine_of(self);
-    tn_cross_entropy_args args = {0};
-    tn_tensor *log_sum_exp;
-    if (!(x = survey(engine, tn_whole(engine, x), &args, &log_sum_exp))) return NULL;
-    const tn_tensor *ones =
-        tn_map(engine, TN_F32, log_sum_exp, NULL, (tn_map_args){.function = TN_MAP_POWER, .factor = 0});
-    tn_tensor *out = scaled_softmax(engine, args, x, TN_F32, ones);
-    return tn_tape_record(
-        engine, out, &(tn_record){softmax_backward, {x, log_sum_exp, out}, .args.cross_entropy = args}, x, NULL, NULL);
-}
-
 tn_tensor *tn_op_row_weights(tn_instance *self, tn_tensor *logits, const tn_batch *labels) {
     tn_engine *engine = tn_engine_of(self);
     if (!logits || !labels || !logits->count) return tn_materialize(engine, NULL);
