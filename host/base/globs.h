@@ -4,8 +4,9 @@
 #include "host/base/arena.h"
 
 // Gives absolute paths, sorted by their bytes, with NULL after the last; or NULL after a failure. The pattern is placed
-// as by tn_path_absolute, and only its own characters are special. Its extension matches in any case. What file
-// managers keep for themselves is left out.
+// as by tn_path_absolute, and only its own characters are special. `**` between slashes stands for any number of
+// folders, and at the end for every file below. The extension matches in any case. Wildcards match neither hidden names
+// nor what file managers keep for themselves. A folder that cannot be read is a failure.
 const char **tn_glob(tn_arena *arena, const char *base, const char *pattern);
 // Whether a path within a folder is, or lies in, something hidden or a file manager's own.
 bool tn_is_clutter(const char *path);
