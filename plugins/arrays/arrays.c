@@ -1,5 +1,6 @@
 // A safetensors file of named tensors with one row per sample, under transformers' conventions. Labels of tokens are
-// unshifted in the file and default to the ids; float labels [N,classes] are soft targets. Other fields pass through.
+// unshifted in the file and default to the ids; float labels [N,classes] must be probabilities. Other fields pass
+// through.
 #include <inttypes.h>
 #include <stdio.h>
 #include <tenter/dataset.h>
@@ -60,17 +61,44 @@ static tn_status open_tokens(tn_instance *self, const tn_tensor *ids, tn_data_in
             return self->host->fail(self, TN_BAD_INPUT, "%s: %s must have the shape of input_ids", dataset->path,
                                     per_token[i]);
     }
+    // transformers' collators take these for the labels.
+    const char *other = self->host->field(self, dataset->all, "label") ? "label" : "label_ids";
+    if (self->host->field(self, dataset->all, other) && !self->host->field(self, dataset->all, "labels"))
+        self->host->log(self, TN_WARNING, "%s has %s and no labels, so the targets are the next tokens of input_ids",
+                        dataset->path, other);
     info->longest = ids->shape[1];
     tn_tensor *mask = self->host->field(self, dataset->all, "attention_mask");
     if ((mask && check_padding(self, mask) != TN_OK) || scan_ids(self, "input_ids", info) != TN_OK) return TN_BAD_INPUT;
     return scan_ids(self, "labels", info);
 }
 
+// Measurements and multi-label targets are floats too, and would train as classes without complaint. A row of zeros is
+// a sample that does not count. The slack is for probabilities that were rounded to 16 bits or to a few digits.
+static tn_status check_probabilities(tn_instance *self, tn_tensor *labels) {
+    static const char advice[] = "regression and multi-label targets are not implemented, and classes must be integers";
+    const arrays *dataset = self->state;
+    const int64_t classes = labels->rank == 2 ? labels->shape[1] : 0;
+    if (classes < 2)
+        return self->host->fail(self, TN_BAD_INPUT, "%s: float labels must be probabilities, [samples, classes]; %s",
+                                dataset->path, advice);
+    const float *row = self->host->read(self, labels, TN_F32);
+    for (int64_t sample = 0; row && sample < labels->shape[0]; sample++, row += classes) {
+        double sum = 0, least = 0;
+        for (int64_t i = 0; i < classes; i++) sum += row[i], least = fmin(least, row[i]);
+        if (least < 0 || !(sum == 0 || fabs(sum - 1) <= 0.02))
+            return self->host->fail(
+                self, TN_BAD_INPUT, "%s: float labels must be probabilities, but those of sample %" PRId64 " %s %g; %s",
+                dataset->path, sample, least < 0 ? "include" : "add up to", least < 0 ? least : sum, advice);
+    }
+    return row ? TN_OK : TN_FAILED;
+}
+
 static tn_status open_classes(tn_instance *self, tn_tensor *labels, tn_data_info *info) {
     arrays *dataset = self->state;
     if (info->samples && !labels->count)
         return self->host->fail(self, TN_BAD_INPUT, "%s: labels is empty", dataset->path);
-    if (is_float(labels) && labels->rank == 2) {
+    if (is_float(labels)) {
+        if (labels->count && check_probabilities(self, labels) != TN_OK) return TN_BAD_INPUT;
         info->largest_id = labels->shape[1] - 1;
         snprintf(dataset->largest_place, sizeof dataset->largest_place, "%s: the last column of labels", dataset->path);
         return TN_OK;

@@ -135,3 +135,31 @@ def test_cutmix_weights_labels_by_the_pasted_area_and_switches_with_mixup(work):
     for batch in batches:
         assert batch["label_weights"][0, 1] == pytest.approx(batch["pixel_values"][0].mean(), abs=1e-6)
     assert 12 < sum(np.isin(batch["pixel_values"], (0, 1)).all() for batch in batches) < 38
+
+
+@pytest.mark.parametrize(
+    ("labels", "words"),
+    [
+        ([0.0, 1.0], "[samples, classes]"),
+        ([[1.0], [1.0]], "[samples, classes]"),
+        ([[0.5, 0.5], [1.0, 1.0]], "sample 1 add up to 2"),
+        ([[0.1, 0.2], [0.5, 0.5]], "sample 0 add up to 0.3"),
+        ([[0.5, 0.5], [1.5, -0.5]], "sample 1 include -0.5"),
+        ([[0.5, 0.5], [np.nan, 1.0]], "sample 1 add up to nan"),
+    ],
+    ids=str,
+)
+def test_float_labels_that_are_not_probabilities_are_refused(work, labels, words):
+    message = work.refusal(image_run(work, images(2) | {"labels": np.float32(labels)}))
+    assert "float labels must be probabilities" in message and words in message
+
+
+def test_rounded_probabilities_count_and_a_row_of_zeros_does_not(work):
+    fields = images(2) | {"labels": np.float16([[0.33, 0.33, 0.33, 0, 0], [0] * 5])}
+    alone = {name: values[:1] for name, values in fields.items()}
+    assert_same_run(work.train(image_run(work, fields)), work.train(image_run(work, alone)))
+
+
+def test_a_label_field_beside_tokens_is_not_ignored_in_silence(work):
+    run = work.train(text_run(work, {"input_ids": ids(), "label": np.arange(10) % 2}, max_steps=1))
+    assert "has label and no labels" in run.stderr
