@@ -38,12 +38,12 @@ static tn_status create(tn_instance *self) {
     return TN_OK;
 }
 
-static line describe(tn_instance *self, double loss, double rate) {
+static line describe(tn_instance *self, const char *loss_name, double loss, double rate) {
     const progress *bar = self->state;
     const tn_run *run = self->run;
     line out = {0};
     append(&out, "step %" PRId64 "/%" PRId64, run->step, run->total_steps);
-    if (!isnan(loss)) append(&out, "  loss %.4f", loss);
+    if (!isnan(loss)) append(&out, "  %s %.4f", loss_name, loss);
     append(&out, "  lr %.2e", rate);
     if (!(bar->seconds > 0)) return out;
     const int64_t left = (int64_t)fmin(bar->seconds * (double)(run->total_steps - run->step) + 0.5, 1e15);
@@ -59,7 +59,8 @@ static void draw(tn_instance *self, double rate) {
     const progress *bar = self->state;
     struct winsize window;
     const int columns = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col ? window.ws_col : 80;
-    const line figures = describe(self, bar->loss, rate);
+    const line figures =
+        describe(self, self->run->pipeline.size > 1 ? "logged loss" : "smoothed loss", bar->loss, rate);
     const int width = (int)fmin(columns - figures.length - 4, 40);
     const int done = (int)((double)width * (double)self->run->step / (double)self->run->total_steps);
     line out = {0};
@@ -76,7 +77,8 @@ static tn_status on_batch_end(tn_instance *self, const tn_figures *step) {
     const double tokens = tn_figure(step, "tokens"), seconds = tn_figure(step, "step_seconds");
     const double share = fmax(1 / (double)++bar->steps, 0.05); // the plain mean at first
     bar->unit = isnan(tokens) ? "samples" : "tokens";
-    if (!isnan(tn_figure(step, "loss"))) bar->loss += share * (tn_figure(step, "loss") - bar->loss);
+    if (self->run->pipeline.size == 1 && !isnan(tn_figure(step, "loss")))
+        bar->loss += share * (tn_figure(step, "loss") - bar->loss);
     bar->seconds += share * (seconds - bar->seconds);
     bar->items += share * ((isnan(tokens) ? tn_figure(step, "samples") : tokens) * self->run->data.size - bar->items);
     bar->since_drawn += seconds;
@@ -100,7 +102,7 @@ static tn_status on_log(tn_instance *self, const tn_figures *figures) {
             if (!isnan(tn_figure(figures, shown[i]))) append(&out, "  %s %.4f", shown[i], tn_figure(figures, shown[i]));
     } else if (!bar->terminal || self->run->step == self->run->total_steps) {
         append(&out, "train   %s",
-               describe(self, tn_figure(figures, "loss"), tn_figure(figures, "learning_rate")).text);
+               describe(self, "loss", tn_figure(figures, "loss"), tn_figure(figures, "learning_rate")).text);
     }
     if (out.length) fprintf(stderr, "%s%s\n", bar->terminal ? "\r\033[K" : "", out.text);
     return TN_OK;

@@ -102,6 +102,7 @@ def test_on_a_terminal_progress_is_a_bar_that_respects_no_color(work, no_color):
         shown += os.read(ours, 4096)
     os.close(ours), os.close(theirs)
     assert b"\r[" in shown and (b"\033[32m" in shown) == (not no_color)
+    assert b"step 1/4  smoothed loss " in shown and b"train   step 4/4  loss " in shown
 
 
 def test_the_banner_says_when_bf16_is_slow(work):
