@@ -7,9 +7,9 @@
 #include "plugin.h"
 
 // For a state `S` with the members `const char *metric, *goal`.
-#define TN_WATCH_OPTIONS(S)                                                \
-    TN_TEXT(S, metric, "loss", NULL, "a figure of the evaluation's line"), \
-        TN_TEXT(S, goal, "auto", "auto|min|max",                           \
+#define TN_WATCH_OPTIONS(S)                                                                           \
+    TN_TEXT(S, metric, "loss", NULL, "a figure of the evaluation's line, such as loss or eval_loss"), \
+        TN_TEXT(S, goal, "auto", "auto|min|max",                                                      \
                 "auto is min for a loss, a perplexity or an error, and max for others")
 
 // For on_train_check.
@@ -32,10 +32,33 @@ static inline tn_status tn_watch_keep(tn_instance *self, const tn_checkpoint *ch
     return checkpoint->other_evaluation ? TN_OK : checkpoint->keep(self, name, 1, TN_SAME_ON_ALL_RANKS, data, bytes);
 }
 
+// The figure, or NaN. Its name may start as in transformers, TensorBoard or Keras: eval_loss, eval/loss or val_loss.
+static inline double tn_watch_value(const tn_figures *figures, const char *metric) {
+    static const char *const prefixes[] = {"", "eval_", "eval/", "val_"};
+    double value = NAN;
+    for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes && isnan(value); i++)
+        if (strncmp(metric, prefixes[i], strlen(prefixes[i])) == 0)
+            value = tn_figure(figures, metric + strlen(prefixes[i]));
+    return value;
+}
+
+// For on_log, with *looked starting as 0. Hooks name their figures only as they compute them, so the first line of
+// the log is the earliest sign of a name that no evaluation will have.
+static inline tn_status tn_watch_look_ahead(tn_instance *self, const tn_figures *line, const char *metric,
+                                            int *looked) {
+    if (!*looked && self->run->total_steps && isnan(tn_watch_value(line, metric)))
+        self->host->log(
+            self, TN_WARNING,
+            "training has no figure \"%s\"; unless a hook adds it in evaluation, the run will stop at the next one",
+            metric);
+    *looked = 1;
+    return TN_OK;
+}
+
 // The figure, negated if need be so that lower is better. If it is missing, the slot fails and this gives NaN.
 static inline double tn_watch_score(tn_instance *self, const tn_figures *figures, const char *metric,
                                     const char *goal) {
-    const double value = tn_figure(figures, metric);
+    const double value = tn_watch_value(figures, metric);
     char names[512] = "";
     if (!isnan(value)) return tn_watch_wants_low(metric, goal) ? value : -value;
     for (int64_t i = 0; i < figures->count; i++)

@@ -6,6 +6,7 @@
 typedef struct keep_best {
     const char *metric, *goal;
 
+    int looked_ahead;
     struct {
         double score, value;
         int64_t step; // 0 before the first evaluation
@@ -28,7 +29,7 @@ static tn_status on_validation_end(tn_instance *self, const tn_figures *figures)
     if (isnan(score)) return TN_BAD_INPUT;
     if (state->best.step && score >= state->best.score) return TN_OK;
     state->best.score = score;
-    state->best.value = tn_figure(figures, state->metric);
+    state->best.value = tn_watch_value(figures, state->metric);
     state->best.step = self->run->step;
     const tn_parameter *parameter;
     for (int64_t i = 0; (parameter = parameters->at(self, i)); i++)
@@ -45,6 +46,11 @@ static tn_status on_export(tn_instance *self, const char *folder) {
     return TN_OK;
 }
 
+static tn_status on_log(tn_instance *self, const tn_figures *line) {
+    keep_best *state = self->state;
+    return tn_watch_look_ahead(self, line, state->metric, &state->looked_ahead);
+}
+
 static tn_status keep_state(tn_instance *self, const tn_checkpoint *checkpoint) {
     keep_best *state = self->state;
     return tn_watch_keep(self, checkpoint, state->metric, state->goal, &state->best, sizeof state->best);
@@ -56,6 +62,7 @@ static const tn_callback_table callback = {
     .on_train_check = tn_watch_check,
     .on_train_start = on_train_start,
     .on_validation_end = on_validation_end,
+    .on_log = on_log,
     .on_export = on_export,
     .on_checkpoint_save = keep_state,
     .on_checkpoint_load = keep_state,

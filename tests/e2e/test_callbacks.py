@@ -52,6 +52,24 @@ def test_a_figure_that_will_never_come_is_refused(work, hook):
     assert 'has no "accuracy" (it has' in work.refusal(overfitting_run(work, hooks=[{hook: {"metric": "accuracy"}}]))
 
 
+@pytest.mark.parametrize("spelling", ["eval_loss", "eval/loss", "val_loss"])
+def test_a_figure_may_be_named_as_other_trainers_name_it(work, spelling):
+    own, other = (
+        work.train(overfitting_run(work, hooks=[{hook: {"metric": name}} for hook in ("early-stopping", "keep-best")]))
+        for name in ("loss", spelling)
+    )
+    assert len(other.lines()) < 40 and "warning" not in other.stderr
+    assert f"with {spelling} {min(own.column('loss', 'eval')):.3g}"[:-1] in other.stderr
+    assert_same_run(own, other, tolerance=0)
+
+
+@pytest.mark.parametrize("hook", ["early-stopping", "keep-best"])
+def test_a_figure_that_training_lacks_is_warned_of_long_before_an_evaluation(work, hook):
+    message = work.refusal(overfitting_run(work, hooks=[{hook: {"metric": "eval_f1"}}], max_steps=4, eval_steps=4))
+    assert message.count("training has no figure") == 1
+    assert message.index('training has no figure "eval_f1"') < message.index("step 2/4")
+
+
 @pytest.mark.parametrize("precision", [{}, {"bf16": True}], ids=str)
 def test_ema_changes_evaluation_and_export_but_not_training(work, precision):
     settings = overfitting_run(work, max_steps=5, save_steps=1, save_total_limit=0, mixed_precision=precision)
