@@ -23,6 +23,7 @@ static const struct {
     {"chat_template.json", TN_TOKENIZER_FILES},
     {"generation_config.json", TN_PROCESSING_FILES},
     {"preprocessor_config.json", TN_PROCESSING_FILES},
+    {"processor_config.json", TN_PROCESSING_FILES},
 };
 
 // `shards` is a set of the names that have been read.

@@ -56,10 +56,12 @@ static decoder *decoder_for(FILE *file, problem *why) {
         return decode_jpeg;
     else if (memcmp(start, "\x89PNG", 4) == 0)
         return decode_png;
+    else if (memcmp(start, "RIFF", 4) == 0 && memcmp(start + 8, "WEBP", 4) == 0)
+        return decode_webp;
     else if (strcmp(start, pointer) == 0)
         complain(why, TN_BAD_INPUT, "is a Git LFS pointer; run git lfs pull");
     else
-        complain(why, TN_BAD_INPUT, "holds neither JPEG nor PNG; convert or remove it");
+        complain(why, TN_BAD_INPUT, "holds neither JPEG nor PNG nor WebP; convert or remove it");
     return NULL;
 }
 

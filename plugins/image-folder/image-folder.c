@@ -1,4 +1,4 @@
-// A folder that holds a folder of JPEG and PNG images for each class. Memory holds only their paths: a batch is
+// A folder that holds a folder of JPEG, PNG and WebP images for each class. Memory holds only their paths: a batch is
 // decoded when it is read, on a few threads.
 #include <inttypes.h>
 #include <limits.h>
@@ -15,7 +15,7 @@ typedef struct image_folder {
     int64_t size;
     const char *resample;
     double scale;
-    tn_list mean, std;
+    tn_list mean, std, more_extensions;
     int64_t verify, workers;
 
     listing list;
@@ -66,7 +66,7 @@ static tn_status open_folder(tn_instance *self, tn_data_info *info) {
     const recipe *how = &dataset->how;
     const overrides given = {dataset->size, dataset->resample, dataset->scale, dataset->mean, dataset->std};
     if (recipe_settle(self, &given, &dataset->how) != TN_OK ||
-        list_images(self, dataset->path, &dataset->list) != TN_OK)
+        list_images(self, dataset->path, &dataset->more_extensions, &dataset->list) != TN_OK)
         return TN_BAD_INPUT;
     dataset->labels = self->host->allocate(self, list->class_count, sizeof *dataset->labels);
     if (tn_get_model_config(self)->label_classes(self, dataset->path, (const char *const *)list->classes,
@@ -135,6 +135,8 @@ static void destroy(tn_instance *self) { listing_free(&((const image_folder *)se
 
 static const tn_option options[] = {
     TN_PATH(image_folder, path, NULL, "the folder that holds a folder for each class"),
+    TN_TEXTS(image_folder, more_extensions, "", NULL,
+             "of files that count as images besides JPEG and PNG, such as webp"),
     TN_INTEGER(image_folder, size, "", 1, LARGEST_SIDE, "the side that images are resized to; by default the model's"),
     TN_TEXT(image_folder, resample, "", FILTER_NAMES, "the filter that resizes; by default the model's, or bilinear"),
     TN_NUMBER(image_folder, scale, "", 1e-30, 1e30, "multiplies each byte; by default the model's, or 1 / 255"),
@@ -151,7 +153,7 @@ TN_EXPORT const tn_plugin tn_plugin_descriptor = {
     .abi = TN_ABI,
     .name = "image-folder",
     .version = "1.0",
-    .summary = "JPEG and PNG images in a folder for each class",
+    .summary = "JPEG, PNG and WebP images in a folder for each class",
     .state_size = sizeof(image_folder),
     .options = TN_ARRAY(options),
     .tables = TN_ARRAY(tables),

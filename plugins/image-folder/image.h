@@ -38,6 +38,7 @@ bool decode(const char *path, int channels, image *out, problem *why);
 // These give RGB as it is stored, and set *orientation if the file has EXIF data.
 bool decode_jpeg(FILE *file, image *out, int *orientation, problem *why);
 bool decode_png(FILE *file, image *out, int *orientation, problem *why);
+bool decode_webp(FILE *file, image *out, int *orientation, problem *why);
 
 // From EXIF data that starts with its TIFF header: 1 to 8, and 1 if it does not say.
 int exif_orientation(const uint8_t *data, size_t bytes);

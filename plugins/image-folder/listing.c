@@ -17,6 +17,7 @@ enum { MOST_VISITS = 1000 };
 typedef struct walk {
     tn_instance *self;
     listing *list;
+    const tn_list *more_extensions;
     char path[PATH_MAX]; // of what is being looked at
     size_t top_length;
     void *visited; // a tsearch tree of `visits`
@@ -50,9 +51,13 @@ static int is_visible(const struct dirent *item) {
     return item->d_name[0] != '.' && !is_one_of(item->d_name, litter);
 }
 
-static bool is_named_as_image(const char *path) {
+static bool is_named_as_image(const walk *at) {
     static const char *const extensions[] = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", NULL};
-    const char *extension = strrchr(path, '.');
+    const char *extension = strrchr(at->path, '.');
+    for (int64_t i = 0; extension && i < at->more_extensions->count; i++) {
+        const char *other = at->more_extensions->texts[i];
+        if (strcasecmp(extension + (*other != '.'), other) == 0) return true;
+    }
     return extension && is_one_of(extension, extensions);
 }
 
@@ -138,7 +143,7 @@ static tn_status visit(walk *at, const trail *parent) {
     struct stat about;
     if (stat(at->path, &about) != 0) return unreadable(at);
     if (parent && !S_ISDIR(about.st_mode)) {
-        if (in_class && S_ISREG(about.st_mode) && is_named_as_image(at->path)) return add_image(at);
+        if (in_class && S_ISREG(about.st_mode) && is_named_as_image(at)) return add_image(at);
         if (!at->left_out++) memcpy(at->first_left_out, at->path, sizeof at->path);
         return TN_OK;
     }
@@ -161,24 +166,26 @@ static bool classes_are_splits(const listing *list) {
     return list->class_count > 1;
 }
 
-tn_status list_images(tn_instance *self, const char *folder, listing *out) {
+tn_status list_images(tn_instance *self, const char *folder, const tn_list *more_extensions, listing *out) {
+    static const char advice[] = "for .webp files, give the dataset more_extensions: webp";
     const tn_host *host = self->host;
-    walk at = {.self = self, .list = out, .top_length = strlen(folder)};
+    walk at = {.self = self, .list = out, .more_extensions = more_extensions, .top_length = strlen(folder)};
     snprintf(at.path, sizeof at.path, "%s", folder);
     const tn_status status = visit(&at, NULL);
     tdestroy(at.visited, free);
     if (status != TN_OK) return TN_BAD_INPUT;
     if (!out->image_count)
         return host->fail(self, TN_BAD_INPUT,
-                          "%s must hold a folder of JPEG or PNG images for each class, and has none", folder);
+                          "%s must hold a folder of JPEG or PNG images for each class, and has none; %s", folder,
+                          advice);
     if (classes_are_splits(out))
         return host->fail(self, TN_BAD_INPUT,
                           "%s holds the splits %s and %s, not classes; give the path of one of them", folder,
                           out->classes[0], out->classes[1]);
     if (at.left_out)
         host->log(self, TN_WARNING,
-                  "left out %" PRId64 " file%s not named as JPEG or PNG or not in a class's folder: %s%s", at.left_out,
-                  at.left_out > 1 ? "s" : "", at.first_left_out, at.left_out > 1 ? " ..." : "");
+                  "left out %" PRId64 " file%s not named as JPEG or PNG or not in a class's folder: %s%s; %s",
+                  at.left_out, at.left_out > 1 ? "s" : "", at.first_left_out, at.left_out > 1 ? " ..." : "", advice);
     return TN_OK;
 }
 

@@ -16,7 +16,8 @@ typedef struct listing {
     int64_t class_count;
 } listing;
 
-tn_status list_images(tn_instance *self, const char *folder, listing *out);
+// A file counts if it is named as a JPEG or a PNG, or has one of `more_extensions`, with or without the dot.
+tn_status list_images(tn_instance *self, const char *folder, const tn_list *more_extensions, listing *out);
 // Also after a failure.
 void listing_free(const listing *list);
 

@@ -6,6 +6,8 @@
 #include <tenter/model_config.h>
 
 static const char file_name[] = "preprocessor_config.json";
+// A processor that bundles several keeps the same settings under this key of this file, which then takes precedence.
+static const char bundle_name[] = "processor_config.json", bundle_key[] = "image_processor";
 
 typedef struct source {
     tn_instance *self;
@@ -20,7 +22,7 @@ static source open_source(tn_instance *self, const char *file) {
     return opened;
 }
 
-// transformers writes null for a key that has its default.
+// A null counts as absent.
 static json_t *value_of(const source *from, const char *key) {
     json_t *value = json_object_get(from->json, key);
     return json_is_null(value) ? NULL : value;
@@ -49,7 +51,11 @@ static double number_in(const json_t *value) {
     return number;
 }
 
-static bool is_on(const source *from, const char *key) { return flag_in(value_of(from, key)) != 0; }
+// A step that the file does not mention is on. In transformers a null turns it off, as false does.
+static bool is_on(const source *from, const char *key) {
+    const json_t *value = json_object_get(from->json, key);
+    return !json_is_null(value) && flag_in(value) != 0;
+}
 
 // 0 for anything but a whole number up to `most`.
 static int64_t count_in(const json_t *value, int64_t most) {
@@ -66,16 +72,22 @@ static bool follow_model(const source *config, recipe *out) {
     return out->size[ACROSS] || refuse(config, "image_size", "is not a side that images can be resized to");
 }
 
+static const char advice[] = "is not implemented; remove it, and the images are treated as ViTImageProcessor does";
+
 // Another processor has other steps and other defaults, which its file need not mention.
-static bool check_steps(const source *from) {
-    static const char *const kinds[] = {"image_processor_type", "feature_extractor_type"};
-    static const char advice[] = "is not implemented; remove it, and the images are treated as ViTImageProcessor does";
-    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
-        const char *kind = json_string_value(value_of(from, kinds[i]));
-        if (kind && strncmp(kind, "ViTImageProcessor", strlen("ViTImageProcessor")) != 0 &&
-            strcmp(kind, "ViTFeatureExtractor") != 0)
-            return refuse(from, kinds[i], advice);
-    }
+static bool check_kind(const source *from, const char *key) {
+    const char *kind = json_string_value(value_of(from, key));
+    return !kind || strncmp(kind, "ViTImageProcessor", strlen("ViTImageProcessor")) == 0 ||
+           strcmp(kind, "ViTFeatureExtractor") == 0 || refuse(from, key, advice);
+}
+
+static bool check_steps(const source *from, const source *config) {
+    const bool named = value_of(from, "image_processor_type") || value_of(from, "feature_extractor_type");
+    if (!check_kind(named ? from : config, "image_processor_type") || !check_kind(from, "feature_extractor_type"))
+        return false;
+    if (!named && value_of(from, "auto_map")) return refuse(from, "auto_map", advice);
+    const char *layout = json_string_value(value_of(from, "input_data_format"));
+    if (layout && strcmp(layout, "channels_last") != 0) return refuse(from, "input_data_format", advice);
     for (void *item = json_object_iter(from->json); item; item = json_object_iter_next(from->json, item)) {
         const char *key = json_object_iter_key(item);
         const json_t *value = value_of(from, key);
@@ -91,6 +103,9 @@ static bool check_steps(const source *from) {
 static bool read_size(const source *from, recipe *out) {
     const json_t *size = value_of(from, "size"), *height = size, *width = size;
     if (!size) return true;
+    if (!isnan(number_in(size)) && flag_in(value_of(from, "default_to_square")) == 0)
+        return refuse(from, "default_to_square",
+                      "makes size the shortest edge, which is not implemented; give the dataset a size");
     if (json_is_object(size)) {
         height = json_object_get(size, "height");
         width = json_object_get(size, "width");
@@ -139,8 +154,8 @@ static bool read_channels(const source *from, const char *key, double neutral, i
 // What the run file overrides is not read, so that an option gets past a value that is not implemented.
 static bool follow_processor(const source *from, const overrides *given, recipe *out) {
     out->resizes = given->size || is_on(from, "do_resize");
-    return check_steps(from) && (given->size || !out->resizes || read_size(from, out)) &&
-           (given->resample || read_filter(from, out)) && (given->scale > 0 || read_scale(from, out)) &&
+    return (given->size || !out->resizes || read_size(from, out)) && (given->resample || read_filter(from, out)) &&
+           (given->scale > 0 || read_scale(from, out)) &&
            (given->mean.count || read_channels(from, "image_mean", 0, out->channels, out->mean)) &&
            (given->std.count || read_channels(from, "image_std", 1, out->channels, out->std));
 }
@@ -173,20 +188,28 @@ static json_t *list_of(const double *values, int channels) {
     return channels == 1 ? json_pack("[f]", values[0]) : json_pack("[fff]", values[0], values[1], values[2]);
 }
 
-static bool publish(tn_instance *self, const recipe *how) {
+static bool write_json(tn_instance *self, const char *file, const json_t *json) {
+    const size_t length = json_dumpb(json, NULL, 0, 0);
+    char *text = length ? self->host->scratch(self, (int64_t)length + 1, 1) : NULL;
+    const tn_status status = text && json_dumpb(json, text, length, 0) == length
+                                 ? tn_get_model_config(self)->write(self, file, text)
+                                 : self->host->fail(self, TN_FAILED, "out of memory");
+    return status == TN_OK;
+}
+
+// `bundle` is NULL unless the settings came from one.
+static bool publish(tn_instance *self, const recipe *how, json_t *bundle) {
     json_t *json =
         json_pack("{ss sb sb s{sIsI} si sb sf sb so so}", "image_processor_type", "ViTImageProcessor", "do_convert_rgb",
                   how->channels == 3, "do_resize", how->resizes, "size", "height", (json_int_t)how->size[DOWN], "width",
                   (json_int_t)how->size[ACROSS], "resample", how->filter, "do_rescale", true, "rescale_factor",
                   how->scale, "do_normalize", true, "image_mean", list_of(how->mean, how->channels), "image_std",
                   list_of(how->std, how->channels));
-    const size_t length = json_dumpb(json, NULL, 0, 0);
-    char *text = length ? self->host->scratch(self, (int64_t)length + 1, 1) : NULL;
-    const tn_status status = text && json_dumpb(json, text, length, 0) == length
-                                 ? tn_get_model_config(self)->write(self, file_name, text)
-                                 : self->host->fail(self, TN_FAILED, "out of memory");
+    const bool written =
+        write_json(self, file_name, json) &&
+        (!bundle || write_json(self, bundle_name, json_object_set(bundle, bundle_key, json) == 0 ? bundle : NULL));
     json_decref(json);
-    return status == TN_OK;
+    return written;
 }
 
 // Whether a number or a flag is in quotes, where transformers would not read it.
@@ -200,12 +223,17 @@ static bool has_quotes(json_t *value) {
 
 tn_status recipe_settle(tn_instance *self, const overrides *given, recipe *out) {
     *out = (recipe){3, true, {224, 224}, BILINEAR, 1 / 255.0, {0.5, 0.5, 0.5}, {0.5, 0.5, 0.5}};
-    const source config = open_source(self, "config.json"), processor = open_source(self, file_name);
+    const source config = open_source(self, "config.json"), bundle = open_source(self, bundle_name);
+    json_t *bundled = json_incref(value_of(&bundle, bundle_key));
+    const source processor = bundled ? (source){self, bundle.place, bundled} : open_source(self, file_name);
     const bool overridden = given->size || given->resample || given->scale > 0 || given->mean.count || given->std.count;
-    const bool settled = follow_model(&config, out) && follow_processor(&processor, given, out) &&
-                         follow_run_file(self, given, out) &&
-                         ((processor.json && !overridden && !has_quotes(processor.json)) || publish(self, out));
+    const bool settled = (!bundled || json_is_object(bundled) || refuse(&bundle, bundle_key, "must be a mapping")) &&
+                         follow_model(&config, out) && check_steps(&processor, &config) &&
+                         follow_processor(&processor, given, out) && follow_run_file(self, given, out) &&
+                         ((processor.json && !overridden && !has_quotes(processor.json)) ||
+                          publish(self, out, bundled ? bundle.json : NULL));
     json_decref(config.json);
+    json_decref(bundle.json);
     json_decref(processor.json);
     return settled ? TN_OK : TN_BAD_INPUT;
 }

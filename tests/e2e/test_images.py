@@ -4,6 +4,7 @@ import json
 import os
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -62,6 +63,28 @@ def test_every_colour_mode_gives_pillows_rgb(work):
     rows = [row.tobytes() for y, down, x, across in passes for row in values[y::down, x::across]]
     (folder / "b" / "interlaced.png").write_bytes(png(31, 20, 8, 2, rows, interlaced=True))
     assert_as_pillow(work, folder)
+
+
+def test_webp_gives_pillows_pixels_whatever_its_name(work):
+    folder = class_folders(work, "a", each=1)
+    for mode in ("RGB", "RGBA"):
+        for lossless in (False, True):
+            save(picture(mode=mode), folder / "b" / f"{mode}-{lossless}.jpg", format="WEBP", lossless=lossless)
+    save(picture(), folder / "b" / "turned.png", format="WEBP", exif=turned(6))
+    inset = Image.new("RGBA", (40, 30))
+    inset.paste(picture(), (4, 6))
+    save(inset, folder / "b" / "film.jpg", format="WEBP", save_all=True, append_images=[picture(40, 30)], lossless=True)
+    assert_as_pillow(work, folder)
+
+
+def test_files_named_webp_count_when_the_dataset_asks_for_them(work):
+    folder = class_folders(work, "a", "b", each=1)
+    path = save(picture(), folder / "b" / "last.WebP")
+    run, (batch,) = work.spy(folder_run(folder))
+    assert len(batch["labels"]) == 2 and "give the dataset more_extensions: webp" in run.stderr
+    for extensions in "webp", [".gif", ".webp"]:
+        pixels = pixels_of(work, folder_run(folder, more_extensions=extensions, **RAW))
+        np.testing.assert_array_equal(pixels[2], by_pillow(path))
 
 
 @pytest.mark.parametrize(("colour_type", "channels"), [(0, 1), (2, 3), (6, 4)])
@@ -134,6 +157,8 @@ def test_a_preprocessor_setting_that_is_not_implemented_is_refused_by_name(work)
     for key, value in [
         ("do_center_crop", True),
         ("image_processor_type", "ConvNextImageProcessor"),
+        ("input_data_format", "channels_first"),
+        ("auto_map", {"AutoImageProcessor": "own.Processor"}),
         ("resample", 9),
         ("image_std", [1, 0, 1]),
         ("image_mean", [1, 2]),
@@ -143,6 +168,14 @@ def test_a_preprocessor_setting_that_is_not_implemented_is_refused_by_name(work)
             json.dump({key: value}, file)
         assert f"preprocessor_config.json: {key}: " in work.refusal(folder_run(folder, model))
     work.train(folder_run(folder, model, size=SIDE))
+
+
+def test_a_processor_that_other_keys_make_different_is_refused(work):
+    folder, model = class_folders(work, "a", "b"), pretrained(work, {"size": SIDE, "default_to_square": False})
+    assert "default_to_square: false makes size the shortest edge" in work.refusal(folder_run(folder, model))
+    config = Path(model["path"], "config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"image_processor_type": "BitImageProcessor"}))
+    assert "/config.json: image_processor_type: " in work.refusal(folder_run(folder, model))
 
 
 def test_files_are_found_as_a_user_expects(work):
@@ -178,6 +211,7 @@ def test_a_bad_image_is_refused_by_name(work):
     whole = save(picture(200, 200), work.path(".png")).read_bytes()
     size_at = jpeg.index(b"\xff\xc0") + 5
     progressive = save(picture(8, 8, "L"), work.path(".jpg"), progressive=True).read_bytes()
+    webp = save(picture(200, 200), work.path(".webp"), lossless=True).read_bytes()
     folder = class_folders(work, "a", "b")
     for content, complaint in [
         (b"", "is empty"),
@@ -190,6 +224,9 @@ def test_a_bad_image_is_refused_by_name(work):
         (progressive[:-2] + progressive[progressive.rindex(b"\xff\xda") : -2] * 500, "is damaged"),
         (whole[: len(whole) // 2], "is damaged"),
         (whole[:5000] + b"changed" + whole[5007:], "is damaged"),
+        (webp[: len(webp) // 2], "is damaged (it ends early)"),
+        (webp[:12] + b"JUNK" + webp[16:], "is damaged (its chunks hold no image)"),
+        (webp[:25] + b"\xff" * (len(webp) - 25), "is damaged (its pixels cannot be decoded)"),
         (png(900_000, 900_000, 8, 2, [b""]), "is too large"),
         (png(9000, 9000, 8, 2, [b""]), "is damaged"),
     ]:

@@ -1,4 +1,4 @@
-// A byte that chooses the options, then an image, preprocessor_config.json and config.json.
+// A byte that chooses the options, then an image, preprocessor_config.json, config.json and processor_config.json.
 #include <sanitizer/asan_interface.h>
 
 #include "host/base/files.h"
@@ -22,6 +22,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     fuzz_file(&arena, "photos/cat/1.png", fuzz_part(&input));
     fuzz_optional_file(&arena, "preprocessor_config.json", fuzz_part(&input));
     fuzz_optional_file(&arena, "config.json", fuzz_part(&input));
+    fuzz_optional_file(&arena, "processor_config.json", fuzz_part(&input));
     fuzz_dataset(&fuzz_image_folder, tn_arena_format(&arena, "{path: photos, workers: 1, %s}", chosen), NULL,
                  arena.error);
     if (!strstr(arena.error->message, "1.png does not fit in memory")) fuzz_check_outcome(arena.error, fuzz_folder());

@@ -8,7 +8,7 @@ add_project_link_arguments('-fsanitize=fuzzer', sanitizers, language: 'c')
 top = meson.project_source_root() / '../..'
 headers = include_directories('../..', '../../plugin-api')
 libraries = [meson.get_compiler('c').find_library('m')]
-foreach name : ['jansson', 'libjpeg', 'libpcre2-8', 'libpng', 'libutf8proc', 'threads', 'yaml-0.1', 'zlib']
+foreach name : ['jansson', 'libjpeg', 'libpcre2-8', 'libpng', 'libutf8proc', 'libwebp', 'libwebpdemux', 'threads', 'yaml-0.1', 'zlib']
     libraries += dependency(name)
 endforeach
 

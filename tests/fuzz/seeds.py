@@ -71,10 +71,13 @@ def images():
     processor |= {"do_rescale": "true", "rescale_factor": 0.5, "image_mean": [0.1, 0.2, 0.3], "image_std": 2}
     kinds = [("JPEG", "RGB", {}), ("JPEG", "L", {"progressive": True}), ("JPEG", "CMYK", {}), ("PNG", "RGBA", {})]
     kinds += [("PNG", "P", {"transparency": 1, "bits": 2}), ("PNG", "1", {})]
+    frames = {"save_all": True, "append_images": [picture(11, 7, seed=1)]}
+    kinds += [("WEBP", "RGBA", {}), ("WEBP", "RGB", {"lossless": True}), ("WEBP", "RGB", frames)]
     for number, (kind, mode, options) in enumerate(kinds):
         file = io.BytesIO()
         picture(11, 7, mode).save(file, kind, exif=turned(number + 2), **options)
-        yield bytes([number]) + parts(file.getvalue(), processor | {"resample": number}, {"image_size": 8})
+        yield bytes([number]) + parts(file.getvalue(), processor | {"resample": number % 6}, {"image_size": 8})
+    yield b"\1" + parts(file.getvalue(), "", {"image_size": 8}, {"image_processor": processor})
     yield b"\0" + parts(file.getvalue(), {"do_resize": False, "size": [7, 11]}, {"num_channels": 1, "image_size": 4})
     yield turned(6).tobytes()[len("Exif\0\0") :]
 

@@ -1,5 +1,6 @@
 """Folders of images against transformers' processor, and the real ViT base fine-tuned on them."""
 
+import json
 import shutil
 
 import numpy as np
@@ -46,6 +47,27 @@ def test_the_exported_processor_gives_the_pixels_that_were_trained_on(work, opti
     np.testing.assert_array_equal(
         np.float32(batch["pixel_values"]), processed(run.output / "model", folder)["pixel_values"]
     )
+
+
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        ("preprocessor_config.json", {"size": SIDE, "do_normalize": None}),
+        ("preprocessor_config.json", {"size": SIDE, "do_rescale": None, "resample": None}),
+        ("processor_config.json", {"image_processor": {"size": SIDE, "image_mean": 0.1, "resample": 3}}),
+        ("processor_config.json", {"processor_class": "Other"}),
+    ],
+    ids=str,
+)
+def test_a_folders_processor_is_read_as_transformers_reads_it(work, file, content):
+    folder = class_folders(work, "a", "b")
+    model = work.train(folder_run(folder)).output / "model"
+    (model / file).write_text(json.dumps(content))
+    for options in {}, {"std": 3}:
+        run, batches = work.spy(folder_run(folder, {"path": str(model)}, **options) | {"eval_dataset": dataset(folder)})
+        assert len(batches) == 2
+        for batch, source in zip(batches, [run.output / "model" if options else model, run.output / "model"], strict=True):
+            np.testing.assert_array_equal(np.float32(batch["pixel_values"]), processed(source, folder)["pixel_values"])
 
 
 @pytest.mark.skipif(int(PIL.__version__.split(".")[0]) < 13, reason="Pillow before 13 may resize the width first")
