@@ -4,11 +4,13 @@
 #include "host/base/files.h"
 #include "host/checkpoint/convert.h"
 #include "host/cli/commands.h"
+#include "host/formats/model_folder.h"
 
 tn_status tn_command_export(const tn_invocation *call, tn_error *error) {
     const char *type = tn_flag_value(call, TN_FLAG_DTYPE);
     tn_dtype dtype = TN_F32;
     if (type) TN_TRY(tn_read_dtype(type, &dtype, error));
+    TN_TRY(tn_folder_check_name(call->second_operand, error));
     tn_arena arena = {.error = error};
     const char *source = tn_path_absolute(&arena, NULL, call->operand);
     char *folder = tn_path_absolute(&arena, NULL, call->second_operand);

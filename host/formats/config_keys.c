@@ -83,15 +83,30 @@ const char *tn_config_key_names(tn_arena *arena, const char *keys) {
     return names;
 }
 
+// `only` is the JSON text of the one value that is implemented, up to a '|'.
+static tn_status check_value(tn_arena *arena, const char *only, const tn_node *node, const json_t *value) {
+    const int length = (int)strcspn(only, "|");
+    json_t *wanted = json_loadb(only, (size_t)length, JSON_DECODE_ANY, NULL);
+    const bool equal = json_equal(value, wanted);
+    json_decref(wanted);
+    if (equal) return TN_OK;
+    return tn_refuse(arena->error,
+                     "%s: %s changes the model in transformers, and only %.*s is implemented; to go without it, give "
+                     "the run file's model %s: null",
+                     node->origin.place, node->key, length, only, node->key);
+}
+
 static tn_status convert(tn_arena *arena, const char *type, const tn_node *node, json_t *json) {
-    const size_t length = strcspn(type, "?|");
+    const size_t length = strcspn(type, "?=|");
     if (node->kind == TN_NODE_NULL) {
         if (type[length] != '?') json_object_del(json, node->key);
         return TN_OK;
     }
     for (size_t i = 0; i < sizeof types / sizeof *types; i++) {
         if (strncmp(type, types[i].name, length) != 0 || types[i].name[length]) continue;
-        if (json_object_set_new(json, node->key, types[i].convert(node)) == 0) return TN_OK;
+        if (json_object_set_new(json, node->key, types[i].convert(node)) == 0)
+            return type[length] == '=' ? check_value(arena, type + length + 1, node, json_object_get(json, node->key))
+                                       : TN_OK;
         return tn_refuse(arena->error, "%s: %s must be %s%s%s%s", node->origin.place, node->key, types[i].wanted,
                          node->text ? ", not " : "", node->text ? node->text : "", tn_node_comma_advice(node));
     }

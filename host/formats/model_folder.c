@@ -1,5 +1,8 @@
 #include "host/formats/model_folder.h"
 
+#include <strings.h>
+
+#include "host/base/console.h"
 #include "host/base/encoding.h"
 #include "host/base/files.h"
 #include "host/base/scalar.h"
@@ -25,6 +28,35 @@ static const struct {
     {"preprocessor_config.json", TN_PROCESSING_FILES},
     {"processor_config.json", TN_PROCESSING_FILES},
 };
+
+json_t *tn_folder_read_config(tn_arena *arena, const char *folder) {
+    if (tn_path_is_listed(tn_path_join(arena, folder, "adapter_config.json")))
+        return tn_refuse_null(
+            arena->error,
+            "%s holds an adapter (adapter_config.json), which is not implemented; merge it into the weights "
+            "with PEFT's merge_and_unload, or use a folder without it",
+            folder);
+    json_t *config = tn_json_read(arena, tn_path_join(arena, folder, "config.json"));
+    if (json_object_size(json_object_get(config, "auto_map")))
+        tn_say(
+            "warning: %s/config.json: auto_map names code of the model's own, which is not run; the model is that of "
+            "its model_type, as in transformers without trust_remote_code",
+            folder);
+    return config;
+}
+
+tn_status tn_folder_check_name(const char *path, tn_error *error) {
+    static const char *const formats[] = {".gguf", ".ggml",   ".safetensors", ".bin", ".pt",  ".pth", ".ckpt", ".onnx",
+                                          ".h5",   ".tflite", ".npz",         ".zip", ".tar", ".gz",  ".tgz"};
+    const char *extension = strrchr(path, '.');
+    for (int64_t i = 0; extension && i < TN_COUNT(formats); i++)
+        if (strcasecmp(extension, formats[i]) == 0)
+            return tn_refuse(error,
+                             "%s: writing a %s file is not implemented, only a transformers folder; choose another "
+                             "name, or end this one with / if you mean a folder",
+                             path, formats[i]);
+    return TN_OK;
+}
 
 // `shards` is a set of the names that have been read.
 static tn_status read_shard(tn_arena *arena, const char *folder, const char *name, const json_t *map, json_t *shards,

@@ -1,7 +1,15 @@
 // The files of a transformers model folder.
 #pragma once
 
+#include <jansson.h>
+
 #include "host/formats/safetensors.h"
+
+// Its config.json, which the caller owns. A folder that transformers would load with an adapter on top is refused.
+json_t *tn_folder_read_config(tn_arena *arena, const char *folder);
+// Refuses a name for a new folder that asks for a file in some format, such as model.gguf. A final slash says that a
+// folder is meant.
+tn_status tn_folder_check_name(const char *path, tn_error *error);
 
 // From model.safetensors, or from the shards that its index lists.
 tn_status tn_folder_read_weights(tn_arena *arena, const char *folder, tn_stored **tensors);

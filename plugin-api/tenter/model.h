@@ -70,6 +70,7 @@ typedef struct tn_model_table {
     // Config keys that change no mathematics: a run file may set them, and they are kept. One that is written as
     // "key:type" is checked at the start. The types are flag, integer, integers (one or a list), number, text, texts,
     // mapping, names (id2label's) and ids (label2id's). A null is dropped, unless '?' follows the type.
+    // "key:type=JSON" is for a key that would change the mathematics: any other value than that one is refused.
     const char *passive_keys;
     const char *ignored_tensors; // tensors of a weight file that are not parameters
     // Optional: a start of parameter names that a weight file may leave off, such as "transformer.".
@@ -138,6 +139,27 @@ static inline tn_status tn_size_vocabulary(tn_instance *self, const tn_model_bui
     // transformers' defaults for these are ids of the original vocabulary.
     builder->default_config(self, "bos_token_id", "null");
     return builder->default_config(self, "eos_token_id", "null");
+}
+
+static inline int tn_ends_with(const char *text, const char *end) {
+    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
+}
+
+// For a language model's `create`, with the option `architectures`. A folder with another head, such as a classifier's,
+// has nearly the same weights and would load. `bodies` are the classes that have no head, with NULL after the last.
+// This empties the option, since `build` says what the export is.
+static inline tn_status tn_check_language_model(tn_instance *self, tn_list *architectures, const char *const *bodies) {
+    for (; architectures->count > 0; architectures->count--) {
+        const char *name = architectures->texts[architectures->count - 1], *const *body = bodies;
+        while (*body && strcmp(*body, name) != 0) body++;
+        if (!*body && !tn_ends_with(name, "ForCausalLM") && !tn_ends_with(name, "LMHeadModel"))
+            return self->host->fail(
+                self, TN_BAD_INPUT,
+                "architectures has %s, and only the language model is implemented; to drop the other head "
+                "and train a language model, give the run file's model architectures: null",
+                name);
+    }
+    return TN_OK;
 }
 
 // transformers' names for activations, as an option's choices, and the function that each stands for.

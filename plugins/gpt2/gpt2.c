@@ -1,6 +1,7 @@
 // GPT-2, as transformers' GPT2LMHeadModel. Its layers are the embedding, the blocks, and the head with the last norm.
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <tenter/model.h>
 
 typedef struct block {
@@ -12,7 +13,7 @@ typedef struct gpt2 {
     const char *activation_function;
     double resid_pdrop, embd_pdrop, attn_pdrop, layer_norm_epsilon, initializer_range;
     int64_t scale_attn_weights, scale_attn_by_inverse_layer_idx, tie_word_embeddings, add_cross_attention;
-    tn_list pruned_heads;
+    tn_list pruned_heads, architectures;
 
     tn_tensor *tokens, *positions, *head;
     block *blocks;
@@ -45,7 +46,9 @@ static void declare_block(tn_instance *self, const tn_model_builder *builder, in
 }
 
 static tn_status create(tn_instance *self) {
-    const gpt2 *model = self->state;
+    gpt2 *model = self->state;
+    if (tn_check_language_model(self, &model->architectures, (const char *const[]){"GPT2Model", NULL}) != TN_OK)
+        return TN_BAD_INPUT;
     if (model->add_cross_attention || model->pruned_heads.count)
         return self->host->fail(self, TN_BAD_INPUT, "%s is not implemented",
                                 model->add_cross_attention ? "add_cross_attention" : "pruned_heads");
@@ -54,8 +57,28 @@ static tn_status create(tn_instance *self) {
                             model->n_embd, model->n_head);
 }
 
+// transformers also takes the names that other models have for GPT-2's sizes, and lets those win.
+static tn_status check_other_names(tn_instance *self, const tn_model_builder *builder) {
+    const gpt2 *model = self->state;
+    const struct {
+        const char *other, *own;
+        int64_t value;
+    } sizes[] = {{"hidden_size", "n_embd", model->n_embd},
+                 {"max_position_embeddings", "n_positions", model->n_positions},
+                 {"num_attention_heads", "n_head", model->n_head},
+                 {"num_hidden_layers", "n_layer", model->n_layer}};
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+        const char *other = builder->config(self, sizes[i].other);
+        if (other && strtoll(other, NULL, 10) != sizes[i].value)
+            return self->host->fail(self, TN_BAD_INPUT, "%s (%s) is another name for %s (%" PRId64 "); make them equal",
+                                    sizes[i].other, other, sizes[i].own, sizes[i].value);
+    }
+    return TN_OK;
+}
+
 static tn_status build(tn_instance *self, const tn_model_builder *builder, const tn_data_info *data) {
     gpt2 *model = self->state;
+    if (check_other_names(self, builder) != TN_OK) return TN_BAD_INPUT;
     model->blocks = self->host->allocate(self, model->n_layer, sizeof *model->blocks);
     if (!model->blocks || tn_size_vocabulary(self, builder, data, 50257, &model->vocab_size) != TN_OK) return TN_FAILED;
     if (data->longest > model->n_positions)
@@ -79,7 +102,7 @@ static tn_status build(tn_instance *self, const tn_model_builder *builder, const
     model->ln_f = tn_declare_layer_norm(self, builder, "transformer", "ln_f", model->n_embd);
     model->head = model->tie_word_embeddings ? builder->share(self, model->tokens)
                                              : builder->parameter(self, &head, "lm_head.weight");
-    return builder->default_config(self, "architectures", "[\"GPT2LMHeadModel\"]");
+    return builder->set_config(self, "architectures", "[\"GPT2LMHeadModel\"]");
 }
 
 static tn_tensor *embed(tn_instance *self, tn_batch *inputs) {
@@ -153,13 +176,16 @@ static const tn_option options[] = {
     TN_FLAG(gpt2, tie_word_embeddings, "true", "the head is the token embedding"),
     TN_FLAG(gpt2, add_cross_attention, "false", "not implemented"),
     TN_PAIRS(gpt2, pruned_heads, "", NULL, "not implemented"),
+    TN_TEXTS(gpt2, architectures, "", NULL, "the folder's class: a language model, or one with no head"),
 };
 static const tn_model_table model_table = {
     .table = TN_MODEL_TABLE,
     .build = build,
     .forward = forward,
     .passive_keys = "n_ctx:integer|summary_type:text|summary_activation:text?|summary_use_proj:flag|"
-                    "summary_proj_to_labels:flag|summary_first_dropout:number|reorder_and_upcast_attn:flag",
+                    "summary_proj_to_labels:flag|summary_first_dropout:number|reorder_and_upcast_attn:flag|"
+                    "hidden_size:integer|max_position_embeddings:integer|num_attention_heads:integer|num_hidden_layers:"
+                    "integer|is_causal:flag=true",
     .ignored_tensors = "*.attn.bias|*.attn.masked_bias|*position_ids",
     .optional_prefix = "transformer.",
 };

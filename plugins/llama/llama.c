@@ -16,10 +16,11 @@ typedef struct block {
 typedef struct llama {
     const char *model_type, *hidden_act;
     int64_t vocab_size, hidden_size, intermediate_size, num_hidden_layers, max_position_embeddings;
+    int64_t original_max_position_embeddings;
     int64_t num_attention_heads, num_key_value_heads, head_dim;
     int64_t attention_bias, mlp_bias, tie_word_embeddings;
     int64_t sliding_window, use_sliding_window, max_window_layers;
-    tn_list layer_types;
+    tn_list layer_types, architectures;
     double rms_norm_eps, attention_dropout, initializer_range, rope_theta;
     rope rope_scaling, rope_parameters;
 
@@ -53,7 +54,9 @@ static void apply_defaults(llama *model) {
 }
 
 static tn_status create(tn_instance *self) {
+    static const char *const bodies[] = {"LlamaModel", "MistralModel", "Qwen2Model", NULL};
     llama *model = self->state;
+    if (tn_check_language_model(self, &model->architectures, bodies) != TN_OK) return TN_BAD_INPUT;
     apply_defaults(model);
     const int64_t heads = model->num_attention_heads;
     if (heads % model->num_key_value_heads != 0)
@@ -74,7 +77,8 @@ static tn_status create(tn_instance *self) {
     if (model->family == LLAMA && model->sliding_window)
         self->host->log(self, TN_WARNING,
                         "sliding_window has no effect on a llama, as in transformers; a mistral has one");
-    if (rope_reconcile(self, &model->rope_theta, &model->rope_scaling, &model->rope_parameters) != TN_OK)
+    if (rope_reconcile(self, &model->rope_theta, model->original_max_position_embeddings, &model->rope_scaling,
+                       &model->rope_parameters) != TN_OK)
         return TN_BAD_INPUT;
     model->frequencies = self->host->retain(self, rope_frequencies(self, &model->rope_parameters, model->head_dim));
     return model->frequencies ? TN_OK : TN_FAILED;
@@ -213,14 +217,16 @@ static const tn_option options[] = {
     TN_INTEGER(llama, max_window_layers, "-1", ABSENT, 1e4, "qwen2 only: the first layer with a window; -1 is 28"),
     TN_TEXTS(llama, layer_types, "", "full_attention|sliding_attention", "qwen2 only: says so for each layer instead"),
     TN_NUMBER(llama, rope_theta, "", 1, INFINITY, "the base of the rotary frequencies; by default 10000"),
+    TN_INTEGER(llama, original_max_position_embeddings, "", 1, 1e9, "overrides that of llama3 scaling"),
     ROPE_OPTIONS(llama, rope_parameters),
     ROPE_OPTIONS(llama, rope_scaling),
+    TN_TEXTS(llama, architectures, "", NULL, "the folder's class: a language model, or one with no head"),
 };
 static const tn_model_table model_table = {
     .table = TN_MODEL_TABLE,
     .build = build,
     .forward = forward,
-    .passive_keys = "pretraining_tp:integer?",
+    .passive_keys = "pretraining_tp:integer?|is_causal:flag=true|partial_rotary_factor:number=1.0",
     .ignored_tensors = "*rotary_emb.inv_freq|*position_ids",
     .optional_prefix = "model.",
     .model_types = "mistral|qwen2",

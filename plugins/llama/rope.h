@@ -30,9 +30,18 @@ static inline int rope_merge(double *kept, double other) {
     return other == 0 || other == *kept;
 }
 
-static inline tn_status rope_reconcile(tn_instance *self, double *theta, rope *old, rope *now) {
+enum { ROPE_DEFAULT_THETA = 10000 };
+
+// `theta` and `context` are the config's own rope_theta and original_max_position_embeddings, or 0.
+static inline tn_status rope_reconcile(tn_instance *self, double *theta, int64_t context, rope *old, rope *now) {
     const char *old_type = old->rope_type ? old->rope_type : old->type,
                *type = now->rope_type ? now->rope_type : now->type;
+    if (old_type && *theta == 0 && old->rope_theta == 0 && now->rope_theta != 0 &&
+        now->rope_theta != ROPE_DEFAULT_THETA)
+        return self->host->fail(self, TN_BAD_INPUT,
+                                "in transformers rope_scaling hides rope_parameters.rope_theta (%.15g) and leaves the "
+                                "default; give the model the rope_theta that you mean",
+                                now->rope_theta);
     if (!rope_merge(&now->rope_theta, *theta) || !rope_merge(&now->rope_theta, old->rope_theta))
         return self->host->fail(self, TN_BAD_INPUT, "rope_theta and rope_parameters.rope_theta differ; set both");
     if (!rope_merge(&now->factor, old->factor) || !rope_merge(&now->low_freq_factor, old->low_freq_factor) ||
@@ -43,16 +52,23 @@ static inline tn_status rope_reconcile(tn_instance *self, double *theta, rope *o
         now->original_max_position_embeddings = old->original_max_position_embeddings;
     now->rope_type = old_type ? old_type : type ? type : "default";
     now->type = NULL;
-    *theta = now->rope_theta = now->rope_theta != 0 ? now->rope_theta : 10000;
-    if (strcmp(now->rope_type, "default") == 0) return TN_OK;
+    *theta = now->rope_theta = now->rope_theta != 0 ? now->rope_theta : ROPE_DEFAULT_THETA;
+    if (strcmp(now->rope_type, "default") == 0) {
+        if (now->factor > 1)
+            self->host->log(self, TN_WARNING,
+                            "rope scaling has a factor but no rope_type, so nothing is scaled, as in transformers");
+        return TN_OK;
+    }
+    if (context && strcmp(now->rope_type, "llama3") == 0) now->original_max_position_embeddings = context;
     *old = *now;
     old->rope_theta = 0;
-    if (now->factor != 0 && (strcmp(now->rope_type, "llama3") != 0 ||
-                             (now->original_max_position_embeddings && now->high_freq_factor > now->low_freq_factor)))
+    if (now->factor != 0 &&
+        (strcmp(now->rope_type, "llama3") != 0 || (now->original_max_position_embeddings && now->low_freq_factor > 0 &&
+                                                   now->high_freq_factor > now->low_freq_factor)))
         return TN_OK;
     return self->host->fail(self, TN_BAD_INPUT,
                             "rope scaling needs a factor, and llama3's also needs original_max_position_embeddings and "
-                            "a high_freq_factor above low_freq_factor");
+                            "a high_freq_factor above a low_freq_factor above 0");
 }
 
 // The share of a frequency that is left unscaled.

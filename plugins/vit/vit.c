@@ -184,7 +184,8 @@ static const tn_model_table model_table = {
     .table = TN_MODEL_TABLE,
     .build = build,
     .forward = forward,
-    .passive_keys = "num_labels|id2label|label2id|encoder_stride:integer|pooler_output_size:integer|pooler_act:text",
+    .passive_keys = "num_labels|id2label|label2id|encoder_stride:integer|pooler_output_size:integer|pooler_act:text|"
+                    "is_causal:flag=false",
     .ignored_tensors = "*pooler.*",
     .optional_prefix = "vit.",
 };

@@ -6,6 +6,7 @@
 #include "host/base/files.h"
 #include "host/formats/config_keys.h"
 #include "host/formats/json.h"
+#include "host/formats/rope_keys.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_within_file(const tn_stored *stored) {
@@ -24,12 +25,15 @@ static void read_weights(tn_arena *arena) {
 }
 
 static void read_config(tn_arena *arena, const char *path) {
-    static const char keys[] = "a:flag|b:integer?|c:integers?|d:number|e:text|f:texts|g:mapping|h:names|i*:ids";
+    static const char keys[] = "a:flag|b:integer?|c:integers?|d:number|e:text|f:texts|g:mapping|h:names|i*:ids|j:flag="
+                               "true|" TN_UNIMPLEMENTED_KEYS;
     json_t *config = tn_json_read(arena, path);
     const tn_node *tree = config ? tn_json_to_node(arena, config, (tn_origin){path, NULL}) : NULL;
     json_t *back = tree ? tn_json_from_node(tree) : NULL;
     FUZZ_REQUIRE(json_object_size(back) == json_object_size(config));
     if (tree) tn_config_keys_convert(arena, keys, tree, config);
+    const tn_node *given = tn_node_find(tree, "given");
+    if (given && given->kind == TN_NODE_MAP) tn_rope_overrides(arena, tree, given);
     json_decref(back);
     json_decref(config);
 }

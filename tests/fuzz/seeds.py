@@ -116,6 +116,7 @@ def model_folder():
     first = arrays.encode({"a": np.ones((2, 3), np.float16), "b": np.ones((0, 2), np.int64), "c": np.ones((), bool)})
     second = arrays.encode({"d": np.ones(2, np.float32)})
     config = {"a": "yes", "b": None, "c": [1, "2"], "d": 1e-5, "e": "é", "f": ["x"], "g": {"y": [{"z": False}]}}
+    config |= {"j": 1, "rope_parameters": {"rope_theta": 5, "factor": 2}, "given": {"rope_scaling": {"factor": 3}}}
     config = json.dumps(config | {"h": {"0": "cat"}, "id": {"cat": 0}}, indent=1)
     index = {"weight_map": {"a": "1", "b": "1", "d": "2"}}
     yield parts(first, "", "", config)

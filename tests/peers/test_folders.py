@@ -1,5 +1,7 @@
 """Model folders as transformers writes them, and ours as it reads them."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ import transformers
 
 from support import arrays, pytorch
 from support.compare import TOLERANCE
-from support.samples import GPT2, VIT, image_run, images, ragged, text_run
+from support.samples import GPT2, LLAMA, VIT, image_run, images, ragged, text_run
 
 
 def loss_of(model, fields):
@@ -66,3 +68,49 @@ def test_transformers_tokenizes_as_the_run_did(work, tmp_path, tokenizer):
     theirs = transformers.AutoTokenizer.from_pretrained(run.output / "model")
     assert theirs.encode(text)[:-1] == batch["input_ids"][0].tolist()
     assert theirs.decode(theirs.encode(text)) == text
+
+
+LINEAR = {"rope_type": "linear", "factor": 3.0}
+LLAMA_3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LLAMA_3 |= {"original_max_position_embeddings": 64}
+SPELLINGS = {
+    "4": {"rope_theta": 50.0, "rope_scaling": LLAMA_3},
+    "5": {"rope_parameters": LLAMA_3 | {"rope_theta": 50.0}},
+}
+SPELLINGS["both"] = SPELLINGS["4"] | SPELLINGS["5"]
+
+
+def llama_folder(work, keys):
+    folder = work.path()
+    pytorch.new_model(LLAMA).save_pretrained(folder)
+    config = json.loads((folder / "config.json").read_text())
+    del config["rope_parameters"]
+    (folder / "config.json").write_text(json.dumps(config | keys))
+    return folder
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ({"rope_theta": 7}, LLAMA_3 | {"rope_theta": 7.0}),
+        ({"rope_parameters": {"rope_theta": 7}}, LLAMA_3 | {"rope_theta": 7.0}),
+        ({"rope_scaling": {"factor": 2}}, LLAMA_3 | {"factor": 2.0, "rope_theta": 50.0}),
+        ({"rope_scaling": LINEAR}, LINEAR | {"rope_theta": 50.0}),
+        ({"rope_parameters": LINEAR, "rope_theta": 7}, LINEAR | {"rope_theta": 7.0}),
+        ({"rope_scaling": None}, {"rope_type": "default", "rope_theta": 50.0}),
+    ],
+    ids=str,
+)
+def test_a_run_file_overrides_the_rotary_keys_in_either_spelling(work, spelling, given, meant):
+    model, fields = {"path": str(llama_folder(work, SPELLINGS[spelling]))} | given, ragged()
+    run = work.train(text_run(work, model=model, eval_dataset=work.dataset(**fields), max_steps=1, learning_rate=0))
+    for folder in llama_folder(work, {"rope_parameters": meant}), run.output / "model":
+        assert run.column("loss", "eval")[0] == loss_of(pytorch.load(folder), fields)
+    assert transformers.AutoConfig.from_pretrained(run.output / "model").rope_parameters == meant
+
+
+def test_a_configs_own_original_context_overrides_that_of_the_scaling(work):
+    folder = llama_folder(work, SPELLINGS["5"] | {"original_max_position_embeddings": 8})
+    assert our_loss(work, folder, ragged()) == loss_of(pytorch.load(folder), ragged())
+    assert our_loss(work, folder, ragged()) != loss_of(pytorch.load(llama_folder(work, SPELLINGS["5"])), ragged())

@@ -1,0 +1,52 @@
+#include "host/formats/rope_keys.h"
+
+#include "host/base/scalar.h"
+
+// In the order in which transformers prefers them.
+static const char *const mappings[] = {"rope_scaling", "rope_parameters"};
+
+static const tn_node *theta_in(const tn_node *config) {
+    static const char *const paths[] = {"rope_scaling.rope_theta", "rope_parameters.rope_theta", "rope_theta"};
+    const tn_node *theta = NULL;
+    for (int64_t i = 0; i < TN_COUNT(paths) && !theta; i++) theta = tn_node_find(config, paths[i]);
+    return theta;
+}
+
+static const tn_node *scaling_in(const tn_node *config) {
+    for (int64_t i = 0; i < TN_COUNT(mappings); i++) {
+        const tn_node *scaling = tn_node_find(config, mappings[i]);
+        if (scaling && scaling->kind == TN_NODE_MAP && scaling->count) return scaling;
+    }
+    return NULL;
+}
+
+// Gives `mapping` the entries of `other` that it lacks, apart from the base.
+static void fill_in(tn_arena *arena, tn_node *mapping, const tn_node *other) {
+    for (const tn_node *entry = other ? other->first : NULL; entry; entry = entry->next)
+        if (strcmp(entry->key, "rope_theta") != 0 && !tn_node_entry(mapping, entry->key))
+            tn_node_put(mapping, entry->key, tn_node_copy(arena, entry));
+}
+
+const tn_node *tn_rope_overrides(tn_arena *arena, const tn_node *config, const tn_node *given) {
+    const bool rescaled = tn_node_entry(given, "rope_scaling") || tn_node_entry(given, "rope_parameters");
+    if (!rescaled && !theta_in(given)) return given;
+    const tn_node *theta = theta_in(given) ? theta_in(given) : theta_in(config);
+    tn_node *keys = tn_node_copy(arena, given);
+    if (!keys) return NULL;
+    for (int64_t i = 0; i < TN_COUNT(mappings); i++) {
+        tn_node *own = tn_node_entry(keys, mappings[i]);
+        const tn_node *stored = tn_node_find(config, mappings[i]);
+        if (!own && stored && stored->kind == TN_NODE_MAP) {
+            own = tn_node_put(keys, mappings[i],
+                              tn_node_new(arena, rescaled ? TN_NODE_NULL : TN_NODE_MAP, stored->origin));
+            if (own && !rescaled) fill_in(arena, own, stored);
+        } else if (own && own->kind == TN_NODE_MAP && !tn_node_find(own, "rope_type") && !tn_node_find(own, "type")) {
+            fill_in(arena, own, scaling_in(config));
+        }
+    }
+    tn_node *parameters = tn_node_find(keys, "rope_parameters");
+    if (theta && parameters && parameters->kind == TN_NODE_MAP && !tn_node_find(parameters, "rope_theta"))
+        tn_node_put(parameters, "rope_theta", tn_node_copy(arena, theta));
+    if (theta && !tn_node_find(keys, "rope_theta")) tn_node_put(keys, "rope_theta", tn_node_copy(arena, theta));
+    return arena->error->status == TN_OK ? keys : NULL;
+}
