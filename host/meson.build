@@ -27,12 +27,13 @@ defines = [
 # may), the outside libraries that it adds, and its C files.
 layers = [
     ['config', 'base', [dependency('yaml-0.1')], 'foreign_keys node options overrides settings yaml_read yaml_write'],
-    ['formats', 'config', [jansson], 'config_keys json json_memory model_folder published safetensors text_file'],
+    ['formats', 'config', [jansson],
+        'config_keys json json_memory model_folder published rope_keys safetensors text_file'],
     ['loader', 'config', [dependency('dl'), cc.find_library('ltdl', has_headers: 'ltdl.h')],
         'catalog detach elf_check home module old_tables probe search_path slots'],
     ['tokenizer', 'formats', [dependency('libpcre2-8', version: '>=10.40')],
-        '''added bpe bpe_read builtin chat decode decode_read encode jinja_calls jinja_parse jinja_render
-        normal_form nul_keys open pattern special steps_read steps_run text'''],
+        '''added bpe bpe_read builtin chat decode decode_read encode jinja_calls jinja_parse jinja_render normal_form
+        nul_keys open pattern special steps_read steps_run text'''],
     ['engine', 'kernels comm', [],
         '''batch compute engine exchange head kv_cache ops_algebra ops_block ops_dense ops_loss ops_own ops_rotary
         ops_shape ops_sharded sharding tape tensor values'''],

@@ -5,6 +5,8 @@
 #include "host/engine/exchange.h"
 #include "host/formats/config_keys.h"
 #include "host/formats/json.h"
+#include "host/formats/model_folder.h"
+#include "host/formats/rope_keys.h"
 #include "host/plugins/call.h"
 #include "host/plugins/lifetime.h"
 
@@ -13,7 +15,8 @@
 // Keys of any transformers config that change no mathematics.
 static const char passive_keys[] =
     "architectures:texts|dtype|torch_dtype|transformers_version:text|_name_or_path|use_cache:flag|"
-    "bos_token_id:integer?|eos_token_id:integers?|pad_token_id:integer?|return_dict:flag|task_specific_params:mapping";
+    "bos_token_id:integer?|eos_token_id:integers?|pad_token_id:integer?|return_dict:flag|"
+    "task_specific_params:mapping|" TN_UNIMPLEMENTED_KEYS;
 // More that any folder may have. A run file may set them only if the model has them too.
 static const char inherited_keys[] =
     "num_labels:integer|id2label:names|label2id:ids|problem_type:text|output_hidden_states:flag|"
@@ -24,7 +27,7 @@ static tn_node *read_config(tn_model *model, tn_arena *arena, tn_choice *choice)
     const char *folder = model->folder;
     const tn_origin origin =
         folder ? (tn_origin){tn_path_join(arena, folder, "config.json"), folder} : choice->options->origin;
-    model->config = folder ? tn_json_read(arena, origin.place) : json_object();
+    model->config = folder ? tn_folder_read_config(arena, folder) : json_object();
     if (!model->config) return tn_fail_null(arena->error, "out of memory");
     tn_node *config = tn_json_to_node(arena, model->config, origin);
     const tn_node *type = tn_node_find(config, "model_type");
@@ -47,7 +50,9 @@ tn_status tn_model_open(tn_model *model, tn_instances *instances, tn_choice choi
     const char *others = tn_config_key_names(arena, keys);
     if (!others) return TN_FAILED;
     TN_TRY(tn_options_check_keys(arena, model->instance->module.options, choice.options, others));
-    for (const tn_node *key = choice.options->first; key; key = key->next)
+    const tn_node *overrides = tn_rope_overrides(arena, config, choice.options);
+    if (!overrides) return TN_FAILED;
+    for (const tn_node *key = overrides->first; key; key = key->next)
         if (!tn_node_put(config, key->key, tn_node_copy(arena, key)) ||
             json_object_set_new(model->config, key->key, tn_json_from_node(key)) != 0)
             return tn_fail(arena->error, "out of memory");
