@@ -42,17 +42,15 @@ static inline double tn_watch_value(const tn_figures *figures, const char *metri
     return value;
 }
 
-// For on_log, with *looked starting as 0. Hooks name their figures only as they compute them, so the first line of
-// the log is the earliest sign of a name that no evaluation will have.
-static inline tn_status tn_watch_look_ahead(tn_instance *self, const tn_figures *line, const char *metric,
-                                            int *looked) {
-    if (!*looked && self->run->total_steps && isnan(tn_watch_value(line, metric)))
-        self->host->log(
-            self, TN_WARNING,
-            "training has no figure \"%s\"; unless a hook adds it in evaluation, the run will stop at the next one",
-            metric);
-    *looked = 1;
-    return TN_OK;
+// For on_batch_end. Hooks name their figures only as they compute them, so a name cannot be checked before the run.
+// If the first step lacks the figure, this asks for an evaluation at once: either a hook adds it there, or
+// tn_watch_score ends the run now and not hours later. In a pipeline only some ranks have a given figure.
+static inline tn_status tn_watch_try_early(tn_instance *self, const tn_figures *step, const char *metric) {
+    if (self->run->step != 1) return TN_OK;
+    double found = !isnan(tn_watch_value(step, metric));
+    const tn_status status = self->host->reduce(self, TN_WORLD, TN_MAX, &found, 1);
+    if (found == 0) self->host->request(self, TN_EVALUATE);
+    return status;
 }
 
 // The figure, negated if need be so that lower is better. If it is missing, the slot fails and this gives NaN.

@@ -7,7 +7,6 @@ typedef struct early_stopping {
     int64_t patience;
     double min_delta;
 
-    int looked_ahead;
     struct {
         double best;
         int64_t best_step; // 0 before the first evaluation
@@ -32,9 +31,9 @@ static tn_status on_validation_end(tn_instance *self, const tn_figures *figures)
     return TN_OK;
 }
 
-static tn_status on_log(tn_instance *self, const tn_figures *line) {
-    early_stopping *state = self->state;
-    return tn_watch_look_ahead(self, line, state->metric, &state->looked_ahead);
+static tn_status on_batch_end(tn_instance *self, const tn_figures *step) {
+    const early_stopping *state = self->state;
+    return tn_watch_try_early(self, step, state->metric);
 }
 
 static tn_status keep_state(tn_instance *self, const tn_checkpoint *checkpoint) {
@@ -50,8 +49,8 @@ static const tn_option options[] = {
 static const tn_callback_table callback = {
     .table = TN_CALLBACK_TABLE,
     .on_train_check = tn_watch_check,
+    .on_batch_end = on_batch_end,
     .on_validation_end = on_validation_end,
-    .on_log = on_log,
     .on_checkpoint_save = keep_state,
     .on_checkpoint_load = keep_state,
 };

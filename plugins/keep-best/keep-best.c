@@ -6,7 +6,6 @@
 typedef struct keep_best {
     const char *metric, *goal;
 
-    int looked_ahead;
     struct {
         double score, value;
         int64_t step; // 0 before the first evaluation
@@ -46,9 +45,9 @@ static tn_status on_export(tn_instance *self, const char *folder) {
     return TN_OK;
 }
 
-static tn_status on_log(tn_instance *self, const tn_figures *line) {
-    keep_best *state = self->state;
-    return tn_watch_look_ahead(self, line, state->metric, &state->looked_ahead);
+static tn_status on_batch_end(tn_instance *self, const tn_figures *step) {
+    const keep_best *state = self->state;
+    return tn_watch_try_early(self, step, state->metric);
 }
 
 static tn_status keep_state(tn_instance *self, const tn_checkpoint *checkpoint) {
@@ -61,8 +60,8 @@ static const tn_callback_table callback = {
     .table = TN_CALLBACK_TABLE,
     .on_train_check = tn_watch_check,
     .on_train_start = on_train_start,
+    .on_batch_end = on_batch_end,
     .on_validation_end = on_validation_end,
-    .on_log = on_log,
     .on_export = on_export,
     .on_checkpoint_save = keep_state,
     .on_checkpoint_load = keep_state,

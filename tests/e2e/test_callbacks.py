@@ -64,10 +64,14 @@ def test_a_figure_may_be_named_as_other_trainers_name_it(work, spelling):
 
 
 @pytest.mark.parametrize("hook", ["early-stopping", "keep-best"])
-def test_a_figure_that_training_lacks_is_warned_of_long_before_an_evaluation(work, hook):
-    message = work.refusal(overfitting_run(work, hooks=[{hook: {"metric": "eval_f1"}}], max_steps=4, eval_steps=4))
-    assert message.count("training has no figure") == 1
-    assert message.index('training has no figure "eval_f1"') < message.index("step 2/4")
+def test_a_wrong_name_ends_the_run_after_its_first_step(work, hook):
+    message = work.refusal(overfitting_run(work, hooks=[{hook: {"metric": "eval_f1"}}], eval_steps=40))
+    assert 'has no "eval_f1" (it has' in message and "step 1/40" in message and "step 2/40" not in message
+
+
+def test_a_figure_that_training_has_too_costs_no_early_evaluation(work):
+    hooks = ["metric", {"early-stopping": {"metric": "eval_accuracy"}}]
+    assert work.train(overfitting_run(work, hooks=hooks, max_steps=4, eval_steps=2)).column("step", "eval") == [2, 4]
 
 
 @pytest.mark.parametrize("precision", [{}, {"bf16": True}], ids=str)
