@@ -1,4 +1,8 @@
-// The back ends of this build, by name: what turns a run file's `device` into an open tn_device.
+// The back ends of this build, by name: what turns a run file's `device` into an open tn_device. Nothing above kernels/
+// needs to know which back end it got.
+//
+// A device that is asked for by name is that device or an error. Only "auto" and tn_backend_open_best choose. The
+// caller closes a device through its runtime's `close`.
 #ifndef TN_KERNELS_BACKENDS_H
 #define TN_KERNELS_BACKENDS_H
 

@@ -1,6 +1,10 @@
-// A device that computes nothing and holds nothing, but whose pool counts: for finding out how much memory work takes.
-#ifndef TN_KERNELS_PHANTOM_H
-#define TN_KERNELS_PHANTOM_H
+// A device for dry runs, which find out how much memory some work takes. It computes nothing and holds nothing, but its
+// pool counts every block that the caller takes.
+//
+// The addresses in its blocks must never be followed. Its kernels do not run, so their own scratch memory is not
+// counted.
+#ifndef TN_KERNELS_COUNTING_H
+#define TN_KERNELS_COUNTING_H
 
 #include "kernels/device.h"
 

@@ -1,5 +1,8 @@
-// A back end at work. Calls queue work in order and may return before it is done. Device memory is opaque: the host
-// reaches it only through upload and download.
+// An open back end: its kernels, its memory pool, and the runtime that moves data. The rest of the program computes
+// only through this.
+//
+// Calls queue work in order and may return before it is done. Device memory is opaque: the host reaches it only through
+// upload and download. One thread uses a device at a time, and a call that fails leaves its reason in `error`.
 #ifndef TN_KERNELS_DEVICE_H
 #define TN_KERNELS_DEVICE_H
 

@@ -1,5 +1,8 @@
 // Finding a GPU, and loading the CUDA module only once there is one: it brings in cuBLAS, which is large and slow to
 // load.
+//
+// Nothing here links against NVIDIA's libraries, so one build runs with or without them. Once loaded, they stay until
+// the process ends.
 #ifndef TN_KERNELS_GPUS_H
 #define TN_KERNELS_GPUS_H
 

@@ -1,4 +1,7 @@
-// The runtime of back ends that compute in host memory, and finish each call before they return.
+// The runtime that the CPU and reference back ends share. Their device memory is the host's own, so a copy is a memcpy,
+// each call has finished when it returns, and a wait does nothing.
+//
+// The pool maps its chunks from the system, and a page takes memory only once it is touched.
 #ifndef TN_KERNELS_HOST_RUNTIME_H
 #define TN_KERNELS_HOST_RUNTIME_H
 

@@ -1,4 +1,8 @@
-// Times each kernel of a device, and counts the arithmetic and the memory traffic that its op cannot do without.
+// For `host bench`: times each kernel of a device, and counts the arithmetic and the memory traffic that its op cannot
+// do without.
+//
+// Between start and stop, the device's table of kernels is replaced by wrappers that change no result. An op that
+// launches others counts as one call, so no time is counted twice.
 #ifndef TN_KERNELS_METER_H
 #define TN_KERNELS_METER_H
 

@@ -1,5 +1,8 @@
 // A caching allocator. It carves blocks out of large chunks and merges them again, so a steady-state step asks the
-// system for nothing, and batches of changing shape reuse the same pages. It never touches the memory that it manages.
+// system for nothing, and batches of changing shape reuse the same pages.
+//
+// It never touches the memory that it manages, which may be a GPU's, so a block is not zeroed. No two free blocks are
+// neighbours. One thread uses a pool at a time.
 #ifndef TN_KERNELS_POOL_H
 #define TN_KERNELS_POOL_H
 

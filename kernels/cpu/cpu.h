@@ -1,5 +1,9 @@
-// The tuned CPU back end. The kernels in simd/ are compiled once per instruction set, and one set is chosen at run
-// time.
+// The tuned CPU back end. The kernels in simd/ are compiled once per instruction set, and one set is chosen when the
+// device opens. Code outside simd/ is built for the oldest processor, and reaches a set only through its table of
+// kernels.
+//
+// A kernel has finished when its call returns. Its result may differ between sets in the last bits, but never with the
+// number of threads.
 #ifndef TN_KERNELS_CPU_H
 #define TN_KERNELS_CPU_H
 

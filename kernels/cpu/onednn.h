@@ -1,4 +1,7 @@
-// Matrix products through oneDNN 2.6 or 3.x, for hardware that our own micro-kernel does not use.
+// Matrix products through oneDNN 2.6 or 3.x, for hardware that our own micro-kernel does not use, such as AMX.
+//
+// oneDNN computes only the bare product. Bias, activation and addend follow as launches of the device's own `map`, so
+// here one op launches others. Closing the device frees all that was attached.
 #ifndef TN_KERNELS_CPU_ONEDNN_H
 #define TN_KERNELS_CPU_ONEDNN_H
 

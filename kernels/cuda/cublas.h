@@ -1,4 +1,7 @@
-// Row-major products on cuBLASLt, each form's algorithm chosen once.
+// Row-major products on cuBLASLt, queued on the device's stream.
+//
+// The algorithm for each form of product (its sizes, types and alignment) is chosen by cuBLASLt's heuristic and never
+// by timing, so a run repeats bit for bit. Sums are fp32, and fp32 operands are not rounded to TF32.
 #ifndef TN_CUDA_CUBLAS_H
 #define TN_CUDA_CUBLAS_H
 

@@ -1,5 +1,8 @@
 // The CUDA back end: a module of its own, so that a machine with no driver never loads cuBLAS. Host code is C, in this
 // folder. device/ has the kernels, each with the few lines that launch it.
+//
+// All kernels go to one stream and run in order, so a block may be reused as soon as its last kernel is queued. A call
+// returns before its kernel has run, and a later call may be the one that reports its failure.
 #ifndef TN_CUDA_H
 #define TN_CUDA_H
 

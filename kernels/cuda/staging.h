@@ -1,4 +1,7 @@
 // Copies between the host and the card, through pinned memory, so that neither direction makes the host wait.
+//
+// A copy takes effect in its turn among the kernels. An upload's source is free when the call returns, and a download's
+// destination is filled only by a wait. When the pinned memory is full, a copy waits for the card first.
 #ifndef TN_CUDA_STAGING_H
 #define TN_CUDA_STAGING_H
 

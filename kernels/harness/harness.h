@@ -1,4 +1,7 @@
-// Checks any back end against the reference, and the reference's gradients against finite differences.
+// Checks any back end against the reference, and the reference's gradients against finite differences. The unit tests
+// and `host selftest` both run it.
+//
+// Every op in TN_OPS must have a case, or this does not link. Shapes and values are seeded, so a failure repeats.
 #ifndef TN_KERNELS_HARNESS_H
 #define TN_KERNELS_HARNESS_H
 

@@ -1,5 +1,8 @@
-// One run of one op on one device. A case draws its shapes and values from the trial, so that running it on two
-// devices with the same seed gives two sets of operands to compare.
+// One run of one op on one device. A case draws its shapes and values from the trial, so that running it on two devices
+// with the same seed gives two sets of operands to compare.
+//
+// What a case draws must therefore not depend on the device. Inputs are compared as well as outputs, which exposes a
+// kernel that writes where it should not.
 #ifndef TN_KERNELS_HARNESS_TRIAL_H
 #define TN_KERNELS_HARNESS_TRIAL_H
 

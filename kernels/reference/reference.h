@@ -1,5 +1,7 @@
-// The oracle: each op as its definition, in double precision. It also accepts TN_F64 matrices, which is what makes
-// finite differences sharp.
+// The reference back end, which the harness checks all others against. Each op is written as its definition, in double
+// precision, and is never tuned.
+//
+// It also accepts TN_F64 matrices, which is what makes finite differences sharp.
 #ifndef TN_KERNELS_REFERENCE_H
 #define TN_KERNELS_REFERENCE_H
 

@@ -1,4 +1,7 @@
-// What follows a matrix product: bias, activation and addend, on sums that are still in L1.
+// What follows a matrix product: bias, activation and addend, applied to fp32 sums that are still in L1. This saves a
+// pass over memory for each, and a 16-bit output is rounded only once.
+//
+// It runs on the calling thread and touches only the part of the output that it is given.
 #ifndef TN_SIMD_EPILOGUE_H
 #define TN_SIMD_EPILOGUE_H
 

@@ -1,4 +1,7 @@
-// Transcendental functions and dropout masks on vectors, each good to a few units in fp32's last place.
+// Transcendental functions and dropout masks on vectors, which libm does not offer. The functions are approximations
+// that the harness holds to fp32's tolerance. The masks are those of kernels/random.h, bit for bit.
+//
+// Each lane's result depends on that lane alone, so the lanes past the end of a row may hold anything.
 #ifndef TN_SIMD_FUNCTIONS_H
 #define TN_SIMD_FUNCTIONS_H
 

@@ -1,5 +1,7 @@
 // Memory that is wanted soon. The micro-kernel fetches it into L2 a little at a time while it multiplies, since the
 // processor's own prefetching does not follow short rows that lie far apart, and a burst of requests would stall it.
+//
+// It is only a hint: no result depends on it, and a run may reach past the end of its matrix.
 #ifndef TN_SIMD_LOOKAHEAD_H
 #define TN_SIMD_LOOKAHEAD_H
 

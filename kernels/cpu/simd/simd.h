@@ -1,4 +1,8 @@
-// The kernels of one instruction set. SIMD(matmul) is tn_avx2_matmul where SIMD_SET is avx2.
+// What the kernels of one instruction set share. Each file of this folder is compiled once per set, so every name that
+// is not static goes through SIMD(): SIMD(matmul) is tn_avx2_matmul where SIMD_SET is avx2.
+//
+// The order of every sum is fixed by the shape alone, so any number of threads gives the same bits. The pool is used
+// only outside parallel regions.
 #ifndef TN_SIMD_H
 #define TN_SIMD_H
 

@@ -1,5 +1,8 @@
 // The thin vector layer under every CPU kernel. Arithmetic is the compiler's vector extension; only what that cannot
 // say well is written per instruction set. The compiler flags choose the set, and SIMD_SET names it.
+//
+// A `vec` is LANES floats, whatever type the matrix has in memory. No access needs alignment, and row_load and
+// row_store touch nothing past the end of a row.
 #ifndef TN_SIMD_VECTOR_H
 #define TN_SIMD_VECTOR_H
 

@@ -1,4 +1,7 @@
-// Sums down columns. A block covers a band of columns: each of its warps takes every eighth row, a pack to a lane.
+// Sums down columns, as for the gradient of a bias. A block covers a band of columns: each of its warps takes every
+// eighth row, a pack to a lane.
+//
+// There are no atomic additions, and the shape alone fixes the order of a sum, so it is the same on every run.
 #ifndef TN_CUDA_COLUMNS_CUH
 #define TN_CUDA_COLUMNS_CUH
 

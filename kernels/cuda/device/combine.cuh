@@ -1,4 +1,6 @@
-// Sums and extremes across threads. The order is fixed, and every thread gets the result.
+// Sums and extremes across the threads of a warp or a block. The order is fixed, and every thread gets the result.
+//
+// All threads of the warp or block must make each call, even those that have no data left.
 #ifndef TN_CUDA_COMBINE_CUH
 #define TN_CUDA_COMBINE_CUH
 

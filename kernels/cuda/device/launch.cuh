@@ -1,4 +1,7 @@
-// How every kernel is launched: one struct of arguments, a grid of one dimension, and only dynamic shared memory.
+// How every kernel is launched: one struct of arguments, a grid of one dimension, and only dynamic shared memory. That
+// is all that the emulator in tests/ has to imitate.
+//
+// Each launch goes to the device's one stream. A grid may be smaller than the work, so its kernel loops with FOR_EACH.
 #ifndef TN_CUDA_LAUNCH_CUH
 #define TN_CUDA_LAUNCH_CUH
 

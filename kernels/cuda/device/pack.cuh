@@ -1,5 +1,8 @@
 // Eight neighbouring values as floats: one 16-byte access of a 16-bit type, or two of fp32. Types are known only at run
 // time, which keeps the kernels few but leaves a thread with one load under way. A full card of threads hides that.
+//
+// A pack that is not aligned, or that crosses the end of its row, is moved a value at a time. So any matrix will do,
+// and nothing past a row is touched.
 #ifndef TN_CUDA_PACK_CUH
 #define TN_CUDA_PACK_CUH
 

@@ -1,4 +1,5 @@
-// Everything that only a GPU can run. The emulator in tests/ has a twin of each.
+// Everything that only a GPU can run. The emulator in tests/ has a twin of each function here, and compiles the rest of
+// this folder as it is. So no other file may hold inline PTX.
 #ifndef TN_CUDA_PTX_CUH
 #define TN_CUDA_PTX_CUH
 

@@ -1,4 +1,5 @@
-// What both attention paths do with one score. Exponents are in base 2, which is what the hardware has.
+// What both attention paths, flash and general, do with one score: masking, dropout and the gradient. They share it so
+// that they hide and drop the same keys. Exponents are in base 2, which is what the hardware has.
 #ifndef TN_CUDA_SCORES_CUH
 #define TN_CUDA_SCORES_CUH
 
