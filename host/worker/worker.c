@@ -9,6 +9,7 @@
 #include "host/weights/placement.h"
 #include "kernels/backends.h"
 #include "kernels/counting.h"
+#include "kernels/host_memory.h"
 
 #include <inttypes.h>
 
@@ -76,7 +77,8 @@ static tn_device *open_backend(const char *name, tn_group *machine, tn_error *er
     else
         device = strcmp(name, "auto") == 0 ? tn_backend_open_best(error, &passed_over) : tn_backend_open(name, error);
     if (passed_over.status != TN_OK) tn_say("warning: the GPU is not used: %s", passed_over.message);
-    if (device && !device->remote) device->memory_bytes /= tn_group_size(machine);
+    if (device && !device->remote) // the ranks of a machine share its memory, but each has its own ulimit
+        device->memory_bytes = tn_min(device->memory_bytes, tn_machine_memory("") / tn_group_size(machine));
     return device;
 }
 
