@@ -221,17 +221,25 @@ static bool has_quotes(json_t *value) {
     return found;
 }
 
+// Here such a null stands for the default, but transformers fails on it.
+static bool has_null_setting(const json_t *json) {
+    static const char *const keys[] = {"size", "resample", "rescale_factor", "image_mean", "image_std"};
+    bool found = false;
+    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) found |= json_is_null(json_object_get(json, keys[i]));
+    return found;
+}
+
 tn_status recipe_settle(tn_instance *self, const overrides *given, recipe *out) {
     *out = (recipe){3, true, {224, 224}, BILINEAR, 1 / 255.0, {0.5, 0.5, 0.5}, {0.5, 0.5, 0.5}};
     const source config = open_source(self, "config.json"), bundle = open_source(self, bundle_name);
     json_t *bundled = json_incref(value_of(&bundle, bundle_key));
     const source processor = bundled ? (source){self, bundle.place, bundled} : open_source(self, file_name);
     const bool overridden = given->size || given->resample || given->scale > 0 || given->mean.count || given->std.count;
+    const bool exportable = processor.json && !has_quotes(processor.json) && !has_null_setting(processor.json);
     const bool settled = (!bundled || json_is_object(bundled) || refuse(&bundle, bundle_key, "must be a mapping")) &&
                          follow_model(&config, out) && check_steps(&processor, &config) &&
                          follow_processor(&processor, given, out) && follow_run_file(self, given, out) &&
-                         ((processor.json && !overridden && !has_quotes(processor.json)) ||
-                          publish(self, out, bundled ? bundle.json : NULL));
+                         ((exportable && !overridden) || publish(self, out, bundled ? bundle.json : NULL));
     json_decref(config.json);
     json_decref(bundle.json);
     json_decref(processor.json);

@@ -53,7 +53,7 @@ def test_the_exported_processor_gives_the_pixels_that_were_trained_on(work, opti
     ("file", "content"),
     [
         ("preprocessor_config.json", {"size": SIDE, "do_normalize": None}),
-        ("preprocessor_config.json", {"size": SIDE, "do_rescale": None, "resample": None}),
+        ("preprocessor_config.json", {"size": SIDE, "do_rescale": None}),
         ("processor_config.json", {"image_processor": {"size": SIDE, "image_mean": 0.1, "resample": 3}}),
         ("processor_config.json", {"processor_class": "Other"}),
     ],
@@ -68,6 +68,16 @@ def test_a_folders_processor_is_read_as_transformers_reads_it(work, file, conten
         assert len(batches) == 2
         for batch, source in zip(batches, [run.output / "model" if options else model, run.output / "model"], strict=True):
             np.testing.assert_array_equal(np.float32(batch["pixel_values"]), processed(source, folder)["pixel_values"])
+
+
+@pytest.mark.parametrize("key", ["size", "resample", "rescale_factor", "image_mean", "image_std"])
+def test_a_null_setting_is_exported_as_the_default_that_it_stood_for(work, key):
+    folder = class_folders(work, "a", "b")
+    model = work.train(folder_run(folder)).output / "model"
+    (model / "preprocessor_config.json").write_text(json.dumps({"size": SIDE, key: None}))
+    run, (_, batch) = work.spy(folder_run(folder, {"path": str(model)}) | {"eval_dataset": dataset(folder)})
+    exported = processed(run.output / "model", folder)["pixel_values"]
+    np.testing.assert_array_equal(np.float32(batch["pixel_values"]), exported)
 
 
 @pytest.mark.skipif(int(PIL.__version__.split(".")[0]) < 13, reason="Pillow before 13 may resize the width first")
