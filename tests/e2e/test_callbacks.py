@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from support import arrays
+from support import arrays, ranks
 from support.compare import assert_same_run, assert_same_weights
 from support.samples import GPT2, ids, text_run
 from support.tenter import host
@@ -69,9 +69,16 @@ def test_a_wrong_name_ends_the_run_after_its_first_step(work, hook):
     assert 'has no "eval_f1" (it has' in message and "step 1/40" in message and "step 2/40" not in message
 
 
-def test_a_figure_that_training_has_too_costs_no_early_evaluation(work):
-    hooks = ["metric", {"early-stopping": {"metric": "eval_accuracy"}}]
-    assert work.train(overfitting_run(work, hooks=hooks, max_steps=4, eval_steps=2)).column("step", "eval") == [2, 4]
+@pytest.mark.parametrize(("metric", "steps"), [("eval_accuracy", [2, 4]), ("layers", [1, 2, 4])])
+def test_only_a_figure_that_training_lacks_costs_an_early_evaluation(work, metric, steps):
+    hooks = ["metric", {"meddler": {"count_in_evaluation": True}}, {"early-stopping": {"metric": metric}}]
+    assert work.train(overfitting_run(work, hooks=hooks, max_steps=4, eval_steps=2)).column("step", "eval") == steps
+
+
+@ranks.needs_mpi
+def test_a_figure_of_a_pipelines_last_stage_costs_no_early_evaluation(work):
+    settings = overfitting_run(work, hooks=["metric", {"keep-best": {"metric": "accuracy"}}], max_steps=2, eval_steps=2)
+    assert ranks.train(work, settings | ranks.layout(pipeline=2)).column("step", "eval") == [2]
 
 
 @pytest.mark.parametrize("precision", [{}, {"bf16": True}], ids=str)

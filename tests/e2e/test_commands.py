@@ -8,7 +8,7 @@ import tarfile
 import numpy as np
 import pytest
 
-from support import arrays
+from support import arrays, ranks
 from support.compare import assert_same_run, assert_same_weights
 from support.emulator import FOLDER, MODULE, SANITIZED, emulated, needs_toolkit
 from support.plugins import once
@@ -91,6 +91,17 @@ def test_auto_keeps_within_a_ulimit(work, limit):
     limited = {"launcher": ["prlimit", f"--{limit}={640 << 20}"], "env": {"OMP_NUM_THREADS": "2"}}
     assert "micro-batches of up to" in work.train(settings, **limited).stderr
     assert "memory" in work.train(settings | {"micro_batch_size": 64}, status=1, **limited).stderr
+
+
+@not_sanitized
+@ranks.needs_mpi
+def test_ranks_do_not_share_a_ulimit(work):
+    data = {"type": "synthetic", "classes": 23, "seq_len": 128}
+    model = GPT2 | {"n_embd": 16, "n_inner": 8192}
+    settings = text_run(work, model=model, train_dataset=data, batch_size=128, max_steps=1, device="cpu")
+    launcher = [*ranks.mpirun(2), "prlimit", f"--data={640 << 20}"]
+    run = work.train(settings | ranks.layout(data=2), launcher=launcher, env={"OMP_NUM_THREADS": "1"})
+    assert float(re.search(r"samples fit in ([\d.]+) GiB", run.stderr)[1]) > 640 / 1024 / 2
 
 
 def test_measuring_for_auto_leaves_no_trace(work):
@@ -193,6 +204,16 @@ def test_bench_counts_a_steps_arithmetic():
     gflop = float(re.search(r"^matmul +\d+ +[\d.]+ +([\d.]+)", shown, re.MULTILINE)[1])
     assert gflop == pytest.approx(6 * 50 * 64 * (12 * 128 * 128 + 65 * 128) / 1e9, abs=0.05)
     assert re.search(r"^step .* of peak", shown, re.MULTILINE)
+
+
+def test_bench_meters_onednns_products_with_their_epilogues():
+    small = ("bench", "char", "--set=model.n_layer=1", "--set=batch_size=2")
+    done = host(*small, "--device=cpu:onednn", env={"MALLOC_PERTURB_": "165"})
+    if 'there is no device "cpu:onednn"' in done.stderr:
+        pytest.skip("this build has no oneDNN")
+    assert done.returncode == 0, done.stderr
+    calls = re.compile(r"^(matmul|map) +(\d+) ", re.MULTILINE)
+    assert dict(calls.findall(done.stdout)) == dict(calls.findall(output_of(*small, "--device=cpu:generic"))) != {}
 
 
 @once

@@ -66,7 +66,9 @@ def test_a_folders_processor_is_read_as_transformers_reads_it(work, file, conten
     for options in {}, {"std": 3}:
         run, batches = work.spy(folder_run(folder, {"path": str(model)}, **options) | {"eval_dataset": dataset(folder)})
         assert len(batches) == 2
-        for batch, source in zip(batches, [run.output / "model" if options else model, run.output / "model"], strict=True):
+        for batch, source in zip(
+            batches, [run.output / "model" if options else model, run.output / "model"], strict=True
+        ):
             np.testing.assert_array_equal(np.float32(batch["pixel_values"]), processed(source, folder)["pixel_values"])
 
 

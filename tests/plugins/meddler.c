@@ -7,7 +7,7 @@
 
 typedef struct meddler {
     int64_t at, flatten_logits, mask_labels, drop_loss, poison_gradients, poison_weights, stop, evaluate, save, signal,
-        count_layers;
+        count_layers, count_in_evaluation;
     double loss_factor, gradient_factor, rate_scale, fill, z_loss;
     const char *freeze, *export_folder;
 } meddler;
@@ -73,7 +73,8 @@ static tn_status on_batch_end(tn_instance *self, const tn_figures *figures) {
 
 static tn_status after_layer(tn_instance *self, const char *name, tn_tensor **tensor) {
     (void)name, (void)tensor;
-    return now(self).count_layers ? self->host->add_metric(self, "layers", TN_TOTAL, 1, 0) : TN_OK;
+    const int counts = now(self).count_layers || (now(self).count_in_evaluation && !self->run->training);
+    return counts ? self->host->add_metric(self, "layers", TN_TOTAL, 1, 0) : TN_OK;
 }
 
 static tn_status on_export(tn_instance *self, const char *folder) {
@@ -98,6 +99,7 @@ static const tn_option options[] = {
     TN_FLAG(meddler, evaluate, "", "ask for it"),
     TN_FLAG(meddler, save, "", "ask for it"),
     TN_FLAG(meddler, count_layers, "", "as a metric"),
+    TN_FLAG(meddler, count_in_evaluation, "false", "as count_layers, but not in training"),
     TN_INTEGER(meddler, signal, "", 1, 64, "raise it"),
     TN_TEXT(meddler, export_folder, "", NULL, "add it to the model, with a file"),
     TN_NUMBER(meddler, loss_factor, "", 0, INFINITY, "on the loss"),
