@@ -99,7 +99,7 @@ static const tn_option options[] = {
     TN_FLAG(meddler, evaluate, "", "ask for it"),
     TN_FLAG(meddler, save, "", "ask for it"),
     TN_FLAG(meddler, count_layers, "", "as a metric"),
-    TN_FLAG(meddler, count_in_evaluation, "false", "as count_layers, but not in training"),
+    TN_FLAG(meddler, count_in_evaluation, "", "as count_layers, but not in training"),
     TN_INTEGER(meddler, signal, "", 1, 64, "raise it"),
     TN_TEXT(meddler, export_folder, "", NULL, "add it to the model, with a file"),
     TN_NUMBER(meddler, loss_factor, "", 0, INFINITY, "on the loss"),

@@ -70,14 +70,14 @@ float SIMD(sum_of_row)(tn_matrix row, int64_t columns) { return (float)reduce_ra
 tn_status SIMD(row_sum)(tn_device *device, const tn_row_sum_args *args) {
 #pragma omp parallel for num_threads(tn_cpu_threads(device, args->rows * args->columns)) schedule(static)
     for (int64_t i = 0; i < args->rows; i++)
-        *(float *)at(args->sums, i, 0).data = SIMD(sum_of_row)(at(args->x, i, 0), args->columns);
+        ((float *)args->sums.data)[i * args->sums.stride] = SIMD(sum_of_row)(at(args->x, i, 0), args->columns);
     return TN_OK;
 }
 
 tn_status SIMD(row_sum_backward)(tn_device *device, const tn_row_sum_backward_args *args) {
 #pragma omp parallel for num_threads(tn_cpu_threads(device, args->rows * args->columns)) schedule(static)
     for (int64_t i = 0; i < args->rows; i++) {
-        const vec sum = vec_all(*(const float *)at(args->sums, i, 0).data);
+        const vec sum = vec_all(((const float *)args->sums.data)[i * args->sums.stride]);
         for (int64_t j = 0; j < args->columns; j += LANES) row_store(at(args->x, i, 0), j, args->columns, sum);
     }
     return TN_OK;
