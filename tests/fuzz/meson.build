@@ -8,7 +8,8 @@ add_project_link_arguments('-fsanitize=fuzzer', sanitizers, language: 'c')
 top = meson.project_source_root() / '../..'
 headers = include_directories('../..', '../../plugin-api')
 libraries = [meson.get_compiler('c').find_library('m')]
-foreach name : ['jansson', 'libjpeg', 'libpcre2-8', 'libpng', 'libutf8proc', 'libwebp', 'libwebpdemux', 'threads', 'yaml-0.1', 'zlib']
+image_libraries = ['libjpeg', 'libpng', 'libwebp', 'libwebpdemux']
+foreach name : image_libraries + ['jansson', 'libpcre2-8', 'libutf8proc', 'threads', 'yaml-0.1', 'zlib']
     libraries += dependency(name)
 endforeach
 
@@ -33,6 +34,6 @@ foreach name, globs : groups
     )
 endforeach
 
-foreach name : ['binary', 'images', 'logs', 'model_folder', 'run_file', 'template', 'text', 'tokenizer']
+foreach name : ['binary', 'globs', 'images', 'logs', 'model_folder', 'run_file', 'template', 'text', 'tokenizer']
     executable(name, name + '.c', include_directories: headers, link_with: parsers, dependencies: libraries)
 endforeach

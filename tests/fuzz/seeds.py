@@ -145,6 +145,10 @@ hooks:
     yield parts(json.dumps({"model": {"model_type": "😀"}, "seed": 1}), "fusion.optim=false", "h:f=[x,'y,z'],b=1,id=i")
 
 
+def globs():
+    yield from ("**/*.txt", "?/\\[[a-c]].Txt", "**/c/**", "é/**/*", "*/./c/.*", "a**")
+
+
 def logs():
     def lines(split, steps):
         figures = ({"loss": 50 / step**2, "a<b'": -1e-9 * step, "flat": 1} for step in steps)
@@ -155,7 +159,7 @@ def logs():
 
 
 if __name__ == "__main__":
-    for target in (binary, images, logs, model_folder, run_file, template, text, tokenizer):
+    for target in (binary, globs, images, logs, model_folder, run_file, template, text, tokenizer):
         folder = Path(sys.argv[1], target.__name__)
         folder.mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(target()):
