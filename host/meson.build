@@ -30,7 +30,7 @@ layers = [
     ['formats', 'config', [jansson],
         'config_keys json json_memory model_folder published rope_keys safetensors text_file'],
     ['loader', 'config', [dependency('dl'), cc.find_library('ltdl', has_headers: 'ltdl.h')],
-        'catalog detach elf_check home module old_tables probe search_path slots'],
+        'catalog detach elf_file home module old_tables probe search_path slots'],
     ['tokenizer', 'formats', [dependency('libpcre2-8', version: '>=10.40')],
         '''added bpe bpe_read builtin chat decode decode_read encode jinja_calls jinja_parse jinja_render normal_form
         nul_keys open pattern special steps_read steps_run text'''],

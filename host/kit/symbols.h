@@ -9,5 +9,4 @@ typedef struct tn_stray_symbols {
     const char *imports; // of Tenter's
 } tn_stray_symbols;
 
-// The file must have passed tn_elf_check.
 tn_status tn_find_stray_symbols(tn_arena *arena, const char *path, tn_stray_symbols *stray);

@@ -9,7 +9,7 @@
 #include "host/base/versioned.h"
 #include "host/base/words.h"
 #include "host/loader/detach.h"
-#include "host/loader/elf_check.h"
+#include "host/loader/elf_file.h"
 #include "host/loader/old_tables.h"
 
 #define KIND(member, table) \
