@@ -17,7 +17,6 @@ static bool begins(const uint8_t *head, int64_t bytes, const char *start, int64_
 #define BEGINS(literal) begins(head, bytes, literal, sizeof(literal) - 1)
 
 static const char *other_format(const uint8_t *head, int64_t bytes) {
-    if (BEGINS("version https://git-lfs")) return "a Git LFS pointer; fetch the file itself with git lfs pull";
     if (BEGINS("\x1f\x8b\x08") || BEGINS("\x28\xb5\x2f\xfd") || BEGINS("PK\x03\x04") || BEGINS("\3757zXZ\0") ||
         (BEGINS("BZh") && bytes >= 10 && memcmp(head + 4, "1AY&SY", 6) == 0))
         return "compressed; unpack it";

@@ -1,5 +1,6 @@
 #include "host/base/error.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,6 +27,12 @@ void tn_locate(tn_error *error, const char *format, ...) {
     const tn_error cause = *error;
     error->status = TN_OK;
     tn_report(error, cause.status, "%s: %s", place, cause.message);
+}
+
+tn_status tn_cannot_read(tn_error *error, const char *path, int cause) {
+    const bool short_of = cause == ENOMEM || cause == EMFILE || cause == ENFILE;
+    tn_report(error, short_of ? TN_FAILED : TN_BAD_INPUT, "cannot read %s: %s", path, strerror(cause));
+    return tn_failure(error);
 }
 
 void *tn_allocate(tn_error *error, int64_t count, int64_t size) {

@@ -19,6 +19,9 @@ void tn_report_list(tn_error *error, tn_status status, const char *format, va_li
 // Puts "<place>: " before the message.
 void tn_locate(tn_error *error, const char *format, ...) TN_PRINTF(2, 3);
 
+// Reports errno's `cause`: as bad input, unless it is the process that is short of something.
+tn_status tn_cannot_read(tn_error *error, const char *path, int cause);
+
 // The failure of a function that returned NULL or false.
 static inline tn_status tn_failure(const tn_error *error) {
     return error->status == TN_BAD_INPUT ? TN_BAD_INPUT : TN_FAILED;

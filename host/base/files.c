@@ -70,12 +70,6 @@ bool tn_path_is_folder(const char *path) {
     return path && stat(path, &about) == 0 && S_ISDIR(about.st_mode);
 }
 
-tn_status tn_cannot_read(tn_error *error, const char *path, int cause) {
-    const bool short_of = cause == ENOMEM || cause == EMFILE || cause == ENFILE;
-    tn_report(error, short_of ? TN_FAILED : TN_BAD_INPUT, "cannot read %s: %s", path, strerror(cause));
-    return tn_failure(error);
-}
-
 tn_status tn_make_folder(tn_arena *arena, const char *path) {
     char *start = tn_arena_format(arena, "%s/", path);
     if (!start) return TN_FAILED;

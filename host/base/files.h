@@ -18,8 +18,6 @@ bool tn_path_exists(const char *path);
 // Also true of a broken link, so that an optional file which has lost its content is not taken for one left out.
 bool tn_path_is_listed(const char *path);
 bool tn_path_is_folder(const char *path);
-// Reports errno's `cause`: as bad input, unless it is the process that is short of something.
-tn_status tn_cannot_read(tn_error *error, const char *path, int cause);
 // With its parents.
 tn_status tn_make_folder(tn_arena *arena, const char *path);
 

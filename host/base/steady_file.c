@@ -5,10 +5,24 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "host/base/files.h"
 #include "host/base/scalar.h"
 
+// Git LFS keeps a pointer under 1,024 bytes, so a larger file need not be opened.
+tn_status tn_refuse_lfs_pointer(const char *path, tn_error *error) {
+    static const char pointer[] = "version https://git-lfs";
+    char start[sizeof pointer] = "";
+    struct stat about;
+    if (stat(path, &about) != 0 || !S_ISREG(about.st_mode) || about.st_size >= 1024) return TN_OK;
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0) return TN_OK; // whoever goes on to read it says why
+    const bool is_pointer = read(descriptor, start, sizeof start - 1) > 0 && strcmp(start, pointer) == 0;
+    close(descriptor);
+    return is_pointer ? tn_refuse(error, "%s is a Git LFS pointer; fetch the file itself with git lfs pull", path)
+                      : TN_OK;
+}
+
 int tn_open_regular(const char *path, struct stat *about, tn_error *error) {
+    if (tn_refuse_lfs_pointer(path, error) != TN_OK) return -1;
     const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), cause = errno; // or a FIFO would hang
     if (descriptor >= 0 && fstat(descriptor, about) == 0 && S_ISREG(about->st_mode)) return descriptor;
     char target[PATH_MAX] = "";
@@ -18,7 +32,7 @@ int tn_open_regular(const char *path, struct stat *about, tn_error *error) {
     } else if (cause == ENOENT && readlink(path, target, sizeof target - 1) > 0) {
         tn_report(error, TN_BAD_INPUT, "%s is a link to %s, which does not exist", path, target);
     } else {
-        tn_cannot_read(error, path, cause);
+        (void)tn_cannot_read(error, path, cause); // the caller reads the error
     }
     return -1;
 }

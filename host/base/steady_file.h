@@ -1,5 +1,7 @@
-// A regular file that must stay as it was first seen. It is read with calls that can fail, where a mapping would raise
-// SIGBUS, and holds a descriptor only while it is being read.
+// Opening a file for reading, and reading one that must not change during the run.
+//
+// A steady file remembers its size and modification time, and a reading that finds others is refused. It is read with
+// calls that can fail, where a mapping would raise SIGBUS, and holds a descriptor only while it is being read.
 #pragma once
 
 #include <sys/stat.h>
@@ -19,6 +21,9 @@ typedef struct tn_reading {
     tn_error *error;
 } tn_reading;
 
+// Refuses the short text that a clone without Git LFS leaves in a large file's place. It is applied to every file that
+// the host opens and every path that an option names, so no reader of a format needs a check of its own.
+tn_status tn_refuse_lfs_pointer(const char *path, tn_error *error);
 // Gives a descriptor to read from, or -1. Anything but a regular file that can be read is bad input.
 int tn_open_regular(const char *path, struct stat *about, tn_error *error);
 

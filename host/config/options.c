@@ -4,6 +4,7 @@
 
 #include "host/base/files.h"
 #include "host/base/globs.h"
+#include "host/base/steady_file.h"
 #include "host/base/words.h"
 #include "host/config/yaml_io.h"
 
@@ -117,7 +118,7 @@ static tn_status refuse_path(tn_arena *arena, const tn_option *option, const tn_
 
 static tn_status read_path(tn_arena *arena, const tn_option *option, const tn_node *node, const char **value) {
     if (!(*value = tn_option_path(arena, node))) return tn_failure(arena->error);
-    return tn_path_exists(*value) ? TN_OK : refuse_path(arena, option, node, *value);
+    return tn_path_exists(*value) ? tn_refuse_lfs_pointer(*value, arena->error) : refuse_path(arena, option, node, *value);
 }
 
 // Appends the files that a path or glob names to `found`, a list.
@@ -130,8 +131,10 @@ static tn_status expand(tn_arena *arena, const tn_option *option, const tn_node 
     }
     if (!*paths)
         return tn_refuse(arena->error, "%s: %s: no file matches %s", node->origin.place, option->name, *single);
-    for (; *paths; paths++)
+    for (; *paths; paths++) {
+        TN_TRY(tn_refuse_lfs_pointer(*paths, arena->error));
         if (!tn_node_append(found, tn_node_scalar(arena, *paths, true, node->origin))) return TN_FAILED;
+    }
     return TN_OK;
 }
 

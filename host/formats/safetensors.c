@@ -100,12 +100,9 @@ static tn_status read_entries(tn_arena *arena, const char *path, json_t *header,
 }
 
 tn_status tn_safetensors_read(tn_arena *arena, const char *path, tn_stored **tensors) {
-    static const char pointer[] = "version https://git-lfs";
     int64_t bytes, length = -1;
     const char *file = path ? tn_arena_map(arena, path, &bytes) : NULL;
     if (!file) return tn_failure(arena->error);
-    if (bytes >= (int64_t)sizeof pointer && memcmp(file, pointer, sizeof pointer - 1) == 0)
-        return tn_refuse(arena->error, "%s is a Git LFS pointer, not the file itself; run git lfs pull", path);
     if (bytes >= (int64_t)sizeof length) memcpy(&length, file, sizeof length);
     const int64_t rest = bytes - (int64_t)sizeof length;
     if (length < 0 || length > LONGEST_HEADER || length > rest)

@@ -48,8 +48,7 @@ static const char *read_array(gzFile file, int64_t file_bytes, array *out) {
     enum { UNSIGNED_BYTE = 8 };
     uint8_t word[4];
     if (gzread(file, word, sizeof word) != sizeof word) return "is truncated or damaged";
-    if (word[0] || word[1] || word[3] < 1 || word[3] > 4)
-        return memcmp(word, "vers", 4) == 0 ? "is a Git LFS pointer; run git lfs pull" : "is not an IDX file";
+    if (word[0] || word[1] || word[3] < 1 || word[3] > 4) return "is not an IDX file";
     if (word[2] != UNSIGNED_BYTE) return "holds values other than unsigned bytes";
     out->rank = word[3];
     out->shape[3] = 1;

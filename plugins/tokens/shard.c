@@ -48,7 +48,6 @@ static tn_status check_header(tn_instance *self, shard *file, const uint32_t *wo
 #define BEGINS(literal) (memcmp(start->text, literal, sizeof(literal) - 1) == 0)
 
 static const char *other_format(const head *start) {
-    if (BEGINS("version https://git-lfs")) return "a Git LFS pointer; fetch the file itself";
     if (BEGINS("\x93NUMPY")) return "a .npy file; write the array with tofile()";
     if (BEGINS("\x1f\x8b\x08") || BEGINS("\x28\xb5\x2f\xfd")) return "compressed; unpack it";
     if (BEGINS("PK\x03\x04")) return "a zip archive, as .npz and .pt files are; write the array with tofile()";
