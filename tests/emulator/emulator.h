@@ -18,7 +18,7 @@
 #include <stdint.h>
 #include <string.h>
 
-// For NCCL's double and for plugins' kernels, which are in libraries of their own.
+// For the NCCL mock and for plugins' kernels, which are in libraries of their own.
 #pragma GCC visibility push(default)
 #include <cuda_runtime_api.h>
 

@@ -5,7 +5,7 @@ foreach name : cuda_kernel_names
 endforeach
 
 shared_library('cuda', 'driver.c', dependencies: [cuda_headers, test_headers], soversion: '1')
-# The doubles come before the real cuBLASLt, which is linked for its descriptors.
+# The mocks come before the real cuBLASLt, which is linked for its descriptors.
 emulator = shared_library(
     'tenter-cuda',
     files('card.c', 'cublas.c', 'fiber.c', 'grid.c', 'memory.c', 'streams.c'),

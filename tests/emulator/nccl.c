@@ -1,4 +1,4 @@
-// NCCL's double, over MPI. It takes the strictest reading of the documentation: a call does not return until the other
+// A mock of NCCL, over MPI. It takes the strictest reading of the documentation: a call does not return until the other
 // ranks have made theirs, and a send not until it is received. They must agree on the call, its count, type, op and
 // root.
 //
@@ -42,7 +42,7 @@ static tn_dtype dtype_of(int64_t type) {
     case ncclBfloat16: return TN_BF16;
     case ncclInt32: return TN_I32;
     case ncclUint8: return TN_U8;
-    default: fault("the double lacks NCCL's type %d", (int)type);
+    default: fault("the mock lacks NCCL's type %d", (int)type);
     }
 }
 
@@ -88,7 +88,7 @@ static void require_apart_or_in_place(const delivery *it, ptrdiff_t offset) {
 
 static void combine(terms call, int ranks, const char *inputs, int64_t stride, int64_t first, char *result) {
     const tn_dtype dtype = dtype_of(call.type);
-    REQUIRE(call.op == ncclSum, "the double lacks NCCL's op %ld", call.op);
+    REQUIRE(call.op == ncclSum, "the mock lacks NCCL's op %ld", call.op);
     for (int64_t i = 0; i < call.count; i++) {
         tn_store(result, dtype, i, 0);
         for (int rank = 0; rank < ranks; rank++)
@@ -208,7 +208,7 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId,
 
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newcomm, ncclConfig_t *config) {
     MPI_Comm ranks;
-    REQUIRE(color >= 0 && !config, "the double splits only by a colour");
+    REQUIRE(color >= 0 && !config, "the mock splits only by a colour");
     MPI_Comm_split(comm->ranks, color, key, &ranks);
     *newcomm = adopt(ranks);
     return ncclSuccess;
