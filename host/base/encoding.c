@@ -1,5 +1,7 @@
 #include "host/base/encoding.h"
 
+#include <errno.h>
+#include <iconv.h>
 #include <inttypes.h>
 #include <utf8proc.h>
 
@@ -51,34 +53,50 @@ tn_status tn_encoding_recognise(const tn_reading *in, tn_encoding *encoding) {
     return TN_OK;
 }
 
-static bool starts_pair(int32_t unit) { return unit >> 10 == 0xd800 >> 10; }
-static bool ends_pair(int32_t unit) { return unit >> 10 == 0xdc00 >> 10; }
+// Moves a block's boundary past the second half of a surrogate pair, so that the pair belongs to the earlier block.
+static int64_t past_pair(const tn_encoding *encoding, const uint8_t *raw, int64_t at) {
+    return at + (unit_at(encoding, raw + at - 2) >> 10 == 0xd800 >> 10 ? 2 : 0);
+}
 
-// A surrogate pair belongs to the block of its first half.
+// `offset` is that of `raw` in the file.
+static tn_status from_utf16(const tn_reading *in, const tn_encoding *encoding, char *raw, int64_t offset,
+                            int64_t raw_bytes, char *out, int64_t *bytes) {
+    iconv_t converter = iconv_open("UTF-8", encoding->big_endian ? "UTF-16BE" : "UTF-16LE");
+    if ((intptr_t)converter == -1)
+        return tn_fail(in->error, "cannot convert %s from UTF-16: %s", in->file->path, strerror(errno));
+    size_t left = (size_t)raw_bytes, room = TN_CONVERTED_BLOCK;
+    (void)iconv(converter, &raw, &left, &out, &room); // it stops at the first bad unit, which `left` then shows
+    iconv_close(converter);
+    *bytes = TN_CONVERTED_BLOCK - (int64_t)room;
+    if (!left) return TN_OK;
+    return tn_refuse(in->error, "%s is UTF-16 text that is truncated or damaged, at byte %" PRId64, in->file->path,
+                     offset + raw_bytes - (int64_t)left);
+}
+
+// Gives the new length. `next` is the character that follows the text.
+static int64_t drop_returns(char *text, int64_t bytes, int32_t next) {
+    if (!memchr(text, '\r', (size_t)bytes)) return bytes;
+    int64_t kept = 0;
+    for (int64_t at = 0; at < bytes; at++)
+        if (text[at] != '\r' || (at + 1 < bytes ? text[at + 1] : next) != '\n') text[kept++] = text[at];
+    return kept;
+}
+
+// The block is read with one unit on either side, for a surrogate pair or a CRLF that crosses its boundary.
 tn_status tn_encoding_convert(const tn_reading *in, const tn_encoding *encoding, int64_t block,
                               char out[TN_CONVERTED_BLOCK], int64_t *bytes) {
     const int64_t start = encoding->mark + block * TN_TEXT_BLOCK, left = in->file->bytes - start, step = encoding->unit;
     const int64_t before = block ? step : 0, own = tn_min(left, TN_TEXT_BLOCK);
     uint8_t padded[WIDEST_UNIT + TN_TEXT_BLOCK + WIDEST_UNIT] = {0}, *raw = padded + WIDEST_UNIT;
     TN_TRY(tn_reading_get(in, raw - before, start - before, before + tn_min(left, TN_TEXT_BLOCK + step)));
-    if (step == 1 && !(encoding->drops_returns && memchr(raw, '\r', (size_t)own))) {
+    if (step == 1) {
         memcpy(out, raw, (size_t)(*bytes = own));
-        return TN_OK;
+    } else {
+        const int64_t first = tn_min(past_pair(encoding, raw, 0), left),
+                      end = tn_min(past_pair(encoding, raw, own), left);
+        TN_TRY(from_utf16(in, encoding, (char *)raw + first, start + first, end - first, out, bytes));
     }
-    *bytes = 0;
-    for (int64_t at = 0; at < own; at += step) {
-        const int32_t unit = unit_at(encoding, raw + at), next = unit_at(encoding, raw + at + step);
-        if (at + step <= own && ends_pair(unit) && starts_pair(unit_at(encoding, raw + at - step))) continue;
-        if (unit == '\r' && next == '\n' && encoding->drops_returns) continue;
-        if (at + step > own || ends_pair(unit) || (starts_pair(unit) && !ends_pair(next)))
-            return tn_refuse(in->error, "%s is UTF-16 text that is truncated or damaged, at byte %" PRId64,
-                             in->file->path, start + at);
-        const int32_t character = starts_pair(unit) ? 0x10000 + ((unit & 0x3ff) << 10 | (next & 0x3ff)) : unit;
-        if (step == 1)
-            out[(*bytes)++] = (char)unit;
-        else
-            *bytes += utf8proc_encode_char(character, (uint8_t *)out + *bytes);
-    }
+    if (encoding->drops_returns) *bytes = drop_returns(out, *bytes, unit_at(encoding, raw + own));
     return TN_OK;
 }
 
@@ -107,6 +125,7 @@ static tn_status read_whole(tn_arena *arena, const tn_reading *in, int most_mib,
     *bytes = 0;
     for (int64_t block = 0, count; encoding.mark + block * TN_TEXT_BLOCK < file->bytes; block++, *bytes += count)
         TN_TRY(tn_encoding_convert(in, &encoding, block, *text + *bytes, &count));
+    (*text)[*bytes] = '\0';
     const int64_t valid = tn_utf8_length(*text, (int64_t)strlen(*text));
     if (valid == *bytes) return TN_OK;
     return tn_refuse(in->error, "%s:%" PRId64 ": this is not UTF-8 text (it has the byte 0x%02x); save it as UTF-8",
