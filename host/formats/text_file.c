@@ -2,6 +2,7 @@
 #include "host/formats/text_file.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "host/base/encoding.h"
 #include "host/base/scalar.h"
@@ -42,11 +43,16 @@ const tn_text_file *tn_text_file_open(tn_arena *arena, const char *path, uint32_
     return tn_reading_end(&in, index_blocks(arena, &in, file)) == TN_OK ? &file->face : NULL;
 }
 
+// A block's start is followed by its end.
+static int by_offset(const void *key, const void *start) {
+    const int64_t offset = *(const int64_t *)key, *bounds = start;
+    return (offset >= bounds[1]) - (offset < bounds[0]);
+}
+
 static tn_status read_converted(const tn_reading *in, const text_file *file, char *out, int64_t offset, int64_t bytes) {
     const int64_t *starts = file->starts;
-    int64_t block = 0;
-    for (int64_t span = file->blocks; span > 1; span -= span / 2)
-        if (starts[block + span / 2] <= offset) block += span / 2;
+    if (!bytes) return TN_OK;
+    int64_t block = (const int64_t *)bsearch(&offset, starts, (size_t)file->blocks, sizeof *starts, by_offset) - starts;
     char text[TN_CONVERTED_BLOCK];
     for (int64_t done = 0, converted; done < bytes; block++) {
         TN_TRY(tn_encoding_convert(in, &file->encoding, block, text, &converted));

@@ -8,7 +8,7 @@
 
 typedef struct entry {
     stretch part;
-    int64_t first;           // its place in the stream
+    int64_t first, end;      // its place in the stream
     const tn_tokens *tokens; // NULL if `read` must make them again
 } entry;
 
@@ -66,7 +66,8 @@ static tn_status index_file(tn_instance *self, const tn_text_file *file, tn_data
             snprintf(dataset->largest_place, sizeof dataset->largest_place, "%s, token %" PRId64, file->path,
                      added->first - file_start + t);
         }
-        if ((dataset->total += own) <= dataset->cached_tokens) continue;
+        added->end = dataset->total += own;
+        if (dataset->total <= dataset->cached_tokens) continue;
         tn_get_data(self)->free_tokens(self, added->tokens);
         added->tokens = NULL;
     }
@@ -92,17 +93,21 @@ static tn_status open_text(tn_instance *self, tn_data_info *info) {
     return TN_OK;
 }
 
+static int by_place(const void *key, const void *item) {
+    const int64_t place = *(const int64_t *)key;
+    const entry *candidate = item;
+    return (place >= candidate->end) - (place < candidate->first);
+}
+
 static tn_status read_window(tn_instance *self, int64_t start, int64_t *inputs, int64_t *targets) {
     const text *dataset = self->state;
     const int64_t last = start + dataset->seq_len;
-    const entry *from = dataset->entries;
-    for (int64_t span = dataset->count; span > 1; span -= span / 2)
-        if (from[span / 2].first <= start) from += span / 2;
+    const entry *from = bsearch(&start, dataset->entries, (size_t)dataset->count, sizeof *from, by_place);
     for (int64_t at = start; at <= last; from++) {
-        const int64_t end = from + 1 < dataset->entries + dataset->count ? from[1].first : dataset->total;
-        const tn_tokens *tokens = from->tokens ? from->tokens : stretch_again(self, &from->part, end - from->first);
+        const tn_tokens *tokens =
+            from->tokens ? from->tokens : stretch_again(self, &from->part, from->end - from->first);
         if (!tokens) return TN_FAILED;
-        for (; at <= last && at < end; at++) {
+        for (; at <= last && at < from->end; at++) {
             if (at < last) *inputs++ = tokens->ids[at - from->first];
             if (at > start) *targets++ = tokens->ids[at - from->first];
         }

@@ -2,6 +2,7 @@
 // given, cut into windows that follow one another: seq_len inputs, and the seq_len tokens one further on as targets.
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <tenter/dataset.h>
 
 #include "shard.h"
@@ -56,11 +57,15 @@ static tn_status open_tokens(tn_instance *self, tn_data_info *info) {
     return TN_OK;
 }
 
+static int by_place(const void *key, const void *item) {
+    const int64_t place = *(const int64_t *)key;
+    const shard *file = item;
+    return (place >= file->first + file->count) - (place < file->first);
+}
+
 static tn_status read_stream(tn_instance *self, int64_t start, int64_t count, int64_t *out) {
     const tokens *dataset = self->state;
-    const shard *file = dataset->shards;
-    for (int64_t span = dataset->path.count; span > 1; span -= span / 2)
-        if (file[span / 2].first <= start) file += span / 2;
+    const shard *file = bsearch(&start, dataset->shards, (size_t)dataset->path.count, sizeof *file, by_place);
     for (int64_t done = 0, own; done < count; done += own, file++) {
         own = file->first + file->count - (start + done);
         if (own > count - done) own = count - done;
