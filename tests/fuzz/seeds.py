@@ -99,6 +99,10 @@ def binary():
     own = Path(sys.executable).read_bytes()
     header = own[:16] + struct.pack("<H2sIQQQI6H", 3, own[18:20], 1, 0, 64, 120, 0, 64, 56, 1, 64, 1, 0)
     yield b"\4" + header + struct.pack("<2I6Q", 1, 5, 0, 0, 0, 184, 184, 4096) + bytes(64)
+    section = struct.Struct("<2I4Q2I2Q")
+    sections = section.pack(0, 11, 0, 0, 192, 24, 1, 0, 8, 24) + section.pack(0, 3, 0, 0, 216, 6, 0, 0, 1, 0)
+    header = own[:16] + struct.pack("<H2sIQQQI6H", 3, own[18:20], 1, 0, 0, 64, 0, 64, 56, 0, 64, 2, 0)
+    yield b"\4" + header + sections + struct.pack("<I2BH2Q", 1, 0x10, 0, 0, 0, 0) + b"\0tn_x\0"  # with one symbol
 
 
 def text():
