@@ -118,7 +118,8 @@ static tn_status refuse_path(tn_arena *arena, const tn_option *option, const tn_
 
 static tn_status read_path(tn_arena *arena, const tn_option *option, const tn_node *node, const char **value) {
     if (!(*value = tn_option_path(arena, node))) return tn_failure(arena->error);
-    return tn_path_exists(*value) ? tn_refuse_lfs_pointer(*value, arena->error) : refuse_path(arena, option, node, *value);
+    return tn_path_exists(*value) ? tn_refuse_lfs_pointer(*value, arena->error)
+                                  : refuse_path(arena, option, node, *value);
 }
 
 // Appends the files that a path or glob names to `found`, a list.
