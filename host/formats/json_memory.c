@@ -1,5 +1,8 @@
-// If Jansson cannot grow a token, it drops the character and reads on. So once one of its allocations has failed, those
-// that follow on the thread fail too, until it cleans up. It then gives an error, and never a text with a gap.
+// Makes Jansson's parser fail when one of its allocations does. Left alone, Jansson 2.14 drops the character for which
+// a token could not grow and reads on, so 0.000000000000000000012 comes back ten times too large with no error. No
+// limit on a file's size prevents that, since even a short token has to grow.
+//
+// Here, once an allocation has failed, those that follow on the thread fail too, until Jansson frees something.
 #include <errno.h>
 #include <jansson.h>
 #include <stdbool.h>
