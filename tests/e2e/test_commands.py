@@ -10,13 +10,12 @@ import pytest
 
 from support import arrays, ranks
 from support.compare import assert_same_run, assert_same_weights
-from support.emulator import FOLDER, MODULE, SANITIZED, emulated, needs_toolkit
+from support.emulator import FOLDER, MODULE, emulated, needs_toolkit
 from support.plugins import once
 from support.samples import GPT2, LLAMA, VIT, ids, text_run
 from support.tenter import BUILD, ROOT, TEST_PLUGINS, host, peak_mib
 from support.text import FROM_DATA, letters
 
-not_sanitized = pytest.mark.skipif(SANITIZED, reason="it is about the optimized build")
 WIDE = {
     "gpt2": (GPT2 | {"n_embd": 384, "n_head": 6, "vocab_size": 20000}, {"classes": 20000, "seq_len": 128}),
     "llama": (
@@ -48,7 +47,7 @@ def test_plan_shows_hooks_steps_and_a_sample_and_has_no_effect(work, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-@not_sanitized
+@once
 @pytest.mark.parametrize(
     ("name", "changes"),
     [
@@ -228,7 +227,7 @@ def test_the_example_program_trains_with_its_own_callback_and_then_evaluates(tmp
     assert "does not exist" in host(tmp_path / "none", tmp_path / "other", program=BUILD / "examples/embed").stderr
 
 
-@not_sanitized
+@once
 def test_the_bundle_is_small_and_runs_elsewhere_on_its_own_libraries(tmp_path):
     subprocess.run([ROOT / "tools/bundle", tmp_path / "bundle.tar.gz"], check=True, capture_output=True)
     assert (tmp_path / "bundle.tar.gz").stat().st_size < 40e6

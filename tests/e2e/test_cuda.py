@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 
 from support.compare import assert_same_run
-from support.emulator import FOLDER, MODULE, SANITIZED, emulated, needs_toolkit, read_log
+from support.emulator import FOLDER, MODULE, SANITIZED, emulated, needs_built, needs_toolkit, read_log
+from support.plugins import once
 from support.samples import GPT2, LLAMA, VIT, image_run, images, ragged, text_run
+from support.skips import Cause, skip
 from support.tenter import BUILD, ROOT, host
 
 pytestmark = needs_toolkit
@@ -43,10 +45,12 @@ def test_every_op_matches_the_reference_and_under_sanitizers_in_both_stream_orde
         assert done.stdout.count("follows the CPU") == 9
 
 
-@pytest.mark.parametrize("folder", [BUILD / "kernels/cuda", FOLDER], ids=["nvcc", "emulator"])
+@pytest.mark.parametrize(
+    "folder",
+    [pytest.param(BUILD / "kernels/cuda", marks=[once, needs_built(BUILD / "kernels/cuda" / MODULE)]), FOLDER],
+    ids=["nvcc", "emulator"],
+)
 def test_every_op_has_a_cuda_kernel_and_the_module_has_no_cpu_back_end(folder):
-    if not (folder / MODULE).exists():
-        pytest.skip("this build runs no nvcc")
     symbols = subprocess.check_output(["nm", "--defined-only", folder / MODULE], text=True).split()
     assert len(OPS) >= 20
     assert [op for op in OPS if f"tn_cuda_{op}" not in symbols] == []
@@ -140,7 +144,7 @@ def test_running_out_of_memory_says_how_much_and_what_to_lower(work):
 def test_without_a_driver_auto_takes_the_cpu_and_loads_no_cublas(work):
     with contextlib.suppress(OSError):
         ctypes.CDLL("libcuda.so.1")
-        pytest.skip("this machine has NVIDIA's driver")
+        skip(Cause.HAS_DRIVER)
     run = work.train(text_run(work), env={"LD_DEBUG": "files"})
     assert "device  cpu" in run.stderr
     assert "file=libcuda.so.1" in run.stderr

@@ -4,10 +4,11 @@ import pytest
 
 from e2e.test_cuda import large_images
 from support.compare import assert_same_run
-from support.emulator import SANITIZED, build_mutant, emulated, needs_toolkit
+from support.emulator import build_mutant, emulated, needs_toolkit
+from support.plugins import once
 from support.tenter import host
 
-pytestmark = [needs_toolkit, pytest.mark.skipif(SANITIZED, reason="they are planted in the optimized build")]
+pytestmark = [needs_toolkit, once]
 
 WRONG = "and the reference's is"
 FAULTS = {

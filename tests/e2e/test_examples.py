@@ -13,12 +13,13 @@ from support.examples import example_plugins, with_examples
 from support.plugins import once
 from support.ranks import assert_same_lines, layout, needs_mpi
 from support.samples import GPT2, LLAMA, ids, image_run, ragged, text_run
+from support.skips import Cause, needs
 from support.tenter import BUILD, ROOT, host
 
 pytestmark = once
 SOURCE = ROOT / "examples/plugins"
 NAMES = sorted(file.stem for file in SOURCE.iterdir() if file.suffix in (".c", ".cpp", ".rs"))
-needs_rust = pytest.mark.skipif(not shutil.which("rustc"), reason="it needs rustc")
+needs_rust = needs(shutil.which("rustc"), Cause.NO_RUST)
 
 
 def run_of(work, fields=None, **settings):

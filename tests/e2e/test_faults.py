@@ -15,12 +15,13 @@ from support.compare import TIMERS, assert_same_run
 from support.pictures import class_folders
 from support.plugins import compile_plugin, once
 from support.samples import GPT2, VIT, text_run
+from support.skips import Cause, needs
 from support.tenter import HOST, Run, host
 
 IN_OWN_MOUNTS = ["unshare", "--map-root-user", "--mount"]
-can_mount = pytest.mark.skipif(
-    subprocess.run([*IN_OWN_MOUNTS, "mount", "-t", "tmpfs", "none", "/tmp"], capture_output=True).returncode != 0,
-    reason="it needs a mount namespace",
+can_mount = needs(
+    subprocess.run([*IN_OWN_MOUNTS, "mount", "-t", "tmpfs", "none", "/tmp"], capture_output=True).returncode == 0,
+    Cause.NO_MOUNT_NAMESPACE,
 )
 
 
@@ -187,7 +188,7 @@ def test_100000_steps_leave_memory_and_descriptors_flat(work):
 
 
 @once
-@pytest.mark.skipif(not shutil.which("valgrind"), reason="it needs valgrind")
+@needs(shutil.which("valgrind"), Cause.NO_VALGRIND)
 def test_reading_ahead_has_no_data_race(work):
     """OpenMP's own barriers are invisible to the detector, so the kernels get one thread."""
     data = {"type": "image-folder", "path": str(class_folders(work, "a", "b", each=6)), "size": 6, "workers": 3}

@@ -15,6 +15,7 @@ from support.compare import assert_same_run
 from support.emulator import emulated, needs_toolkit
 from support.ranks import layout, mpirun, needs_mpi
 from support.samples import GPT2, LLAMA, ids, ragged, text_run
+from support.skips import Cause, skip
 from support.tenter import BUILD, HOST, TEST_PLUGINS, host
 
 DEEP = GPT2 | {"n_layer": 4}
@@ -325,7 +326,7 @@ def namespaces():
     try:
         made = shutil.which("ip") and all(ip("netns", "add", name) for name in names)
         if not (made and ip("-n", names[0], "link", "add", "wire", "type", "veth", "peer", "wire", "netns", names[1])):
-            pytest.skip("network namespaces need root and iproute2")
+            skip(Cause.NO_NETWORK_NAMESPACE)
         for i, name in enumerate(names):
             assert ip("-n", name, "address", "add", f"192.0.2.{i + 1}/24", "dev", "wire")
             assert ip("-n", name, "link", "set", "wire", "up") and ip("-n", name, "link", "set", "lo", "up")

@@ -8,12 +8,14 @@ import pytest
 
 from support import arrays, ranks
 from support.compare import assert_same_run, assert_same_weights
-from support.emulator import FOLDER, SANITIZED, emulated, read_log
+from support.emulator import FOLDER, emulated, needs_built, read_log
+from support.plugins import once
 from support.ranks import assert_as_one_process, assert_same_lines, layout, needs_mpi
 from support.samples import GPT2, LLAMA, VIT, ids, image_run, images, ragged, text_run
+from support.skips import Cause
 
 pytestmark = needs_mpi
-needs_nccl = pytest.mark.skipif(not (FOLDER / "libtenter-nccl.so").exists(), reason="NCCL's double needs its header")
+needs_nccl = needs_built(FOLDER / "libtenter-nccl.so", Cause.NO_NCCL)
 
 # Three heads, and widths, vocabularies and batches that two ranks cannot halve.
 MODELS = {
@@ -70,8 +72,8 @@ def cases():
             name = f"{model}-{data}x{tensor}x{pipeline}-{spread['schedule']}-" + "".join(
                 "zsrt"[i] * coins[i] for i in range(4)
             )
-            slow = pytest.mark.skipif(SANITIZED and data + tensor + pipeline < 5, reason="the larger layouts cover it")
-            yield pytest.param(model, spread, id=name, marks=slow)
+            # Under the sanitizers, the larger layouts cover the smaller.
+            yield pytest.param(model, spread, id=name, marks=[once] if data + tensor + pipeline < 5 else [])
 
 
 @pytest.mark.parametrize(("model", "spread"), list(cases()))
@@ -158,9 +160,9 @@ def test_frozen_stages_thaw_and_unfused_updates_agree(work):
 def test_bf16_stays_close_and_repeats_bit_for_bit(work):
     settings = run_of(work, "llama", mixed_precision={"bf16": True}, optim="adamw", learning_rate=1e-3)
     spread = settings | layout(2, 2, zero_1=True, sequence_parallel=True)
-    once, again = ranks.train(work, spread), ranks.train(work, spread)
-    assert_same_run(once, again, tolerance=0)
-    np.testing.assert_allclose(once.column("loss"), work.train(settings).column("loss"), rtol=2e-2)
+    first, again = ranks.train(work, spread), ranks.train(work, spread)
+    assert_same_run(first, again, tolerance=0)
+    np.testing.assert_allclose(first.column("loss"), work.train(settings).column("loss"), rtol=2e-2)
 
 
 def cut_back(work, run, step):

@@ -7,19 +7,19 @@ import resource
 import shutil
 import struct
 import subprocess
-import time
 import zlib
 
 import numpy as np
 import pytest
 
 from support import arrays
-from support.emulator import SANITIZED
 from support.pictures import class_folders, folder_run, picture, save
+from support.plugins import once
 from support.samples import VIT, ids, images, text_run
 from support.tenter import HOST, Workspace
 from support.text import BEGIN, FROM_DATA, bpe, chat, jsonl_run, letters, plain_text_run, tokenizer_folder
 
+pytestmark = once  # ASan cannot start under a cap on memory; tools/fuzz runs the parsers under it
 MOST_BYTES, MOST_SECONDS = 640 << 20, 10
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 12\n"
 
@@ -30,8 +30,6 @@ def cap():
 
 
 def capped_refusal(*arguments):
-    if SANITIZED:
-        pytest.skip("ASan cannot start under a cap on memory; tools/fuzz runs the parsers under it")
     env = os.environ | {"OMP_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"}  # threads reserve what they never use
     done = subprocess.run([HOST, *arguments], capture_output=True, text=True, env=env, preexec_fn=cap, timeout=300)
     assert done.returncode == 2, done.stderr
@@ -193,34 +191,6 @@ def test_what_is_not_a_token_file(work, content, words):
     dataset = {"type": "tokens", "path": str(path), "seq_len": 3}
     message = refusal(work, text_run(work, model=FROM_DATA, train_dataset=dataset))
     assert str(path) in message and words in message
-
-
-def test_a_dtype_overrules_what_a_token_file_looks_like(work):
-    path = put(work.path(".bin"), np.arange(999, dtype="<u4").tobytes())
-    dataset = {"type": "tokens", "path": str(path), "seq_len": 3, "dtype": "uint16"}
-    assert work.train(text_run(work, model=FROM_DATA, train_dataset=dataset)).config()["vocab_size"] == 999
-
-
-@pytest.mark.parametrize("kind", ["arrays", "tokens"])
-def test_a_data_file_that_is_cut_short_during_the_run_is_named(work, kind):
-    tokens = ids(9999)
-    path = put(
-        work.path(), arrays.encode({"input_ids": tokens}) if kind == "arrays" else tokens.astype("<u2").tobytes()
-    )
-    dataset = {"type": kind, "path": str(path)} | ({"seq_len": 8} if kind == "tokens" else {})
-    log = work.path("-out") / "metrics.jsonl"
-    settings = text_run(work, train_dataset=dataset, max_steps=10**9, logging_steps=1, output_dir=str(log.parent))
-    with subprocess.Popen(
-        [HOST, "train", work.run_file(settings), "--no-hook", "progress"], stderr=subprocess.PIPE, text=True
-    ) as run:
-        try:
-            while run.poll() is None and not (log.exists() and log.stat().st_size):
-                time.sleep(0.005)
-            os.truncate(path, 0)
-            message = run.communicate(timeout=300)[1]
-        finally:
-            run.kill()
-    assert run.returncode == 2 and f"{path} has changed since the run started" in message
 
 
 def test_an_image_that_promises_more_than_it_holds_takes_no_memory(work):

@@ -8,6 +8,7 @@ import pytest
 from support.compare import assert_same_run
 from support.plugins import compile_plugin, entries, listed, once
 from support.samples import image_run, text_run
+from support.skips import Cause, skip
 from support.tenter import BUILD, HOST, ROOT, host
 
 
@@ -168,7 +169,7 @@ def test_a_debugger_stops_in_a_plugin_and_reads_its_source_and_variables(work, r
     quick = ["-nx", "-batch", "-iex", "set debuginfod enabled off", "-iex", "set debug-file-directory"]
     done = host(*quick, *(f"-ex={line}" for line in script), "--args", *arguments, program="gdb")
     if "ptrace" in done.stderr:
-        pytest.skip("this machine allows no debugger")
+        skip(Cause.NO_DEBUGGER)
     assert "tests/outside/restless.c:" in done.stdout and "$1 = 101" in done.stdout, done.stdout + done.stderr
     assert "exited normally" in done.stdout
 

@@ -306,12 +306,14 @@ def test_rotation_removes_a_link_and_not_what_it_leads_to(work):
     assert snapshot(archive) == before
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may read anything")
 def test_a_checkpoint_that_may_not_be_read_is_not_taken_for_damaged(work):
     settings = text_run(work, output_dir=str(work.path()))
     run = interrupt(work, settings, 2)
     (run.output / "checkpoints/step-2/state.safetensors").chmod(0)
-    assert "Permission denied" in work.refusal(settings, "--resume") and run.checkpoints() == ["step-2"]
+    # Root may read anything, until it gives up these capabilities.
+    plain_user = ["setpriv", "--inh-caps=-all", "--bounding-set=-dac_override,-dac_read_search"]
+    message = work.refusal(settings, "--resume", launcher=plain_user if os.geteuid() == 0 else [])
+    assert "Permission denied" in message and run.checkpoints() == ["step-2"]
 
 
 def test_scores_that_no_longer_compare_are_forgotten(work):

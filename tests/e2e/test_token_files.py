@@ -1,11 +1,16 @@
 """The dataset tokens."""
 
+import os
 import struct
+import subprocess
+import time
 
 import numpy as np
 import pytest
 
+from support import arrays, samples
 from support.samples import text_run
+from support.tenter import HOST
 from support.text import FROM_DATA, NAMES, letters
 
 
@@ -51,3 +56,30 @@ def test_a_new_model_for_tokens_covers_the_ids_or_the_named_tokenizer(work):
 )
 def test_a_bad_token_file_is_named(work, content, message):
     assert message in work.refusal(tokens_run(work, llm_c([1, 2, 3, 4]), content))
+
+
+def test_a_dtype_overrules_what_a_token_file_looks_like(work):
+    path = work.path(".bin")
+    path.write_bytes(np.arange(999, dtype="<u4").tobytes())
+    dataset = {"type": "tokens", "path": str(path), "seq_len": 3, "dtype": "uint16"}
+    assert work.train(text_run(work, model=FROM_DATA, train_dataset=dataset)).config()["vocab_size"] == 999
+
+
+@pytest.mark.parametrize("kind", ["arrays", "tokens"])
+def test_a_data_file_that_is_cut_short_during_the_run_is_named(work, kind):
+    tokens, path = samples.ids(9999), work.path()
+    path.write_bytes(arrays.encode({"input_ids": tokens}) if kind == "arrays" else tokens.astype("<u2").tobytes())
+    dataset = {"type": kind, "path": str(path)} | ({"seq_len": 8} if kind == "tokens" else {})
+    log = work.path("-out") / "metrics.jsonl"
+    settings = text_run(work, train_dataset=dataset, max_steps=10**9, logging_steps=1, output_dir=str(log.parent))
+    with subprocess.Popen(
+        [HOST, "train", work.run_file(settings), "--no-hook", "progress"], stderr=subprocess.PIPE, text=True
+    ) as run:
+        try:
+            while run.poll() is None and not (log.exists() and log.stat().st_size):
+                time.sleep(0.005)
+            os.truncate(path, 0)
+            message = run.communicate(timeout=300)[1]
+        finally:
+            run.kill()
+    assert run.returncode == 2 and f"{path} has changed since the run started" in message

@@ -5,18 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from support.emulator import compile_command, needs_toolkit
+from support.skips import Cause, needs
 from support.tenter import BUILD, ROOT
 
 CUTE = Path(sys.prefix) / "include"
 
 
 @needs_toolkit
-@pytest.mark.skipif(
-    not (CUTE / "cute").exists(), reason="CuTe comes with conda-forge's cutlass, which is not installed"
-)
+@needs((CUTE / "cute").exists(), Cause.NO_CUTE)
 def test_the_twins_of_mma_and_ldmatrix_agree_with_cute(tmp_path):
     flags = shlex.split(compile_command("/norm.cpp")["command"].partition(" -MD ")[0])
     # The toolkit's headers may be in a folder that the compiler searches by itself.

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import numpy as np
-import PIL
+import PIL.Image
 import pytest
 import torch
 import transformers
@@ -82,12 +82,15 @@ def test_a_null_setting_is_exported_as_the_default_that_it_stood_for(work, key):
     np.testing.assert_array_equal(np.float32(batch["pixel_values"]), exported)
 
 
-@pytest.mark.skipif(int(PIL.__version__.split(".")[0]) < 13, reason="Pillow before 13 may resize the width first")
 def test_a_tall_image_loses_its_height_first(work):
     folder = class_folders(work, "a", each=1)
-    for size in [(3, 700), (97, 182), (97, 183), (5, 11), (5, 13)]:
+    tall, others = [(3, 700), (97, 183), (5, 13)], [(97, 182), (5, 11)]
+    for size in tall + others:
         save(picture(*size), folder / "b" / f"{size}.png")
     run, (batch,) = work.spy(folder_run(folder))
+    if int(PIL.__version__.split(".")[0]) < 13:  # which may resize the width first, unless the height is done for it
+        for size in tall:
+            save(picture(*size).resize((size[0], SIDE), PIL.Image.BILINEAR), folder / "b" / f"{size}.png")
     theirs = processed(run.output / "model", folder)["pixel_values"]
     np.testing.assert_array_equal(np.float32(batch["pixel_values"]), theirs)
 

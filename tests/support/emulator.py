@@ -6,16 +6,22 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
-
+from support.skips import Cause, needs
 from support.tenter import BUILD, ROOT
 
 FOLDER = BUILD / "tests" / "emulator"
 MODULE = "libtenter-cuda.so"
 FAULT_STATUS = 97
 SANITIZED = "-fsanitize=address" in (BUILD / "build.ninja").read_text()
+HAS_TOOLKIT = bool(shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc"))
 
-needs_toolkit = pytest.mark.skipif(not (FOLDER / MODULE).exists(), reason="the emulator needs the CUDA toolkit")
+
+def needs_built(file, cause=Cause.NO_CUDA_MODULE):
+    """For a part of the build that the toolkit is needed for. Where the toolkit is there, it is not the cause."""
+    return needs(file.exists(), cause if HAS_TOOLKIT else Cause.NO_TOOLKIT)
+
+
+needs_toolkit = needs_built(FOLDER / MODULE)
 
 
 def emulated(folder=FOLDER, exact=False, **settings):

@@ -5,12 +5,11 @@ import subprocess
 
 import pytest
 
-from support.emulator import SANITIZED
 from support.tenter import ROOT, host
 
 KINDS = ["process", "split", "schedule", "step", "callback", "model", "criterion", "dataset", "optimizer", "lr"]
 
-once = pytest.mark.skipif(SANITIZED, reason="it is slow or about files, so it runs on the optimized build alone")
+once = pytest.mark.once
 
 
 def compile_plugin(source, target, *flags, headers=ROOT / "plugin-api"):

@@ -4,14 +4,12 @@ import os
 import shutil
 
 import numpy as np
-import pytest
 
 from support.compare import TOLERANCE, assert_same_run
+from support.skips import Cause, needs
 from support.tenter import BUILD
 
-needs_mpi = pytest.mark.skipif(
-    not (BUILD / "host/comm/mpi/libtenter-mpi.so").exists() or not shutil.which("mpirun"), reason="it needs Open MPI"
-)
+needs_mpi = needs((BUILD / "host/comm/mpi/libtenter-mpi.so").exists() and shutil.which("mpirun"), Cause.NO_MPI)
 
 
 def mpirun(ranks, *options, interface="lo"):

@@ -1,6 +1,8 @@
 #include "kernels/backends.h"
 
 #include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #include "kernels/harness/harness.h"
 #include "tests/unit/unit.h"
@@ -24,10 +26,37 @@ TEST_EACH(the_references_gradients_match_finite_differences, count_names(tn_harn
     device->runtime->close(device);
 }
 
+// By the kernel's list, which is independent of the back ends' own detection.
+static bool processor_has(const char *flag) {
+    FILE *file = fopen("/proc/cpuinfo", "re");
+    ck_assert_ptr_nonnull(file);
+    char word[64];
+    bool found = false;
+    while (!found && fscanf(file, "%63s", word) == 1) found = strcmp(word, flag) == 0;
+    fclose(file);
+    return found;
+}
+
+// Why a back end may be missing, or NULL if it may not. The rule is that of tests/support/skips.py.
+static const char *cause_of_absence(const char *name) {
+    static const char *const flags[][2] = {
+        {"cpu:avx2", "avx2"}, {"cpu:avx512", "avx512vl"}, {"cpu:avx512bf16", "avx512_bf16"}};
+    for (int64_t i = 0; i < TN_COUNT(flags); i++)
+        if (strcmp(name, flags[i][0]) == 0)
+            return processor_has(flags[i][1]) ? NULL : "this processor lacks its instructions";
+    const bool cuda = strcmp(name, "cuda") == 0;
+    if (cuda && access("/dev/nvidiactl", F_OK) != 0) return "this machine has no GPU";
+    if (getenv("TENTER_STRICT")) return NULL;
+    if (cuda) return "NVIDIA's driver shows no card";
+    return strcmp(name, "cpu:onednn") == 0 ? "this build has no oneDNN" : NULL;
+}
+
 TEST_EACH(every_op_of_a_back_end_matches_the_reference, count_names(tn_backend_name) - 1) {
     const char *name = tn_backend_name(_i + 1);
     if (!tn_backend_available(name)) {
-        printf("skipped: %s, which this machine or build lacks\n", name);
+        const char *cause = cause_of_absence(name);
+        ck_assert_msg(cause, "%s is missing, and this machine should be able to run it", name);
+        printf("skipped: %s, because %s\n", name, cause);
         return;
     }
     tn_error error = {0};
