@@ -137,7 +137,7 @@ tn_status tn_meter_stop(tn_device *device, tn_op_total totals[TN_OP_COUNT]) {
     tn_meter *meter = device->meter;
 #define NAME(op) totals[TN_OP_##op] = (tn_op_total){.name = #op};
     TN_OPS(NAME)
-    if (device->error->status == TN_OK) device->runtime->wait(device);
+    if (device->error->status == TN_OK) (void)device->runtime->wait(device); // its status is returned below
     for (const call *it = meter->calls; it < meter->calls + meter->count && device->error->status == TN_OK; it++) {
         tn_op_total *total = &totals[it->op];
         total->calls++;

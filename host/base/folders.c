@@ -22,7 +22,7 @@ static tn_entry_name **list(tn_arena *arena, const char *folder, const char *inn
     const char *path = tn_path_join(arena, folder, inner);
     struct dirent **found = NULL;
     const int count = path ? scandir(path, &found, is_named, in_byte_order) : 0;
-    if (count < 0 && errno != ENOENT) tn_cannot_read(arena->error, path, errno);
+    if (count < 0 && errno != ENOENT) (void)tn_cannot_read(arena->error, path, errno); // tn_list_folder returns it
     for (int i = 0; i < count; i++) {
         const char *name = tn_arena_format(arena, "%s%s%s", inner, *inner ? "/" : "", found[i]->d_name);
         const char *whole = tn_path_join(arena, folder, name);

@@ -65,7 +65,7 @@ static tn_status on_batch_end(tn_instance *self, const tn_figures *step) {
 
 static void destroy(tn_instance *self) {
     bench *it = self->state;
-    if (it->metering) tn_meter_stop(it->metering, it->totals);
+    if (it->metering) (void)tn_meter_stop(it->metering, it->totals); // a failure stays in the device's error
 }
 
 static tn_status choose_workload(tn_trainer *trainer, const tn_invocation *call, tn_error *error) {

@@ -17,7 +17,7 @@ tn_status tn_command_export(const tn_invocation *call, tn_error *error) {
     for (size_t length = folder ? strlen(folder) : 0; length > 1 && folder[length - 1] == '/';) folder[--length] = '\0';
     char real[PATH_MAX];
     if (folder && realpath(folder, real)) folder = real;
-    if (source && folder) tn_checkpoint_convert(&arena, folder, source, dtype);
+    const tn_status status = source && folder ? tn_checkpoint_convert(&arena, folder, source, dtype) : error->status;
     tn_arena_free(&arena);
-    return error->status;
+    return status;
 }

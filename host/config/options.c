@@ -143,7 +143,7 @@ static tn_status expand(tn_arena *arena, const tn_option *option, const tn_node 
 static const tn_node *items_of(tn_arena *arena, const tn_option *option, const tn_node *node) {
     const bool pairs = option->type == TN_OPTION_PAIRS;
     if (pairs != (node->kind == TN_NODE_MAP)) {
-        refuse_value(arena, option, node, pairs ? "a mapping" : "a value or a list");
+        (void)refuse_value(arena, option, node, pairs ? "a mapping" : "a value or a list"); // NULL stands for it
         return NULL;
     }
     tn_node *list = tn_node_new(arena, TN_NODE_LIST, node->origin);

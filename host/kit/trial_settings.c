@@ -60,11 +60,13 @@ static tn_node *choice_of(tn_arena *arena, const tn_subject *subject, const stru
     const char *name = subject->found->about.name;
     tn_node *options = tn_node_new(arena, TN_NODE_MAP, origin);
     if (!options) return NULL;
-    if (role && strcmp(role->table, "model") == 0) shrink_model(arena, subject->found->path, options);
+    if (role && strcmp(role->table, "model") == 0 && shrink_model(arena, subject->found->path, options) != TN_OK)
+        return NULL;
     for (const char *const *option = subject->options; *option; option++) {
         const size_t length = strcspn(*option, "=");
         const char *key = tn_arena_format(arena, "%.*s", (int)length, *option);
-        if (key) tn_node_set(arena, options, key, tn_yaml_read_value(arena, *option + length + 1, origin));
+        const char *value = *option + length + 1;
+        if (!key || tn_node_set(arena, options, key, tn_yaml_read_value(arena, value, origin)) != TN_OK) return NULL;
     }
     if (role && role->name_key) return put_text(arena, options, role->name_key, name, true) ? options : NULL;
     tn_node *choice = tn_node_new(arena, TN_NODE_MAP, origin);

@@ -47,9 +47,10 @@ tn_status tn_cublas_open(tn_cuda *cuda) {
     return (cuda->cublas->workspace = tn_pool_take(&device->pool, WORKSPACE_BYTES, device->error)) ? TN_OK : TN_FAILED;
 }
 
+// Closing goes on after a failure, which stays in the device's error.
 void tn_cublas_close(tn_cuda *cuda) {
     if (!cuda->cublas) return;
-    if (cuda->cublas->handle) check(&cuda->device, cublasLtDestroy(cuda->cublas->handle), "cublasLtDestroy");
+    if (cuda->cublas->handle) (void)check(&cuda->device, cublasLtDestroy(cuda->cublas->handle), "cublasLtDestroy");
     tn_pool_give(&cuda->device.pool, cuda->cublas->workspace);
     free(cuda->cublas);
 }

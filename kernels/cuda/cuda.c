@@ -17,26 +17,26 @@ tn_status tn_cuda_check(tn_error *error, cudaError_t result, const char *what) {
     return tn_fail(error, "CUDA failed in %s: %s%s", what, cudaGetErrorString(result), advice);
 }
 
-// Running out is the pool's to report, after it has tried to make room.
+// Running out is the pool's to report, after it has tried to make room. Any other failure is reported here.
 static void *reserve(void *owner, int64_t bytes) {
     tn_cuda *cuda = owner;
     void *chunk = NULL;
     const cudaError_t result = cuda->device.pool.chunk_bytes ? cudaMalloc(&chunk, (size_t)bytes)
                                                              : cudaMallocAsync(&chunk, (size_t)bytes, cuda->stream);
     if (result == cudaSuccess) return chunk;
-    if (cudaGetLastError() != cudaErrorMemoryAllocation) tn_cuda_check(cuda->device.error, result, "cudaMalloc");
+    if (cudaGetLastError() != cudaErrorMemoryAllocation) (void)tn_cuda_check(cuda->device.error, result, "cudaMalloc");
     return NULL;
 }
 
-// Queued work may still use the chunk.
+// Queued work may still use the chunk. A failure stays in the device's error.
 static void unreserve(void *owner, void *chunk, int64_t bytes) {
     (void)bytes;
     tn_cuda *cuda = owner;
     tn_error *error = cuda->device.error;
     if (!cuda->device.pool.chunk_bytes)
-        tn_cuda_check(error, cudaFreeAsync(chunk, cuda->stream), "cudaFreeAsync");
+        (void)tn_cuda_check(error, cudaFreeAsync(chunk, cuda->stream), "cudaFreeAsync");
     else if (tn_cuda_check(error, cudaStreamSynchronize(cuda->stream), "queued work") == TN_OK)
-        tn_cuda_check(error, cudaFree(chunk), "cudaFree");
+        (void)tn_cuda_check(error, cudaFree(chunk), "cudaFree");
 }
 
 static tn_status zero(tn_device *device, void *memory, int64_t bytes) {
@@ -68,23 +68,26 @@ static void take_back(tn_cuda *cuda, cudaEvent_t event) {
     }
 }
 
+// NaN after a failure, which stays in the device's error.
 static double seconds_between(tn_device *device, tn_mark start, tn_mark end) {
     float milliseconds = NAN;
-    tn_cuda_check(device->error, cudaEventElapsedTime(&milliseconds, start.event, end.event), "cudaEventElapsedTime");
+    (void)tn_cuda_check(device->error, cudaEventElapsedTime(&milliseconds, start.event, end.event),
+                        "cudaEventElapsedTime");
     take_back(tn_cuda_of(device), start.event);
     take_back(tn_cuda_of(device), end.event);
     return milliseconds / 1e3;
 }
 
+// Closing goes on after a failure, which stays in the device's error.
 static void close_device(tn_device *device) {
     tn_cuda *cuda = tn_cuda_of(device);
-    if (cuda->stream) tn_cuda_check(device->error, cudaStreamSynchronize(cuda->stream), "queued work");
+    if (cuda->stream) (void)tn_cuda_check(device->error, cudaStreamSynchronize(cuda->stream), "queued work");
     tn_cublas_close(cuda);
     tn_staging_close(cuda);
     tn_pool_trim(&device->pool);
     for (int64_t i = 0; i < cuda->event_count; i++)
-        tn_cuda_check(device->error, cudaEventDestroy(cuda->events[i]), "cudaEventDestroy");
-    if (cuda->stream) tn_cuda_check(device->error, cudaStreamDestroy(cuda->stream), "cudaStreamDestroy");
+        (void)tn_cuda_check(device->error, cudaEventDestroy(cuda->events[i]), "cudaEventDestroy");
+    if (cuda->stream) (void)tn_cuda_check(device->error, cudaStreamDestroy(cuda->stream), "cudaStreamDestroy");
     free(cuda->events);
     free(cuda);
 }

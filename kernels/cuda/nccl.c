@@ -126,10 +126,11 @@ static tn_status advance(tn_group *group) {
     return check_nccl(group->error, result, "a queued transfer");
 }
 
+// Closing goes on after a failure, which stays in the group's error.
 static void close_group(tn_group *group) {
-    CUDA(group, cudaStreamSynchronize, kernels_of(group));
-    NCCL(group, ncclCommDestroy, own(group)->communicator);
-    CUDA(group, cudaStreamDestroy, own(group)->beside);
+    (void)CUDA(group, cudaStreamSynchronize, kernels_of(group));
+    (void)NCCL(group, ncclCommDestroy, own(group)->communicator);
+    (void)CUDA(group, cudaStreamDestroy, own(group)->beside);
     free(group);
 }
 

@@ -39,17 +39,18 @@ tn_status tn_staging_open(tn_cuda *cuda) {
     return TN_OK;
 }
 
+// Closing goes on after a failure, which stays in the device's error.
 void tn_staging_close(tn_cuda *cuda) {
     tn_staging *staging = cuda->staging;
     tn_error *error = cuda->device.error;
     if (!staging) return;
-    if (staging->stream) tn_cuda_check(error, cudaStreamSynchronize(staging->stream), "a queued upload");
+    if (staging->stream) (void)tn_cuda_check(error, cudaStreamSynchronize(staging->stream), "a queued upload");
     for (const struct page *page = staging->pages; page < staging->pages + MOST_PAGES; page++) {
-        if (page->pinned) tn_cuda_check(error, cudaFreeHost(page->pinned), "cudaFreeHost");
-        if (page->twin) tn_cuda_check(error, cudaFree(page->twin), "cudaFree");
+        if (page->pinned) (void)tn_cuda_check(error, cudaFreeHost(page->pinned), "cudaFreeHost");
+        if (page->twin) (void)tn_cuda_check(error, cudaFree(page->twin), "cudaFree");
     }
-    if (staging->arrived) tn_cuda_check(error, cudaEventDestroy(staging->arrived), "cudaEventDestroy");
-    if (staging->stream) tn_cuda_check(error, cudaStreamDestroy(staging->stream), "cudaStreamDestroy");
+    if (staging->arrived) (void)tn_cuda_check(error, cudaEventDestroy(staging->arrived), "cudaEventDestroy");
+    if (staging->stream) (void)tn_cuda_check(error, cudaStreamDestroy(staging->stream), "cudaStreamDestroy");
     free(staging->downloads);
     free(staging);
 }

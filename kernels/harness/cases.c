@@ -403,7 +403,7 @@ tn_status tn_case_merge_losses(tn_trial *trial) {
         if (tn_trial_coin(trial))
             part.logits = tn_trial_matrix(trial, "logits", trial->dtype, part.rows, part.classes, 3);
         part.first_class = i * part.classes;
-        TN_TRIAL_RUN(trial, cross_entropy, &part);
+        (void)TN_TRIAL_RUN(trial, cross_entropy, &part); // the next run gives its failure
     }
     const tn_status status = TN_TRIAL_RUN(trial, merge_losses, &args);
     tn_pool_give(&device->pool, memory);
