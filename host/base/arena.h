@@ -1,4 +1,5 @@
-// Memory and file mappings that are freed all at once.
+// Memory and file mappings that are freed all at once. An arena needs only its `error` to be set before use. What it
+// gives never moves, and lasts until tn_arena_free. It has no lock, so one thread uses it at a time.
 #pragma once
 
 #include "host/base/error.h"

@@ -1,4 +1,5 @@
-// The monotonic clock, for measuring how long things take.
+// The monotonic clock, for measuring how long things take. It never goes back, and only the difference between two
+// readings on one machine has a meaning.
 #pragma once
 
 #include <time.h>

@@ -1,4 +1,5 @@
-// Lines for people. Control characters in them are replaced, since they may quote any file.
+// Prints lines for people to read. A line may quote any file, so its control characters are replaced, and no input can
+// send commands to the terminal. A line may be cut short, but printing never fails.
 #pragma once
 
 #include <stdio.h>

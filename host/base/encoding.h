@@ -1,4 +1,6 @@
-// From text as it was saved to UTF-8: a byte-order mark is dropped, and UTF-16 is converted.
+// Converts text from the form in which it was saved to UTF-8: a byte-order mark is dropped, and UTF-16 is converted.
+// Damaged UTF-16 is refused with its place, and never repaired. Converting the blocks one by one, in any order, gives
+// the same bytes as converting the whole file.
 #pragma once
 
 #include "host/base/arena.h"

@@ -1,4 +1,8 @@
 // The one way to report a failure: write it into a tn_error and return its status.
+//
+// Only the first failure is kept, so code that cleans up may go on calling functions that fail. A function that returns
+// a pointer reports first, and then gives NULL. TN_BAD_INPUT means that the user can put it right, and TN_FAILED is
+// anything else. A status is passed up, or dropped with (void) and a reason. An error belongs to one thread at a time.
 #pragma once
 
 #include <stdarg.h>

@@ -1,4 +1,7 @@
 // Paths, folders, and files that are written whole or not at all.
+//
+// A file is written under a temporary name, synced, and only then renamed, so a crash leaves the old file or the new
+// one. A path that a function gives lasts as long as the arena.
 #pragma once
 
 #include <stdio.h>

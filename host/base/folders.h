@@ -1,4 +1,5 @@
-// Whole folders: their files, their removal, and getting them onto the disk.
+// Lists, removes, syncs and moves whole folders. Listing and discarding never follow a link into another folder.
+// Removal does what it can and reports nothing, so it is only for files whose staying does no harm.
 #pragma once
 
 #include "host/base/arena.h"

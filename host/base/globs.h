@@ -1,4 +1,5 @@
-// The files that a pattern such as data/*.txt names.
+// Finds the files that a pattern such as data/*.txt names. Their order depends on neither the locale nor the file
+// system, so a dataset reads them in the same order on every machine.
 #pragma once
 
 #include "host/base/arena.h"

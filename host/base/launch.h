@@ -1,4 +1,5 @@
-// What a launcher such as mpirun or srun has told this process, through its environment.
+// What a launcher such as mpirun or srun has told this process, through its environment. It makes no MPI call, so it
+// works before MPI starts and in a build without it. The rank is always below the size.
 #pragma once
 
 #include <stdbool.h>

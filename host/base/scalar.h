@@ -1,4 +1,5 @@
-// Element types and integer helpers, one value at a time.
+// Element types and integer helpers, one value at a time. These are the plain conversions that the reference back end
+// uses, so they keep no state and cannot fail. The integer helpers do not check for overflow.
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,5 @@
-// Matching what a user wrote against what they could have meant.
+// Matches what a user wrote against the words that they could have meant, and suggests the nearest. A list of words is
+// one string with '|' between them, each of at most 127 bytes. Nothing here can fail.
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,6 @@
-// The program's commands. Each writes its results to stdout.
+// The program's commands and their flags. The tables in cli.c drive the parser, --help, the manual page and the shell's
+// completion, so those cannot disagree. A command writes its results to stdout and returns its status; it never calls
+// exit.
 #pragma once
 
 #include <tenter/trainer.h>

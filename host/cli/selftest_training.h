@@ -1,4 +1,5 @@
-// The last part of a GPU's self-test: a few steps of each model in each type, beside the CPU in fp32.
+// The last part of a GPU's self-test: trains each shipped model for a few steps in each precision, and compares the
+// losses and gradient norms with those of the CPU in fp32. It needs no data and writes no files.
 #pragma once
 
 #include "host/base/error.h"

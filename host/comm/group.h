@@ -70,7 +70,7 @@ tn_status tn_broadcast(tn_group *group, void *data, int64_t count, tn_dtype dtyp
 tn_status tn_send(tn_group *group, const void *data, int64_t count, tn_dtype dtype, int32_t peer,
                   tn_transfer *transfer);
 tn_status tn_receive(tn_group *group, void *data, int64_t count, tn_dtype dtype, int32_t peer, tn_transfer *transfer);
-// Later work comes after the transfer's transfer, if it is open.
+// If the transfer is open, finishes it, so that later work comes after it.
 tn_status tn_group_wait(tn_group *group, tn_transfer *transfer);
 // Lets open transfers move on, since MPI works only when it is called.
 tn_status tn_group_progress(tn_group *group);

@@ -1,4 +1,6 @@
-// A tree of settings that remembers where each part came from. Scalars stay text until something asks for a type.
+// A tree of settings in which each node remembers where it came from, so that any message can name the line or flag.
+// Scalars stay text until something asks for a type. Nodes last as long as their arena, and each has at most one
+// parent: to put a node in a second place, copy it.
 #pragma once
 
 #include "host/base/arena.h"

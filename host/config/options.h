@@ -1,5 +1,6 @@
-// Between a tree of settings and a struct, by a table of options. Plugins' options and the run file's own keys both
-// go through here. An option with a dotted name lives in a nested map.
+// Converts between a tree of settings and a struct, by a table of options. Plugins' options and the run file's own keys
+// both go through here, so they get the same checks and messages. A value that is given is checked against its option's
+// type, range and choices. An option with a dotted name lives in a nested map.
 #pragma once
 
 #include "host/config/node.h"

@@ -1,4 +1,5 @@
-// The command line's changes to a run file.
+// Applies the command line's changes to a run file. A later change wins over an earlier one. A changed value has the
+// flag as its origin, so messages name the flag, and a relative path in it starts from the current directory.
 #pragma once
 
 #include "host/config/settings.h"

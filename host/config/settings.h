@@ -1,4 +1,6 @@
-// A run's settings: the run file, with the command line's changes, checked and typed.
+// A run's settings: the run file, with the command line's changes, checked and typed. Reading them refuses any unknown
+// key and fills in the defaults. It opens no plugin, so a plugin's options stay a tree until that plugin is loaded.
+// Everything here lasts as long as the arena and the tree.
 #pragma once
 
 #include "host/config/node.h"

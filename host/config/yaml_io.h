@@ -1,4 +1,6 @@
-// Trees of settings from and to YAML, of which JSON is a part.
+// Reads and writes trees of settings as YAML, which includes JSON. A tree that is read has no duplicate keys, has its
+// aliases expanded, and is bounded in depth and size, so other code may recurse over it. Text that looks like a number
+// or a flag is written in quotes, so it is read back as text.
 #pragma once
 
 #include <stdio.h>

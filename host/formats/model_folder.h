@@ -1,4 +1,5 @@
-// The files of a transformers model folder.
+// Reads the files of a transformers model folder, and never writes to it. Weights come only from safetensors, since
+// loading a pickle would run its code, and an index may name only files of its own folder.
 #pragma once
 
 #include <jansson.h>

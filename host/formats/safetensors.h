@@ -1,4 +1,7 @@
 // The safetensors format: a little-endian 64-bit length, a JSON header of that length, and the tensors' bytes.
+//
+// Reading maps the file and copies no tensor. It checks the whole header first, so each tensor that it gives lies
+// inside the file, has the bytes that its shape needs, and overlaps no other.
 #pragma once
 
 #include <stdio.h>

@@ -1,4 +1,5 @@
-// `plugin check`: puts a plugin through its trials, and prints a line for each finding.
+// `plugin check`: trains with a plugin several times, and prints a line for each finding. The plugin's code runs only
+// in child processes, and their files go into a temporary folder that is removed afterwards.
 #pragma once
 
 #include "host/kit/trial.h"

@@ -1,4 +1,5 @@
-// Whether two runs gave the same results: every line of their logs, and their exported weights, bit for bit.
+// Tells whether two runs gave the same results: every line of their logs, and their exported weights. There is no
+// tolerance, since a run must repeat bit for bit.
 #pragma once
 
 #include "host/base/arena.h"

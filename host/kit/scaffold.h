@@ -1,4 +1,5 @@
-// `plugin new`: a folder that builds a plugin, from the files in templates/.
+// `plugin new`: writes a folder that builds a plugin, from the files in templates/. It never writes into a folder that
+// exists, and after a failure it leaves nothing behind.
 #pragma once
 
 #include "host/base/arena.h"

@@ -1,4 +1,4 @@
-// `plugin show`: what a plugin's descriptor says.
+// `plugin show`: prints what a plugin's descriptor says. It loads the file, but calls none of its slots.
 #pragma once
 
 #include "host/base/arena.h"

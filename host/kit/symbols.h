@@ -1,4 +1,4 @@
-// What a plugin file exports and imports that it should not.
+// Finds the symbols that a plugin file exports or imports and should not. It reads the file without loading it.
 #pragma once
 
 #include "host/base/arena.h"

@@ -1,4 +1,5 @@
-// One small run with the plugin that is being checked, in a child process.
+// One small training run with the plugin that is being checked. It runs in a child process with a time limit, so
+// nothing that the plugin does can crash or hang the checker.
 #pragma once
 
 #include <tenter/trainer.h>

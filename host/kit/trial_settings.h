@@ -1,4 +1,5 @@
-// The run that a plugin is checked in: a tiny model on random data, with the plugin in every role that it can take.
+// The run that a plugin is checked in: a tiny model on random data, with the plugin in every role that it can take. The
+// user's settings override the trial's own, except for output_dir.
 #pragma once
 
 #include "host/kit/trial.h"

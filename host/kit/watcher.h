@@ -1,4 +1,5 @@
-// The hook that follows a trial from inside: it times the plugin's slots, counts its tensors, and interrupts the run.
+// The hook that observes a trial from inside: it times the plugin's slots, counts its tensors, and interrupts the run.
+// It changes no batch, weight or figure.
 #pragma once
 
 #include "host/kit/trial.h"

@@ -1,4 +1,7 @@
-// Every plugin file on a search path, in order, and what each is or why it does not load.
+// Every plugin file on a search path, in order, with what each one is or why it does not load.
+//
+// The first file with a given name wins, even if it is broken, so a run never falls back to another plugin in silence.
+// Building the catalog runs no plugin's code in this process, and a file that anyone may write to is not run at all.
 #pragma once
 
 #include "host/loader/probe.h"

@@ -1,5 +1,5 @@
-// The folders that plugins are looked for in. The current directory is never one unasked: a downloaded model's folder
-// must not be able to run code.
+// The folders in which plugins are looked for, in order of precedence. The current directory is searched only if the
+// user names it, because a downloaded model's folder must not be able to run code.
 #pragma once
 
 #include "host/base/arena.h"
