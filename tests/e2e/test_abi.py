@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from support.compare import assert_same_run
-from support.plugins import KINDS, compile_plugin, entries, from_template, once
+from support.plugins import ALL_TEMPLATES, KINDS, compile_plugin, entries, from_template, once
 from support.samples import text_run
 from support.tenter import BUILD, ROOT, host
 
@@ -84,19 +84,7 @@ def test_plugins_built_on_frozen_headers_run_as_those_built_today(work, tmp_path
     def run(folder, **options):
         for kind in KINDS:
             from_template(kind, folder, **options)
-        settings = {
-            "model": {"model_type": "my-model"},
-            "train_dataset": {"type": "my-dataset", "samples": 40},
-            "hooks": ["my-process", "my-callback", {"my-step": {"penalty": 0.01}}],
-            "split": {"my-split": {"at_least": 3}},
-            "schedule": "my-schedule",
-            "criterion": "my-criterion",
-            "optim": "my-optimizer",
-            "lr_scheduler": "my-lr",
-            "learning_rate": 0.05,
-            "max_steps": 12,
-        }
-        return work.train(settings, "--plugin-dir", folder)
+        return work.train(ALL_TEMPLATES, "--plugin-dir", folder)
 
     old, new = run(tmp_path / "old", headers=frozen), run(tmp_path / "new")
     assert_same_run(old, new, tolerance=0)

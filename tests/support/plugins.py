@@ -8,6 +8,19 @@ import pytest
 from support.tenter import ROOT, host
 
 KINDS = ["process", "split", "schedule", "step", "callback", "model", "criterion", "dataset", "optimizer", "lr"]
+# A run that uses the plugin of each kind that from_template gives.
+ALL_TEMPLATES = {
+    "model": {"model_type": "my-model"},
+    "train_dataset": {"type": "my-dataset", "samples": 40},
+    "hooks": ["my-process", "my-callback", {"my-step": {"penalty": 0.01}}],
+    "split": {"my-split": {"at_least": 3}},
+    "schedule": "my-schedule",
+    "criterion": "my-criterion",
+    "optim": "my-optimizer",
+    "lr_scheduler": "my-lr",
+    "learning_rate": 0.05,
+    "max_steps": 12,
+}
 
 once = pytest.mark.once
 

@@ -1,0 +1,177 @@
+// GPT-2, as transformers' GPT2LMHeadModel. Its layers are the embedding, the blocks, and the head with the last norm.
+#include <inttypes.h>
+#include <stdio.h>
+#include <tenter/model.h>
+
+typedef struct block {
+    tn_weight_and_bias ln_1, qkv, attention_out, ln_2, up, down;
+} block;
+
+typedef struct gpt2 {
+    int64_t vocab_size, n_positions, n_embd, n_layer, n_head, n_inner;
+    const char *activation_function;
+    double resid_pdrop, embd_pdrop, attn_pdrop, layer_norm_epsilon, initializer_range;
+    int64_t scale_attn_weights, scale_attn_by_inverse_layer_idx, tie_word_embeddings, add_cross_attention;
+    tn_list pruned_heads;
+
+    tn_tensor *tokens, *positions, *head;
+    block *blocks;
+    tn_weight_and_bias ln_f;
+} gpt2;
+
+// transformers' Conv1D, whose weight is [in,out].
+static tn_weight_and_bias declare_linear(tn_instance *self, const tn_model_builder *builder, const char *layer,
+                                         const char *name, int64_t in, int64_t out, double deviation, tn_cut cut) {
+    const tn_parameter_spec spec = {sizeof spec, {in, out}, .deviation = deviation, .cut = cut};
+    return tn_declare_linear(self, builder, layer, name, &spec, TN_IN_OUT, 1);
+}
+
+static void declare_block(tn_instance *self, const tn_model_builder *builder, int64_t index) {
+    const gpt2 *model = self->state;
+    const int64_t width = model->n_embd, inner = model->n_inner ? model->n_inner : 4 * width;
+    // What adds to the residual stream starts smaller, so that the stream's variance does not grow with depth.
+    const double usual = model->initializer_range, residual = usual / sqrt(2 * (double)model->n_layer);
+    char name[64];
+    snprintf(name, sizeof name, "transformer.h.%" PRId64, index);
+    builder->layer(self, "%s", name);
+    block *b = &model->blocks[index];
+    b->ln_1 = tn_declare_layer_norm(self, builder, name, "ln_1", width);
+    b->qkv = declare_linear(self, builder, name, "attn.c_attn", width, 3 * width, usual, (tn_cut){1, model->n_head, 3});
+    b->attention_out =
+        declare_linear(self, builder, name, "attn.c_proj", width, width, residual, (tn_cut){0, model->n_head, 1});
+    b->ln_2 = tn_declare_layer_norm(self, builder, name, "ln_2", width);
+    b->up = declare_linear(self, builder, name, "mlp.c_fc", width, inner, usual, (tn_cut){1, inner, 1});
+    b->down = declare_linear(self, builder, name, "mlp.c_proj", inner, width, residual, (tn_cut){0, inner, 1});
+}
+
+static tn_status create(tn_instance *self) {
+    const gpt2 *model = self->state;
+    if (model->add_cross_attention || model->pruned_heads.count)
+        return self->host->fail(self, TN_BAD_INPUT, "%s is not implemented",
+                                model->add_cross_attention ? "add_cross_attention" : "pruned_heads");
+    if (model->n_embd % model->n_head == 0) return TN_OK;
+    return self->host->fail(self, TN_BAD_INPUT, "n_embd (%" PRId64 ") is not a multiple of n_head (%" PRId64 ")",
+                            model->n_embd, model->n_head);
+}
+
+static tn_status build(tn_instance *self, const tn_model_builder *builder, const tn_data_info *data) {
+    gpt2 *model = self->state;
+    model->blocks = self->host->allocate(self, model->n_layer, sizeof *model->blocks);
+    if (!model->blocks || tn_size_vocabulary(self, builder, data, 50257, &model->vocab_size) != TN_OK) return TN_FAILED;
+    if (data->longest > model->n_positions)
+        self->host->log(self, TN_WARNING,
+                        "samples have up to %" PRId64 " tokens, and n_positions is %" PRId64
+                        "; the run will stop at one that is not cut or packed",
+                        data->longest, model->n_positions);
+    const double deviation = model->initializer_range;
+    const tn_parameter_spec head = {
+        sizeof head, {model->vocab_size, model->n_embd}, .deviation = deviation, .cut = {0, model->vocab_size, 1}};
+    const tn_parameter_spec positions = {
+        sizeof positions, {model->n_positions, model->n_embd}, .deviation = deviation, .flags = TN_LOOKED_UP};
+    tn_parameter_spec tokens = head;
+    tokens.flags = TN_LOOKED_UP;
+    tokens.alias = model->tie_word_embeddings ? "lm_head.weight" : NULL;
+    builder->layer(self, "embedding");
+    model->tokens = builder->parameter(self, &tokens, "transformer.wte.weight");
+    model->positions = builder->parameter(self, &positions, "transformer.wpe.weight");
+    for (int64_t i = 0; i < model->n_layer; i++) declare_block(self, builder, i);
+    builder->layer(self, "head");
+    model->ln_f = tn_declare_layer_norm(self, builder, "transformer", "ln_f", model->n_embd);
+    model->head = model->tie_word_embeddings ? builder->share(self, model->tokens)
+                                             : builder->parameter(self, &head, "lm_head.weight");
+    return builder->default_config(self, "architectures", "[\"GPT2LMHeadModel\"]");
+}
+
+static tn_tensor *embed(tn_instance *self, tn_batch *inputs) {
+    const gpt2 *model = self->state;
+    const tn_ops *ops = tn_get_ops(self);
+    tn_tensor *ids = self->host->require(self, inputs, "input_ids"),
+              *given = self->host->field(self, inputs, "position_ids");
+    if (ids && (ids->rank != 2 || (!given && ids->shape[1] > model->n_positions)))
+        self->host->fail(self, TN_BAD_INPUT,
+                         "input_ids must be [B,T] with T at most n_positions (%" PRId64 "), but T is %" PRId64,
+                         model->n_positions, ids->shape[1]);
+    if (!ids) return NULL;
+    tn_tensor *positions = given ? ops->embedding(self, model->positions, given, TN_NO_ROW)
+                                 : ops->slice(self, model->positions, 0, 0, ids->shape[1]);
+    tn_tensor *x = ops->add(self, ops->embedding(self, model->tokens, ids, TN_NO_ROW), positions);
+    tn_tensor *types = self->host->field(self, inputs, "token_type_ids");
+    if (types) x = ops->add(self, x, ops->embedding(self, model->tokens, types, TN_NO_ROW));
+    return ops->dropout(self, x, model->embd_pdrop);
+}
+
+static tn_tensor *normalize(tn_instance *self, tn_tensor *x, tn_weight_and_bias norm) {
+    const gpt2 *model = self->state;
+    return tn_get_ops(self)->layer_norm(self, x, norm.weight, norm.bias, model->layer_norm_epsilon);
+}
+
+static tn_tensor *project(tn_instance *self, tn_tensor *x, tn_weight_and_bias linear) {
+    return tn_get_ops(self)->linear(self, x, linear.weight, linear.bias, TN_IN_OUT);
+}
+
+// Padding is on the right, where the causal mask already hides it.
+static tn_tensor *run_block(tn_instance *self, int64_t index, tn_batch *inputs, tn_tensor *x) {
+    const gpt2 *model = self->state;
+    const block *b = &model->blocks[index];
+    const tn_ops *ops = tn_get_ops(self);
+    const double scale = model->scale_attn_weights ? sqrt((double)model->n_head / (double)model->n_embd) : 1;
+    const tn_attention how = {.size = sizeof how,
+                              .heads = model->n_head,
+                              .causal = 1,
+                              .scale = model->scale_attn_by_inverse_layer_idx ? scale / (double)(index + 1) : scale,
+                              .dropout = model->attn_pdrop,
+                              .positions = self->host->field(self, inputs, "position_ids")};
+    tn_tensor *h = ops->attention(self, project(self, normalize(self, x, b->ln_1), b->qkv), NULL, NULL, &how);
+    x = ops->add(self, x, ops->dropout(self, project(self, h, b->attention_out), model->resid_pdrop));
+    h = ops->activation(self, project(self, normalize(self, x, b->ln_2), b->up),
+                        tn_activation_named(model->activation_function));
+    return ops->add(self, x, ops->dropout(self, project(self, h, b->down), model->resid_pdrop));
+}
+
+static tn_tensor *forward(tn_instance *self, int64_t layer, tn_batch *inputs, tn_tensor *x) {
+    const gpt2 *model = self->state;
+    if (layer == 0) return embed(self, inputs);
+    if (layer <= model->n_layer) return run_block(self, layer - 1, inputs, x);
+    return tn_get_ops(self)->linear(self, normalize(self, x, model->ln_f), model->head, NULL, TN_OUT_IN);
+}
+
+static const tn_option options[] = {
+    TN_INTEGER(gpt2, vocab_size, "", 1, 1e9, "token ids; by default, as many as the data has"),
+    TN_INTEGER(gpt2, n_positions, "1024", 1, 1e9, "the longest sequence"),
+    TN_INTEGER(gpt2, n_embd, "768", 1, 1e6, "the width"),
+    TN_INTEGER(gpt2, n_layer, "12", 1, 1e4, "blocks"),
+    TN_INTEGER(gpt2, n_head, "12", 1, 1e6, "attention heads"),
+    TN_INTEGER(gpt2, n_inner, "", 1, 1e7, "the MLP's width; by default 4 * n_embd"),
+    TN_TEXT(gpt2, activation_function, "gelu_new", TN_ACTIVATION_NAMES, "of the MLP"),
+    TN_NUMBER(gpt2, resid_pdrop, "0.1", 0, 1, "dropout on what is added to the residual stream"),
+    TN_NUMBER(gpt2, embd_pdrop, "0.1", 0, 1, "dropout on the embedding"),
+    TN_NUMBER(gpt2, attn_pdrop, "0.1", 0, 1, "dropout on attention's probabilities"),
+    TN_NUMBER(gpt2, layer_norm_epsilon, "1e-5", 0, INFINITY, "added to the variance"),
+    TN_NUMBER(gpt2, initializer_range, "0.02", 0, INFINITY, "the deviation of new weights"),
+    TN_FLAG(gpt2, scale_attn_weights, "true", "divide scores by the root of the head size"),
+    TN_FLAG(gpt2, scale_attn_by_inverse_layer_idx, "false", "and by the block's number"),
+    TN_FLAG(gpt2, tie_word_embeddings, "true", "the head is the token embedding"),
+    TN_FLAG(gpt2, add_cross_attention, "false", "not implemented"),
+    TN_PAIRS(gpt2, pruned_heads, "", NULL, "not implemented"),
+};
+static const tn_model_table model_table = {
+    .table = TN_MODEL_TABLE,
+    .build = build,
+    .forward = forward,
+    .passive_keys = "n_ctx:integer|summary_type:text|summary_activation:text?|summary_use_proj:flag|"
+                    "summary_proj_to_labels:flag|summary_first_dropout:number|reorder_and_upcast_attn:flag",
+    .ignored_tensors = "*.attn.bias|*.attn.masked_bias|*position_ids",
+    .optional_prefix = "transformer.",
+};
+static const tn_table *const tables[] = {&model_table.table};
+
+TN_EXPORT const tn_plugin tn_plugin_descriptor = {
+    .abi = TN_ABI,
+    .name = "gpt2",
+    .version = "1.0",
+    .summary = "the GPT-2 language model",
+    .state_size = sizeof(gpt2),
+    .options = TN_ARRAY(options),
+    .tables = TN_ARRAY(tables),
+    .create = create,
+};

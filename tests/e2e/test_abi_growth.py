@@ -1,0 +1,79 @@
+"""Plugins that were built for ABI 1.0 run in a host whose structs have all grown."""
+
+import pytest
+
+from support import grown_host
+from support.compare import assert_same_run
+from support.plugins import ALL_TEMPLATES, KINDS, compile_plugin, from_template, once
+from support.samples import LLAMA, image_run, text_run
+from support.tenter import BUILD, ROOT, Run, host
+from support.text import chat, jsonl_run, letters
+
+pytestmark = once
+FROZEN = ROOT / "tests/abi/frozen/1.0"
+
+RUNS = {
+    "templates": lambda work: ALL_TEMPLATES,
+    "gpt2": text_run,
+    "llama": lambda work: text_run(work, model=LLAMA, gradient_checkpointing=True),
+    "vit": image_run,
+    "outsider": lambda work: jsonl_run(work, letters(work), [chat("a", "b")], {"optim": "outsider", "max_steps": 3}),
+}
+# Each struct that plugins fill, and a run in which one does.
+FILLED = {struct: "templates" for struct in grown_host.GROWING if struct.endswith("_table")} | {
+    "tn_plugin": "templates",
+    "tn_option": "templates",
+    "tn_parameter_spec": "vit",
+    "tn_attention": "llama",
+    "tn_own_op": "outsider",
+    "tn_chat": "outsider",
+}
+
+
+def old_plugins(folder, *flags):
+    for kind in KINDS:
+        from_template(kind, folder, *flags, headers=FROZEN)
+    for source in [*FROZEN.glob("plugins/*.c"), ROOT / "tests/abi/outsider.c"]:
+        compile_plugin(source, folder / f"{source.stem}.so", *flags, "-lm", headers=FROZEN)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    return old_plugins(tmp_path_factory.mktemp("plain"))
+
+
+@pytest.fixture(scope="module")
+def train_grown(tmp_path_factory):
+    program = grown_host.build(tmp_path_factory.mktemp("host"))
+    old = old_plugins(tmp_path_factory.mktemp("sanitized"), "-fsanitize=address")
+
+    def train(work, settings, **environment):
+        """Gives the ending, and ASan's reports from any process."""
+        file = work.run_file({"logging_steps": 1} | settings)
+        environment["ASAN_OPTIONS"] = f"detect_leaks=0:log_path={work.folder}/asan"
+        folders = ["--plugin-dir", old, "--plugin-dir", BUILD / "plugins"]
+        done = host("train", file, *folders, program=program, env=environment)
+        return done, "".join(log.read_text() for log in work.folder.glob("asan.*"))
+
+    return train
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_old_plugins_give_the_same_bits_in_a_grown_host(work, plain, train_grown, name):
+    settings, output = RUNS[name](work), work.path("-out")
+    done, reports = train_grown(work, settings | {"output_dir": str(output)})
+    assert (done.returncode, reports) == (0, ""), done.stderr + reports
+    grown, today = Run(output, 0, done.stdout, done.stderr), work.train(settings, "--plugin-dir", plain)
+    assert_same_run(grown, today, tolerance=0)
+    if name == "outsider":
+        assert grown.column("chat_tokens") == today.column("chat_tokens") and min(today.column("chat_tokens")) > 0
+    elif name != "templates":
+        assert_same_run(today, work.train(settings))  # with the model as it ships now
+
+
+@pytest.mark.parametrize("struct", FILLED)
+def test_a_host_that_ignores_the_size_of_a_struct_is_caught(work, train_grown, struct):
+    settings = RUNS[FILLED[struct]](work) | {"output_dir": str(work.path("-out"))}
+    done, reports = train_grown(work, settings, **grown_host.forgetting(struct))
+    assert done.returncode != 0 and "buffer-overflow" in reports and "tn_copy_by_size" in reports, done.stderr + reports
