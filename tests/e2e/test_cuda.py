@@ -16,7 +16,7 @@ from support.samples import GPT2, LLAMA, VIT, image_run, images, ragged, text_ru
 from support.skips import Cause, skip
 from support.tenter import BUILD, ROOT, host
 
-pytestmark = needs_toolkit
+pytestmark = [needs_toolkit, pytest.mark.slow]
 OPS = re.findall(r"^ +X\((\w+)\)", (ROOT / "kernels/ops.h").read_text(), re.MULTILINE)
 BOTH_WAYS = [{"card": "h100"}, {"card": "rtx3090", "reverse": 1}]
 DROPOUT = {"resid_pdrop": 0.1, "attn_pdrop": 0.1}

@@ -18,6 +18,7 @@ from support.samples import GPT2, LLAMA, ids, ragged, text_run
 from support.skips import Cause, skip
 from support.tenter import BUILD, HOST, TEST_PLUGINS, host
 
+pytestmark = pytest.mark.slow
 DEEP = GPT2 | {"n_layer": 4}
 
 

@@ -14,7 +14,7 @@ from support.ranks import assert_as_one_process, assert_same_lines, layout, need
 from support.samples import GPT2, LLAMA, VIT, ids, image_run, images, ragged, text_run
 from support.skips import Cause
 
-pytestmark = needs_mpi
+pytestmark = [needs_mpi, pytest.mark.slow]
 needs_nccl = needs_built(FOLDER / "libtenter-nccl.so", Cause.NO_NCCL)
 
 # Three heads, and widths, vocabularies and batches that two ranks cannot halve.

@@ -82,6 +82,7 @@ def test_a_signal_in_the_last_step_lets_the_run_finish(work):
     assert work.train(text_run(work), "--hook", "meddler:at=4,signal=15").weights()
 
 
+@pytest.mark.slow
 def test_a_hundred_kills_at_random_instants_leave_the_unbroken_run(work):
     """Every step saves, so that most kills fall in a save. Each comes some time after the run's banner."""
     changes = {"max_steps": 60, "save_steps": 1, "save_total_limit": 1, "learning_rate": 0.03}
