@@ -32,8 +32,9 @@ layers = [
     ['loader', 'config', [dependency('dl'), cc.find_library('ltdl', has_headers: 'ltdl.h')],
         'catalog detach elf_file home module old_tables probe search_path slots'],
     ['tokenizer', 'formats', [dependency('libpcre2-8', version: '>=10.40')],
-        '''added bpe bpe_read builtin chat decode decode_read encode jinja_calls jinja_parse jinja_render normal_form
-        nul_keys open pattern special steps_read steps_run text'''],
+        '''added bpe bpe_read builtin decode decode_read encode normal_form nul_keys open pattern special steps_read
+        steps_run text'''],
+    ['chat', 'tokenizer', [], 'chat jinja_calls jinja_parse jinja_render jinja_value'],
     ['engine', 'kernels comm', [],
         '''batch compute engine exchange head kv_cache ops_algebra ops_block ops_dense ops_loss ops_own ops_rotary
         ops_shape ops_sharded sharding tape tensor values'''],
@@ -42,8 +43,8 @@ layers = [
     ['weights', 'parallel', [], 'buckets collect gather gradients placement storage update weight'],
     ['metrics', 'parallel formats', [], 'all_reduce metrics'],
     ['plugins', 'weights loader', [], 'call lifetime profile'],
-    ['model', 'plugins tokenizer', [], 'build generate labels load model'],
-    ['data', 'plugins tokenizer', [], 'datasets reader sampler'],
+    ['model', 'plugins chat', [], 'build generate labels load model'],
+    ['data', 'plugins chat', [], 'datasets reader sampler'],
     ['step', 'model data metrics', [], 'batch_loader batch_size executor loss_scale micro_batches passes step updater'],
     ['checkpoint', 'step', [dependency('libxxhash')],
         'changes checksum convert export fingerprint output record resume save save_state store'],

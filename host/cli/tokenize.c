@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "host/base/console.h"
+#include "host/chat/chat.h"
 #include "host/cli/commands.h"
 #include "host/formats/text_file.h"
-#include "host/tokenizer/tokenizer.h"
 
 // printf would take as long as the tokenizing.
 static void print_number(int32_t number) {
@@ -16,8 +16,12 @@ static void print_number(int32_t number) {
 
 static tn_status print_ids(tn_tokenizer *tokenizer, const tn_text *text, bool chat, tn_error *error) {
     tn_ids ids;
-    TN_TRY(chat ? tn_tokenizer_encode_prompt(tokenizer, text, &ids, error)
-                : tn_tokenizer_encode(tokenizer, text, 0, &ids, error));
+    tn_chat_template *template = tn_chat_template_new(tokenizer, error);
+    if (!template) return TN_FAILED;
+    const tn_status status = chat ? tn_chat_encode_prompt(template, text, &ids, error)
+                                  : tn_tokenizer_encode(tokenizer, text, 0, &ids, error);
+    tn_chat_template_free(template);
+    TN_TRY(status);
     putchar('[');
     for (int64_t i = 0; i < ids.count; i++) {
         if (i) putchar_unlocked(',');

@@ -24,43 +24,13 @@ static tn_status fill_decoded(tn_tokenizer *tokenizer) {
     return TN_OK;
 }
 
-static tn_status become(tn_tokenizer *tokenizer, tn_tokenizer_kind kind) {
+tn_status tn_builtin_become(tn_tokenizer *tokenizer, tn_tokenizer_kind kind) {
     tokenizer->kind = kind;
     tokenizer->size = kind == TN_BY_BYTE ? 256 : 0;
     if (kind == TN_BY_BYTE) return fill_decoded(tokenizer);
     tokenizer->learning = true;
     return (tokenizer->id_plus_one = tn_arena_allocate(&tokenizer->arena, CODE_POINTS, sizeof(int32_t))) ? TN_OK
                                                                                                          : TN_FAILED;
-}
-
-static tn_tokenizer *new_tokenizer(tn_tokenizer_kind kind, tn_error *error) {
-    tn_tokenizer *tokenizer = tn_tokenizer_begin(error);
-    return tokenizer ? tn_tokenizer_complete(tokenizer, become(tokenizer, kind)) : NULL;
-}
-
-// Without reading a tokenizer of merges, which may have parts that are not implemented.
-static tn_tokenizer_kind kind_in(tn_arena *files, const char *path) {
-    json_t *json = tn_tokenizer_json_read(files, path);
-    tn_tokenizer *trial = json ? tn_tokenizer_begin(files->error) : NULL;
-    const tn_tokenizer_kind kind = trial && tn_builtin_adopt(trial, json) == TN_OK ? trial->kind : TN_BY_MERGES;
-    tn_tokenizer_free(trial);
-    json_decref(json);
-    return kind;
-}
-
-tn_tokenizer *tn_tokenizer_built_in(bool characters, const char *folder, bool *replaces, tn_error *error) {
-    static const char *const other_files[] = {"tokenizer.json", "tokenizer.model", "vocab.json"};
-    const tn_tokenizer_kind kind = characters ? TN_BY_CHARACTER : TN_BY_BYTE;
-    // A damaged file is an error: it may be one of characters, and new ids would then scramble the model.
-    tn_arena files = {.error = error};
-    const char *path = tn_path_join(&files, folder, "tokenizer.json");
-    const bool own = tn_path_is_listed(path) && kind_in(&files, path) == kind;
-    *replaces = false;
-    for (int64_t i = 0; !own && i < TN_COUNT(other_files); i++)
-        *replaces |= tn_path_exists(tn_path_join(&files, folder, other_files[i]));
-    tn_arena_free(&files);
-    if (error->status != TN_OK) return NULL;
-    return own ? tn_tokenizer_open(folder, error) : new_tokenizer(kind, error);
 }
 
 bool tn_tokenizer_is_new(const tn_tokenizer *tokenizer) { return !tokenizer->folder; }
@@ -162,7 +132,7 @@ tn_status tn_builtin_adopt(tn_tokenizer *tokenizer, const json_t *json) {
     json_t *vocabulary = json_object_get(model, "vocab");
     if (json_array_size(json_object_get(model, "merges")) == 0) {
         const bool bytes = json_is_object(json_object_get(json, "pre_tokenizer"));
-        TN_TRY(become(tokenizer, bytes ? TN_BY_BYTE : TN_BY_CHARACTER));
+        TN_TRY(tn_builtin_become(tokenizer, bytes ? TN_BY_BYTE : TN_BY_CHARACTER));
         for (void *entry = json_object_iter(vocabulary); entry; entry = json_object_iter_next(vocabulary, entry)) {
             const tn_slice token = tn_slice_of(json_object_iter_key(entry));
             TN_TRY(tn_tokenizer_learn(tokenizer, &(tn_text){.text = token.at, .bytes = token.bytes},

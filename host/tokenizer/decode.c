@@ -9,6 +9,10 @@ struct tn_decoder {
     tn_pile bytes, text; // not yet decoded; last given out
 };
 
+tn_slice tn_tokenizer_bytes(const tn_tokenizer *tokenizer, int32_t id) {
+    return id >= 0 && id < tokenizer->size && tokenizer->decoded[id].at ? tokenizer->decoded[id] : tn_slice_of("");
+}
+
 tn_decoder *tn_decoder_new(const tn_tokenizer *tokenizer, bool continues, tn_error *error) {
     tn_decoder *decoder = tn_allocate(error, 1, sizeof *decoder);
     if (decoder) *decoder = (tn_decoder){tokenizer, .started = continues};
@@ -50,7 +54,7 @@ static const char *give_out(tn_decoder *decoder, bool last, int64_t *bytes, tn_e
 }
 
 const char *tn_decoder_add(tn_decoder *decoder, int32_t id, int64_t *bytes, tn_error *error) {
-    tn_slice part = tn_decoded(decoder->tokenizer, id);
+    tn_slice part = tn_tokenizer_bytes(decoder->tokenizer, id);
     const bool first = part.bytes && !decoder->started;
     if (first && decoder->tokenizer->drops_first_space && *part.at == ' ') part = tn_between(part, 1, part.bytes);
     decoder->started |= first;

@@ -145,28 +145,58 @@ static tn_status read_folder(tn_tokenizer *tokenizer, const char *folder, tn_are
     return status;
 }
 
-tn_tokenizer *tn_tokenizer_begin(tn_error *error) {
+// Between these two the arena reports to `error`. `complete` frees the tokenizer unless `status` is TN_OK.
+static tn_tokenizer *begin(tn_error *error) {
     tn_tokenizer *tokenizer = tn_allocate(error, 1, sizeof *tokenizer);
     if (!tokenizer) return NULL;
     tokenizer->arena.error = error;
     pthread_mutex_init(&tokenizer->encoding, NULL);
-    pthread_mutex_init(&tokenizer->preparing, NULL);
     return tokenizer;
 }
 
-tn_tokenizer *tn_tokenizer_complete(tn_tokenizer *tokenizer, tn_status status) {
+static tn_tokenizer *complete(tn_tokenizer *tokenizer, tn_status status) {
     tokenizer->arena.error = NULL;
     if (status != TN_OK) tn_tokenizer_free(tokenizer);
     return status == TN_OK ? tokenizer : NULL;
 }
 
 tn_tokenizer *tn_tokenizer_open(const char *folder, tn_error *error) {
-    tn_tokenizer *tokenizer = tn_tokenizer_begin(error);
+    tn_tokenizer *tokenizer = begin(error);
     if (!tokenizer) return NULL;
     tn_arena files = {.error = error};
     const tn_status status = read_folder(tokenizer, folder, &files);
     tn_arena_free(&files);
-    return tn_tokenizer_complete(tokenizer, status);
+    return complete(tokenizer, status);
+}
+
+static tn_tokenizer *new_tokenizer(tn_tokenizer_kind kind, tn_error *error) {
+    tn_tokenizer *tokenizer = begin(error);
+    return tokenizer ? complete(tokenizer, tn_builtin_become(tokenizer, kind)) : NULL;
+}
+
+// Without reading a tokenizer of merges, which may have parts that are not implemented.
+static tn_tokenizer_kind kind_in(tn_arena *files, const char *path) {
+    json_t *json = tn_tokenizer_json_read(files, path);
+    tn_tokenizer *trial = json ? begin(files->error) : NULL;
+    const tn_tokenizer_kind kind = trial && tn_builtin_adopt(trial, json) == TN_OK ? trial->kind : TN_BY_MERGES;
+    tn_tokenizer_free(trial);
+    json_decref(json);
+    return kind;
+}
+
+tn_tokenizer *tn_tokenizer_built_in(bool characters, const char *folder, bool *replaces, tn_error *error) {
+    static const char *const other_files[] = {"tokenizer.json", "tokenizer.model", "vocab.json"};
+    const tn_tokenizer_kind kind = characters ? TN_BY_CHARACTER : TN_BY_BYTE;
+    // A damaged file is an error: it may be one of characters, and new ids would then scramble the model.
+    tn_arena files = {.error = error};
+    const char *path = tn_path_join(&files, folder, "tokenizer.json");
+    const bool own = tn_path_is_listed(path) && kind_in(&files, path) == kind;
+    *replaces = false;
+    for (int64_t i = 0; !own && i < TN_COUNT(other_files); i++)
+        *replaces |= tn_path_exists(tn_path_join(&files, folder, other_files[i]));
+    tn_arena_free(&files);
+    if (error->status != TN_OK) return NULL;
+    return own ? tn_tokenizer_open(folder, error) : new_tokenizer(kind, error);
 }
 
 void tn_tokenizer_free(tn_tokenizer *tokenizer) {
@@ -178,9 +208,10 @@ void tn_tokenizer_free(tn_tokenizer *tokenizer) {
     free(tokenizer->stops.items);
     json_decref(tokenizer->config);
     pthread_mutex_destroy(&tokenizer->encoding);
-    pthread_mutex_destroy(&tokenizer->preparing);
     tn_arena_free(&tokenizer->arena);
     free(tokenizer);
 }
 
 int64_t tn_tokenizer_size(const tn_tokenizer *tokenizer) { return tokenizer->size; }
+const char *tn_tokenizer_folder(const tn_tokenizer *tokenizer) { return tokenizer->folder; }
+const json_t *tn_tokenizer_config(const tn_tokenizer *tokenizer) { return tokenizer->config; }

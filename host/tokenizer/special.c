@@ -1,11 +1,10 @@
-// What the files beside tokenizer.json say: which tokens start and end a text, and the chat template.
-#include "host/base/encoding.h"
+// What the files beside tokenizer.json say: which tokens start and end a text.
 #include "host/base/files.h"
 #include "host/base/scalar.h"
 #include "host/formats/json.h"
 #include "host/tokenizer/state.h"
 
-int32_t tn_special_id(const tn_tokenizer *tokenizer, tn_slice content) {
+int32_t tn_tokenizer_id(const tn_tokenizer *tokenizer, tn_slice content) {
     const tn_added_set *sets[] = {&tokenizer->raw_tokens, &tokenizer->normalized_tokens};
     for (int64_t set = 0; set < TN_COUNT(sets); set++)
         for (int64_t i = 0; i < sets[set]->count; i++)
@@ -38,25 +37,9 @@ static tn_status read_named_tokens(tn_tokenizer *tokenizer, tn_arena *files) {
     for (int64_t i = 0; map && i < TN_COUNT(names); i++) {
         const tn_slice token =
             token_in(token_in(tokenizer->config, names[i]).bytes ? tokenizer->config : map, names[i]);
-        if (token.bytes) set_text(tokenizer->config, names[i], token, files->error);
+        if (token.bytes && set_text(tokenizer->config, names[i], token, files->error) != TN_OK) break;
     }
     json_decref(map);
-    return files->error->status;
-}
-
-// chat_template.jinja wins. In the config, there is one template or a list of named ones.
-static tn_status read_chat_template(tn_tokenizer *tokenizer, tn_arena *files) {
-    const char *path = tn_path_join(files, tokenizer->folder, "chat_template.jinja");
-    if (tn_path_is_listed(path)) {
-        tn_slice source;
-        if (!(source.at = tn_read_text(files, path, TN_TEMPLATE_MIB, &source.bytes))) return tn_failure(files->error);
-        return set_text(tokenizer->config, "chat_template", source, files->error);
-    }
-    const json_t *list = json_object_get(tokenizer->config, "chat_template");
-    for (size_t i = 0; i < json_array_size(list); i++)
-        if (tn_spells(tn_json_text(json_array_get(list, i), "name"), "default"))
-            return set_text(tokenizer->config, "chat_template", tn_json_text(json_array_get(list, i), "template"),
-                            files->error);
     return files->error->status;
 }
 
@@ -73,7 +56,7 @@ static tn_status read_stops(tn_tokenizer *tokenizer, tn_arena *files, const char
         const json_t *id = json_is_array(ids) ? json_array_get(ids, i) : ids;
         int64_t number;
         if (tn_json_integer(id, &number))
-            add_stop(tokenizer, number, files->error);
+            (void)add_stop(tokenizer, number, files->error); // the error is returned below
         else if (id && !json_is_null(id))
             tn_report(files->error, TN_BAD_INPUT, "%s/%s: eos_token_id must be a whole number or a list of them",
                       tokenizer->folder, name);
@@ -87,14 +70,13 @@ tn_status tn_special_read(tn_tokenizer *tokenizer, tn_arena *files) {
     tn_error *error = files->error;
     if (!(tokenizer->config = read_optional(tokenizer, files, "tokenizer_config.json"))) return tn_failure(error);
     TN_TRY(read_named_tokens(tokenizer, files));
-    TN_TRY(read_chat_template(tokenizer, files));
     // The built-in ones have no end, whatever default a model's config holds.
     if (tokenizer->kind != TN_BY_MERGES) return TN_OK;
-    TN_TRY(add_stop(tokenizer, tn_special_id(tokenizer, tn_json_text(tokenizer->config, "eos_token")), error));
+    TN_TRY(add_stop(tokenizer, tn_tokenizer_id(tokenizer, tn_json_text(tokenizer->config, "eos_token")), error));
     TN_TRY(read_stops(tokenizer, files, "config.json"));
     TN_TRY(read_stops(tokenizer, files, "generation_config.json"));
     for (int64_t i = 0; !tokenizer->stops.count && i < TN_COUNT(usual_ends); i++)
-        TN_TRY(add_stop(tokenizer, tn_special_id(tokenizer, tn_slice_of(usual_ends[i])), error));
+        TN_TRY(add_stop(tokenizer, tn_tokenizer_id(tokenizer, tn_slice_of(usual_ends[i])), error));
     return TN_OK;
 }
 
@@ -105,5 +87,5 @@ int32_t tn_tokenizer_end(const tn_tokenizer *tokenizer) {
 bool tn_tokenizer_stops_at(const tn_tokenizer *tokenizer, int32_t id) {
     for (int64_t i = 0; i < tokenizer->stops.count; i++)
         if (((const int32_t *)tokenizer->stops.items)[i] == id) return true;
-    return id + 1 == tokenizer->turn_end_plus_one && id >= 0;
+    return false;
 }

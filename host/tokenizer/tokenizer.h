@@ -3,9 +3,7 @@
 // A tokenizer keeps no error or arena of its caller's. Once it has finished learning, any threads may use it at once.
 #pragma once
 
-#include <tenter/dataset.h>
-
-#include "host/base/arena.h"
+#include "host/tokenizer/text.h"
 
 typedef struct tn_tokenizer tn_tokenizer;
 
@@ -20,20 +18,22 @@ void tn_tokenizer_free(tn_tokenizer *tokenizer); // accepts NULL
 
 // One more than the largest id.
 int64_t tn_tokenizer_size(const tn_tokenizer *tokenizer);
+// NULL for a built-in one that came from no folder.
+const char *tn_tokenizer_folder(const tn_tokenizer *tokenizer);
+// tokenizer_config.json, with its special tokens as plain strings. NULL if there is no folder.
+const json_t *tn_tokenizer_config(const tn_tokenizer *tokenizer);
+// The id of an added token or a token of the vocabulary, or -1.
+int32_t tn_tokenizer_id(const tn_tokenizer *tokenizer, tn_slice content);
+// The bytes that `id` stands for, which may be part of a character. None for an unknown id.
+tn_slice tn_tokenizer_bytes(const tn_tokenizer *tokenizer, int32_t id);
 // The id that ends a document, or -1.
 int32_t tn_tokenizer_end(const tn_tokenizer *tokenizer);
-// Whether generation stops at `id`: any end that the folder names and, once a chat has been encoded, that of a turn.
+// Whether generation stops at `id`: any end that the folder names.
 bool tn_tokenizer_stops_at(const tn_tokenizer *tokenizer, int32_t id);
 
 // `flags` are those of tn_data_services.encode.
 tn_status tn_tokenizer_encode(tn_tokenizer *tokenizer, const tn_text *text, uint32_t flags, tn_ids *ids,
                               tn_error *error);
-
-// A chat of one user's message, up to where the assistant's answer starts.
-tn_status tn_tokenizer_encode_prompt(tn_tokenizer *tokenizer, const tn_text *prompt, tn_ids *ids, tn_error *error);
-// A whole chat. `targets` has the ids of the assistant's turns and of their ends, and TN_IGNORED_LABEL for the others.
-tn_status tn_tokenizer_encode_chat(tn_tokenizer *tokenizer, const tn_chat *chat, tn_ids *ids, tn_ids *targets,
-                                   tn_error *error);
 
 // ---- Ids to text, one at a time ----
 

@@ -16,7 +16,7 @@ endforeach
 # Sources are globs, so that a new file needs no line here. tools/fuzz has Meson look again at each start.
 groups = {
     'host': 'host/config/*.c host/formats/*.c host/base/*.c host/tokenizer/*.c host/loader/elf_file.c'
-    + ' tests/fuzz/fuzz.c tests/fuzz/stand_in.c',
+    + ' host/chat/*.c tests/fuzz/fuzz.c tests/fuzz/stand_in.c',
     'monitors': 'plugins/report/chart.c plugins/report/history.c plugins/report/markup.c plugins/tensorboard/events.c',
 }
 foreach name : ['arrays', 'idx', 'image-folder', 'jsonl', 'text', 'tokens']

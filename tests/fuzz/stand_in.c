@@ -17,6 +17,7 @@ typedef struct guest {
     tn_instance instance;
     tn_arena arena;
     tn_tokenizer *tokenizer;
+    tn_chat_template *template;
 } guest;
 
 typedef struct tensor {
@@ -150,7 +151,7 @@ static const tn_tokens *encode(tn_instance *self, const tn_text *text, uint32_t 
 
 static const tn_tokens *encode_chat(tn_instance *self, const tn_chat *chat) {
     tn_ids ids, targets;
-    if (tn_tokenizer_encode_chat(((guest *)self)->tokenizer, chat, &ids, &targets, arena_of(self)->error)) return NULL;
+    if (tn_chat_encode(((guest *)self)->template, chat, &ids, &targets, arena_of(self)->error)) return NULL;
     return hand_over(self, ids, targets);
 }
 
@@ -238,9 +239,8 @@ void fuzz_dataset(const tn_plugin *plugin, const char *options, tn_tokenizer *to
                                  .samples = samples,
                                  .field = field,
                                  .set_field = set_field};
-    guest own = {{&host, .id = plugin->name},
-                 {.error = error},
-                 tokenizer ? tokenizer : tn_tokenizer_built_in(false, NULL, &(bool){0}, error)};
+    tn_tokenizer *used = tokenizer ? tokenizer : tn_tokenizer_built_in(false, NULL, &(bool){0}, error);
+    guest own = {{&host, .id = plugin->name}, {.error = error}, used, tn_chat_template_new(used, error)};
     tn_instance *self = &own.instance;
     self->state = allocate(self, 1, (int64_t)plugin->state_size);
     const tn_node *given = tn_yaml_read_value(&own.arena, options, (tn_origin){"options", fuzz_folder()});
@@ -249,6 +249,7 @@ void fuzz_dataset(const tn_plugin *plugin, const char *options, tn_tokenizer *to
     if (!plugin->create || plugin->create(self) == TN_OK)
         open_and_read(self, *(const tn_dataset_table *const *)plugin->tables.items);
     if (plugin->destroy) plugin->destroy(self);
+    tn_chat_template_free(own.template);
     if (!tokenizer) tn_tokenizer_free(own.tokenizer);
     tn_arena_free(&own.arena);
 }

@@ -2,7 +2,7 @@
 #ifndef TN_TESTS_FUZZ_STAND_IN_H
 #define TN_TESTS_FUZZ_STAND_IN_H
 
-#include "host/tokenizer/tokenizer.h"
+#include "host/chat/chat.h"
 
 // Opens the dataset, reads its first and last samples, and checks them against what it says of itself. `options` is
 // YAML, with paths from fuzz_folder(). That is also the model's folder. Without a tokenizer it gets one of bytes.

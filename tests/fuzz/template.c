@@ -1,7 +1,7 @@
 // A chat template, parsed and then rendered on a short chat.
 #include <stdlib.h>
 
-#include "host/tokenizer/jinja.h"
+#include "host/chat/jinja_render.h"
 #include "tests/fuzz/fuzz.h"
 
 static void define_chat(tn_rendering *job) {

@@ -1,8 +1,7 @@
 // tokenizer.json, a text, tokenizer_config.json and config.json. The text is encoded, decoded, and used in a chat.
-#include "host/tokenizer/tokenizer.h"
-
 #include <stdlib.h>
 
+#include "host/chat/chat.h"
 #include "tests/fuzz/fuzz.h"
 
 static void decode(const tn_tokenizer *tokenizer, const tn_ids *ids, tn_error *error) {
@@ -25,7 +24,10 @@ static void use(tn_tokenizer *tokenizer, tn_slice content, tn_error *error) {
     if (tn_tokenizer_encode(tokenizer, &text, TN_ADD_SPECIAL_TOKENS | TN_ADD_END, &ids, error) != TN_OK) return;
     decode(tokenizer, &ids, error);
     free(ids.items);
-    if (tn_tokenizer_encode_chat(tokenizer, &chat, &ids, &targets, error) != TN_OK) return;
+    tn_chat_template *template = tn_chat_template_new(tokenizer, error);
+    const tn_status status = tn_chat_encode(template, &chat, &ids, &targets, error);
+    tn_chat_template_free(template);
+    if (status != TN_OK) return;
     for (int64_t i = 0; i < ids.count; i++)
         FUZZ_REQUIRE(targets.items[i] == ids.items[i] || targets.items[i] == TN_IGNORED_LABEL);
     free(ids.items);

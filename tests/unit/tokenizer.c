@@ -5,6 +5,7 @@
 
 #include "host/base/files.h"
 #include "host/base/folders.h"
+#include "host/chat/chat.h"
 #include "host/formats/json.h"
 #include "kernels/random.h"
 #include "tests/unit/unit.h"
@@ -63,8 +64,11 @@ TEST(generation_stops_at_the_end_of_text_and_in_a_chat_at_the_end_of_a_turn) {
     ck_assert_int_eq(tn_tokenizer_end(tokenizer), END);
     ck_assert(tn_tokenizer_stops_at(tokenizer, END) && !tn_tokenizer_stops_at(tokenizer, TURN_END));
     tn_ids ids;
-    ASSERT_OK(tn_tokenizer_encode_prompt(tokenizer, &(tn_text){.text = "ab", .bytes = 2}, &ids, &error), &error);
-    ck_assert(tn_tokenizer_stops_at(tokenizer, TURN_END) && !tn_tokenizer_stops_at(tokenizer, A));
+    tn_chat_template *template = tn_chat_template_new(tokenizer, &error);
+    ck_assert_int_eq(tn_chat_turn_end(template), -1);
+    ASSERT_OK(tn_chat_encode_prompt(template, &(tn_text){.text = "ab", .bytes = 2}, &ids, &error), &error);
+    ck_assert_int_eq(tn_chat_turn_end(template), TURN_END);
+    tn_chat_template_free(template);
     free(ids.items);
     tn_tokenizer_free(tokenizer);
 }

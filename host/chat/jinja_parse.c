@@ -1,8 +1,9 @@
 // Recursive descent, straight on the text. A failure moves to the end, where every loop stops.
+#include "host/chat/jinja_parse.h"
+
 #include <ctype.h>
 
 #include "host/base/scalar.h"
-#include "host/tokenizer/jinja.h"
 
 typedef struct parser {
     tn_arena *arena;

@@ -1,6 +1,6 @@
-// Operators, filters, tests and methods. One that is missing, or meets operands that it lacks, is refused by name.
+#include "host/chat/jinja_calls.h"
+
 #include "host/base/scalar.h"
-#include "host/tokenizer/jinja.h"
 
 typedef struct call {
     tn_rendering *job;

@@ -1,0 +1,20 @@
+// Chats as ids: a tokenizer folder's chat template lays the messages out, and the assistant's turns become targets.
+//
+// The template is read at the first chat, so one that cannot serve does not stand in the way of plain text. Any threads
+// may use it at once. It borrows the tokenizer, and keeps no error or arena of its caller's.
+#pragma once
+
+#include "host/tokenizer/tokenizer.h"
+
+typedef struct tn_chat_template tn_chat_template;
+
+tn_chat_template *tn_chat_template_new(tn_tokenizer *tokenizer, tn_error *error);
+void tn_chat_template_free(tn_chat_template *template); // accepts NULL
+
+// A chat of one user's message, up to where the assistant's answer starts.
+tn_status tn_chat_encode_prompt(tn_chat_template *template, const tn_text *prompt, tn_ids *ids, tn_error *error);
+// A whole chat. `targets` has the ids of the assistant's turns and of their ends, and TN_IGNORED_LABEL for the others.
+tn_status tn_chat_encode(tn_chat_template *template, const tn_chat *chat, tn_ids *ids, tn_ids *targets,
+                         tn_error *error);
+// The id that ends an assistant's turn, or -1 until a chat has been encoded.
+int32_t tn_chat_turn_end(const tn_chat_template *template);
