@@ -137,6 +137,7 @@ static tn_tokenizer *choose_tokenizer(const tn_settings *settings, tn_error *err
 }
 
 tn_tokenizer *tn_datasets_tokenizer(tn_datasets *data, tn_error *error) {
-    if (!data->tokenizer) data->tokenizer = choose_tokenizer(data->settings, error);
-    return data->tokenizer;
+    if (!data->tokenizer && (data->tokenizer = choose_tokenizer(data->settings, error)))
+        data->chat_template = tn_chat_template_new(data->tokenizer, error);
+    return data->chat_template ? data->tokenizer : NULL;
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "host/plugins/instances.h"
-#include "host/tokenizer/tokenizer.h"
 
 // The samples of a dataset that training, or evaluation, uses.
 typedef struct tn_samples {
@@ -20,8 +19,9 @@ static inline int64_t tn_sample_index(const tn_samples *samples, int64_t positio
 typedef struct tn_datasets {
     const tn_settings *settings; // the owner sets this
     tn_samples train, eval;
-    tn_data_info info;       // of both together
-    tn_tokenizer *tokenizer; // NULL until it is needed
+    tn_data_info info;               // of both together
+    tn_tokenizer *tokenizer;         // NULL until it is needed
+    tn_chat_template *chat_template; // made with the tokenizer
 } tn_datasets;
 
 // What a model is told of no data at all.

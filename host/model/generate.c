@@ -65,8 +65,9 @@ static int64_t most_positions(const tn_model *model) {
 }
 
 // `ids` has room for max_tokens more. When the context is full, it goes on from the later half.
-static tn_status continue_text(const tn_model *model, const tn_tokenizer *tokenizer, tn_kv_cache *cache,
-                               const tn_generation *how, int32_t *ids, int64_t count, tn_decoder *decoder) {
+static tn_status continue_text(const tn_model *model, const tn_tokenizer *tokenizer, int32_t turn_end,
+                               tn_kv_cache *cache, const tn_generation *how, int32_t *ids, int64_t count,
+                               tn_decoder *decoder) {
     tn_engine *engine = model->instance->caller.engine;
     tn_random random = {tn_key_text(model->instance->list->seed, "generate"), 0};
     const int64_t most = most_positions(model), end = count + how->max_tokens;
@@ -82,7 +83,7 @@ static tn_status continue_text(const tn_model *model, const tn_tokenizer *tokeni
         const float *logits = last ? tn_read(engine, last, TN_F32) : NULL;
         if (logits) (void)draw(engine, how, logits, last->count, &random, &ids[count]); // closing the scope reports it
         TN_TRY(tn_scope_close(engine, scope));
-        ended = tn_tokenizer_stops_at(tokenizer, ids[count]);
+        ended = tn_tokenizer_stops_at(tokenizer, ids[count]) || ids[count] == turn_end;
         const char *part = ended ? NULL : tn_decoder_add(decoder, ids[count], &bytes, engine->error);
         if (part) tn_print_text(stdout, part, bytes);
         ended = fflush(stdout) != 0 || !part;
@@ -93,11 +94,12 @@ static tn_status continue_text(const tn_model *model, const tn_tokenizer *tokeni
     return engine->error->status;
 }
 
-tn_status tn_generate(const tn_model *model, tn_tokenizer *tokenizer, const tn_generation *how) {
+tn_status tn_generate(const tn_model *model, tn_tokenizer *tokenizer, tn_chat_template *template,
+                      const tn_generation *how) {
     tn_error *error = model->instance->arena.error;
     const tn_text text = {how->prompt, (int64_t)strlen(how->prompt), .path = "--prompt"};
     tn_ids prompt;
-    TN_TRY(how->chat ? tn_tokenizer_encode_prompt(tokenizer, &text, &prompt, error)
+    TN_TRY(how->chat ? tn_chat_encode_prompt(template, &text, &prompt, error)
                      : tn_tokenizer_encode(tokenizer, &text, TN_ADD_SPECIAL_TOKENS, &prompt, error));
     int32_t *ids = prompt.count
                        ? tn_arena_allocate(&model->instance->arena, prompt.count + how->max_tokens, sizeof *ids)
@@ -105,7 +107,7 @@ tn_status tn_generate(const tn_model *model, tn_tokenizer *tokenizer, const tn_g
     tn_decoder *decoder = ids ? tn_decoder_new(tokenizer, !how->chat, error) : NULL;
     tn_kv_cache cache = {0};
     const tn_status status =
-        decoder ? continue_text(model, tokenizer, &cache, how,
+        decoder ? continue_text(model, tokenizer, tn_chat_turn_end(template), &cache, how,
                                 memcpy(ids, prompt.items, (size_t)prompt.count * sizeof *ids), prompt.count, decoder)
                 : tn_failure(error);
     tn_kv_cache_free(&cache);

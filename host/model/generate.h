@@ -1,8 +1,8 @@
 // Text from a language model, a token at a time, with a KV cache.
 #pragma once
 
+#include "host/chat/chat.h"
 #include "host/model/model.h"
-#include "host/tokenizer/tokenizer.h"
 
 typedef struct tn_generation {
     const char *prompt;
@@ -13,4 +13,5 @@ typedef struct tn_generation {
 } tn_generation;
 
 // Prints what follows the prompt to stdout.
-tn_status tn_generate(const tn_model *model, tn_tokenizer *tokenizer, const tn_generation *how);
+tn_status tn_generate(const tn_model *model, tn_tokenizer *tokenizer, tn_chat_template *template,
+                      const tn_generation *how);

@@ -165,7 +165,8 @@ static const tn_tokens *encode_chat(tn_instance *self, const tn_chat *given) {
     for (int64_t i = 0; whole && i < chat->count; i++) whole = chat->messages[i].role && chat->messages[i].content;
     tn_tokenizer *tokenizer = encoder_of(self, whole);
     tn_ids ids, targets;
-    if (!tokenizer || tn_tokenizer_encode_chat(tokenizer, chat, &ids, &targets, tn_error_of(self)) != TN_OK)
+    if (!tokenizer ||
+        tn_chat_encode(tn_context_of(self)->data->chat_template, chat, &ids, &targets, tn_error_of(self)) != TN_OK)
         return NULL;
     return hand_over(self, ids, targets);
 }

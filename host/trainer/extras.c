@@ -12,9 +12,11 @@ tn_status tn_trainer_plan(tn_trainer *trainer, int32_t ranks) {
 tn_status tn_trainer_generate(tn_trainer *trainer, const tn_generation *how) {
     tn_worker *worker = &trainer->worker;
     TN_TRY(tn_set_up(trainer, TN_TO_GENERATE, TN_NO_OUTPUT));
-    worker->data.tokenizer = tn_tokenizer_open(trainer->settings.model_path, &trainer->error);
-    return worker->data.tokenizer ? tn_generate(&worker->model, worker->data.tokenizer, how)
-                                  : tn_failure(&trainer->error);
+    tn_datasets *data = &worker->data;
+    if (!(data->tokenizer = tn_tokenizer_open(trainer->settings.model_path, &trainer->error)) ||
+        !(data->chat_template = tn_chat_template_new(data->tokenizer, &trainer->error)))
+        return tn_failure(&trainer->error);
+    return tn_generate(&worker->model, data->tokenizer, data->chat_template, how);
 }
 
 tn_node *tn_trainer_tree(tn_trainer *trainer, tn_arena **arena) {

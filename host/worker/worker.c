@@ -141,6 +141,7 @@ void tn_worker_stop(tn_worker *worker) {
 void tn_worker_free(tn_worker *worker) {
     tn_worker_stop(worker);
     tn_executor_free(&worker->step.executor);
+    tn_chat_template_free(worker->data.chat_template);
     tn_tokenizer_free(worker->data.tokenizer);
     tn_metrics_free(&worker->metrics);
     tn_engine_clear(&worker->engine);
