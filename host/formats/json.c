@@ -6,28 +6,70 @@
 
 #include "host/base/encoding.h"
 #include "host/base/files.h"
+#include "host/formats/json_scanner.h"
 
-// A value takes Jansson up to a hundred times its bytes, so values are counted first. The largest tokenizers have 35 MB
-// and two million.
+// The largest tokenizers have 35 MB and two million values.
 enum { MOST_MIB = 128, MOST_VALUES = 5 * 1000 * 1000, DEEPEST = 64 };
 
-// The next byte after `at` that is in no string.
-static int64_t step_over(const char *text, int64_t bytes, int64_t at) {
-    if (text[at] == '"')
-        for (at++; at < bytes && text[at] != '"';) at += text[at] == '\\' ? 2 : 1;
-    return at + 1;
+// Writes what the scanner makes of the text, unless `out` is NULL, and gives its bytes; or -1 if it is too large.
+static int64_t scan(tn_json_scanner scanner, const char *text, int64_t bytes, char *out, const char *path,
+                    tn_error *error) {
+    int64_t written = 0;
+    for (int64_t at = 0; at < bytes;) {
+        const tn_json_piece piece = tn_json_scan(&scanner, text + at, bytes - at);
+        if (scanner.depth > DEEPEST || scanner.values > MOST_VALUES) {
+            tn_report(error, TN_BAD_INPUT, "%s:%" PRId64 ": more than %d levels or %d values", path,
+                      tn_line_at(text, at), DEEPEST, MOST_VALUES);
+            return -1;
+        }
+        if (out) memcpy(out + written, piece.text, (size_t)piece.bytes);
+        at += piece.taken;
+        written += piece.bytes;
+    }
+    return written;
 }
 
-static tn_status check_size(const char *text, int64_t bytes, const char *path, tn_error *error) {
-    for (int64_t at = 0, depth = 0, values = 0; at < bytes; at = step_over(text, bytes, at)) {
-        const bool opens = text[at] == '[' || text[at] == '{';
-        depth += opens - (text[at] == ']' || text[at] == '}');
-        values += opens || text[at] == ',';
-        if (depth > DEEPEST || values > MOST_VALUES)
-            return tn_refuse(error, "%s:%" PRId64 ": more than %d levels or %d values", path, tn_line_at(text, at),
-                             DEEPEST, MOST_VALUES);
+// With a terminator. `bytes` are the text's before, and the copy's after.
+static char *strict_copy(tn_arena *arena, tn_json_scanner scanner, const char *text, int64_t *bytes, const char *path) {
+    const int64_t needed = text ? scan(scanner, text, *bytes, NULL, path, arena->error) : -1;
+    char *copy = needed < 0 ? NULL : tn_arena_allocate(arena, needed + 1, 1);
+    if (copy) *bytes = scan(scanner, text, *bytes, copy, path, arena->error);
+    return copy;
+}
+
+// In place. Gives the bytes that are left.
+static size_t show_nul(char *text) {
+    size_t bytes = 0;
+    for (const char *at = text; *at; bytes++) {
+        const bool nul = strncmp(at, TN_JSON_HIDDEN_NUL, strlen(TN_JSON_HIDDEN_NUL)) == 0;
+        text[bytes] = (char)(nul ? 0 : *at);
+        at += nul ? strlen(TN_JSON_HIDDEN_NUL) : 1;
     }
-    return TN_OK;
+    return bytes;
+}
+
+// In all strings and keys. False if memory runs out.
+static bool restore_nul(tn_arena *arena, json_t *value) {
+    char *text;
+    if (json_is_string(value) && strstr(json_string_value(value), TN_JSON_HIDDEN_NUL))
+        return (text = tn_arena_format(arena, "%s", json_string_value(value))) &&
+               !json_string_setn_nocheck(value, text, show_nul(text));
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (!restore_nul(arena, json_array_get(value, i))) return false;
+    // A key that is restored goes to the end, where the walk must not take it up again.
+    void *entry = json_object_iter(value);
+    for (size_t left = json_object_size(value); left; left--) {
+        const char *key = json_object_iter_key(entry);
+        json_t *member = json_object_iter_value(entry);
+        entry = json_object_iter_next(value, entry);
+        if (!restore_nul(arena, member)) return false;
+        if (!strstr(key, TN_JSON_HIDDEN_NUL)) continue;
+        if (!(text = tn_arena_format(arena, "%s", key)) ||
+            json_object_setn_nocheck(value, text, show_nul(text), member))
+            return false;
+        json_object_del(value, key);
+    }
+    return true;
 }
 
 // Such as the 0,001 of "eps": 0,001, where a key should follow the comma.
@@ -36,11 +78,10 @@ static bool stopped_at_decimal_comma(const char *text, int64_t end) {
     return end >= 2 && text[end - 1] == ',' && text[end - 2] >= '0' && text[end - 2] <= '9';
 }
 
-json_t *tn_json_parse(const char *text, int64_t bytes, size_t flags, const char *path, tn_error *error) {
-    if (check_size(text, bytes, path, error) != TN_OK) return NULL;
+static json_t *load(const char *text, int64_t bytes, const char *path, tn_error *error) {
     json_error_t problem;
     errno = 0; // Jansson may take running out of memory for a fault in the text
-    json_t *value = json_loadb(text, (size_t)bytes, JSON_REJECT_DUPLICATES | flags, &problem);
+    json_t *value = json_loadb(text, (size_t)bytes, JSON_REJECT_DUPLICATES, &problem);
     if (!value && (errno == ENOMEM || !*problem.text || json_error_code(&problem) == json_error_out_of_memory))
         return tn_fail_null(error, "out of memory for %s", path);
     if (!value) {
@@ -52,23 +93,35 @@ json_t *tn_json_parse(const char *text, int64_t bytes, size_t flags, const char 
     return tn_refuse_null(error, "%s does not hold a JSON object", path);
 }
 
-char *tn_json_read_text(tn_arena *arena, const char *path, int64_t *bytes) {
-    static const char *const words[][2] = {{"True", "true"}, {"False", "false"}, {"None", "null"}};
-    char *text = tn_read_text(arena, path, MOST_MIB, bytes);
-    for (int64_t at = 0; text && at < *bytes; at = step_over(text, *bytes, at))
-        for (size_t i = 0; i < sizeof words / sizeof *words; i++)
-            if (text[at] == *words[i][0] && strncmp(text + at, words[i][0], strlen(words[i][0])) == 0)
-                memcpy(text + at, words[i][1], strlen(words[i][1]));
-    return text;
+json_t *tn_json_parse(const char *text, int64_t bytes, size_t flags, const char *path, tn_error *error) {
+    tn_arena copies = {.error = error};
+    const tn_json_scanner scanner = {.hides_nul = flags & JSON_ALLOW_NUL && memmem(text, (size_t)bytes, "\\u0000", 6)};
+    const char *strict = strict_copy(&copies, scanner, text, &bytes, path);
+    json_t *value = strict ? load(strict, bytes, path, error) : NULL;
+    if (scanner.hides_nul && !restore_nul(&copies, value)) {
+        json_decref(value);
+        value = tn_fail_null(error, "out of memory for %s", path);
+    }
+    tn_arena_free(&copies);
+    return value;
 }
 
-json_t *tn_json_read(tn_arena *arena, const char *path) {
-    tn_arena file = {.error = arena->error};
+char *tn_json_read_text(tn_arena *arena, const char *path, int64_t *bytes) {
+    return strict_copy(arena, (tn_json_scanner){0}, tn_read_text(arena, path, MOST_MIB, bytes), bytes, path);
+}
+
+static json_t *read_with(size_t flags, const char *path, tn_error *error) {
+    tn_arena file = {.error = error};
     int64_t bytes;
-    const char *text = tn_json_read_text(&file, path, &bytes);
-    json_t *value = text ? tn_json_parse(text, bytes, 0, path, arena->error) : NULL;
+    const char *text = tn_read_text(&file, path, MOST_MIB, &bytes);
+    json_t *value = text ? tn_json_parse(text, bytes, flags, path, error) : NULL;
     tn_arena_free(&file);
     return value;
+}
+
+json_t *tn_json_read(tn_arena *arena, const char *path) { return read_with(0, path, arena->error); }
+json_t *tn_json_read_with_nul(tn_arena *arena, const char *path) {
+    return read_with(JSON_ALLOW_NUL, path, arena->error);
 }
 
 bool tn_json_integer(const json_t *value, int64_t *integer) {

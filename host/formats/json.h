@@ -1,4 +1,5 @@
-// JSON files, through Jansson, and the way between its values and trees of settings.
+// JSON files, through Jansson, and the way between its values and trees of settings. All that is read goes through
+// json_scanner.h first, so it is bounded in size, and may be spelt as Python spells it.
 #pragma once
 
 #include <jansson.h>
@@ -7,8 +8,11 @@
 
 // The file must hold an object. The caller owns the result.
 json_t *tn_json_read(tn_arena *arena, const char *path);
-// Its two halves. The text is as by tn_read_text, with Python's True, False and None spelt as JSON spells them.
+// The same for a file whose keys and strings may hold U+0000, as a vocabulary's do.
+json_t *tn_json_read_with_nul(tn_arena *arena, const char *path);
+// The file's text, as strict JSON in plain UTF-8.
 char *tn_json_read_text(tn_arena *arena, const char *path, int64_t *bytes);
+// An object. The one flag is JSON_ALLOW_NUL.
 json_t *tn_json_parse(const char *text, int64_t bytes, size_t flags, const char *path, tn_error *error);
 // With Jansson's flags. The caller frees it. NULL if `value` is, or if memory runs out.
 char *tn_json_dump(const json_t *value, size_t flags);

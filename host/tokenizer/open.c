@@ -4,6 +4,7 @@
 #include "host/base/files.h"
 #include "host/base/scalar.h"
 #include "host/base/words.h"
+#include "host/formats/json.h"
 #include "host/tokenizer/state.h"
 
 enum { MOST_IDS_AROUND = 256 }; // that the post-processor adds to each text
@@ -136,7 +137,7 @@ static tn_status read_folder(tn_tokenizer *tokenizer, const char *folder, tn_are
         return tn_refuse(files->error, "%s is not a folder; name the one that holds tokenizer.json", folder);
     if (!tn_path_is_listed(path))
         return tn_refuse(files->error, "%s has no tokenizer.json; transformers' save_pretrained writes one", folder);
-    json_t *json = tn_tokenizer_json_read(files, path);
+    json_t *json = tn_json_read_with_nul(files, path);
     if (!json) return tn_failure(files->error);
     const tn_status status = read_components(tokenizer, json);
     json_decref(json);
@@ -176,7 +177,7 @@ static tn_tokenizer *new_tokenizer(tn_tokenizer_kind kind, tn_error *error) {
 
 // Without reading a tokenizer of merges, which may have parts that are not implemented.
 static tn_tokenizer_kind kind_in(tn_arena *files, const char *path) {
-    json_t *json = tn_tokenizer_json_read(files, path);
+    json_t *json = tn_json_read_with_nul(files, path);
     tn_tokenizer *trial = json ? begin(files->error) : NULL;
     const tn_tokenizer_kind kind = trial && tn_builtin_adopt(trial, json) == TN_OK ? trial->kind : TN_BY_MERGES;
     tn_tokenizer_free(trial);

@@ -37,9 +37,6 @@ struct tn_tokenizer {
     pthread_mutex_t encoding; // guards the cache of words, and the patterns' working memory
 };
 
-// nul_keys.c: as tn_json_read, but the keys of model.vocab, and any string, may hold U+0000.
-json_t *tn_tokenizer_json_read(tn_arena *files, const char *path);
-
 // builtin.c. `become` leaves one of characters learning.
 tn_status tn_builtin_become(tn_tokenizer *tokenizer, tn_tokenizer_kind kind);
 // `adopt` makes the tokenizer a built-in one if the JSON describes one, and else leaves it TN_BY_MERGES.

@@ -4,69 +4,53 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-// The next byte of the file, or EOF at its end and after a failure.
-static int peek(records *in) {
+#include "json_scanner.h"
+
+enum { MOST_MIB = 64, MOST_VALUES = 1000 * 1000 };
+
+// The bytes that the buffer holds from here on, which are enough for the scanner. None at the file's end and after a
+// failure.
+static int64_t fill(records *in) {
     const tn_text_file *file = in->files[in->at.file];
-    if (in->status == TN_OK && in->next == in->filled && in->at.offset < file->bytes) {
-        const int64_t left = file->bytes - in->at.offset, room = sizeof in->buffer;
+    const int64_t left = file->bytes - in->at.offset, held = in->filled - in->next, room = sizeof in->buffer;
+    if (in->status == TN_OK && held < TN_JSON_LOOK_AHEAD && held < left) {
         in->next = 0;
         in->filled = left < room ? left : room;
         in->status = tn_get_data(in->self)->read_text(in->self, file, in->buffer, in->at.offset, in->filled);
     }
-    return in->status == TN_OK && in->next < in->filled ? (uint8_t)in->buffer[in->next] : EOF;
+    return in->status == TN_OK ? in->filled - in->next : 0;
+}
+
+static int peek(records *in) { return fill(in) ? (uint8_t)in->buffer[in->next] : EOF; }
+
+static void pass(records *in, int64_t bytes) {
+    for (in->at.offset += bytes; bytes > 0; bytes--) in->at.lines_before += in->buffer[in->next++] == '\n';
 }
 
 static int take(records *in) {
     const int byte = peek(in);
-    if (byte == EOF) return EOF;
-    in->next++;
-    in->at.offset++;
-    in->at.lines_before += byte == '\n';
+    pass(in, byte != EOF);
     return byte;
 }
 
-// A value takes Jansson up to a hundred times its bytes.
-enum { MOST_MIB = 64, MOST_VALUES = 1000 * 1000 };
-
 typedef struct source {
     records *in;
-    bool in_string, escaped;
-    int64_t values;
+    tn_json_scanner scanner;
 } source;
 
 static bool is_too_large(const source *from) {
-    return from->in->at.offset - from->in->start.offset > (int64_t)MOST_MIB << 20 || from->values > MOST_VALUES;
+    return from->in->at.offset - from->in->start.offset > (int64_t)MOST_MIB << 20 || from->scanner.values > MOST_VALUES;
 }
 
-// Python writes NaN and Infinity into JSON, mostly for a missing value, and people write its True, False and None.
-static size_t feed_word(source *from, char *out) {
-    static const char *const words[][2] = {{"NaN", "null"},  {"Infinity", "null"}, {"-Infinity", "null"},
-                                           {"None", "null"}, {"True", "true"},     {"False", "false"}};
-    char word[16] = {*out};
-    size_t length = 1;
-    for (int next; length < sizeof word - 1 && (next = peek(from->in) | 0x20) >= 'a' && next <= 'z';)
-        word[length++] = (char)take(from->in);
-    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
-        if (strcmp(word, words[i][0]) == 0) memcpy(word, words[i][1], (length = strlen(words[i][1])) + 1);
-    memcpy(out, word, length);
-    return length;
-}
-
-// A byte or a word at a time, so that Jansson takes nothing that follows the object. It has room for 1,024.
+// A piece at a time, so that Jansson takes nothing that follows the object.
 static size_t feed(void *out, size_t room, void *context) {
-    (void)room;
     source *from = context;
-    const int byte = is_too_large(from) ? EOF : take(from->in);
-    *(char *)out = (char)byte;
-    if (from->in_string) {
-        from->in_string = byte != '"' || from->escaped;
-        from->escaped = byte == '\\' && !from->escaped;
-    } else {
-        from->in_string = byte == '"';
-        from->values += byte == ',' || byte == '[' || byte == '{';
-        if (byte > 0 && strchr("-FINT", byte)) return feed_word(from, out);
-    }
-    return byte != EOF;
+    const int64_t held = is_too_large(from) || room < TN_JSON_PIECE ? 0 : fill(from->in);
+    if (!held) return 0;
+    const tn_json_piece piece = tn_json_scan(&from->scanner, from->in->buffer + from->in->next, held);
+    memcpy(out, piece.text, (size_t)piece.bytes);
+    pass(from->in, piece.taken);
+    return (size_t)piece.bytes;
 }
 
 tn_status records_refuse(const records *in, const char *problem) {
@@ -79,7 +63,7 @@ static tn_status parse_record(records *in) {
     const size_t flags = JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL;
     const bool unmarked_utf16 = in->next + 1 < in->filled && !in->buffer[in->next + 1];
     json_error_t problem;
-    source from = {.in = in};
+    source from = {in, {.nan_is_null = true}};
     if ((in->record = json_load_callback(feed, &from, flags, &problem)) || in->status != TN_OK) return in->status;
     char message[sizeof problem.text + 96], line[40] = "";
     if (is_too_large(&from)) {

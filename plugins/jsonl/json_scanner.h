@@ -1,0 +1,1 @@
+../../host/formats/json_scanner.h
