@@ -71,8 +71,6 @@ tn_status tn_tokenizer_encode(tn_tokenizer *tokenizer, const tn_text *text, uint
         .pre_tokenizer = {.steps = &tokenizer->pre_tokenizer, .take = take_word, .context = &job, .error = error}};
     job.normalizer.continues = job.pre_tokenizer.continues = flags & TN_CONTINUES;
     pthread_mutex_lock(&tokenizer->encoding);
-    tn_flow_start(&job.normalizer);
-    tn_flow_start(&job.pre_tokenizer);
     const tn_status status = encode(&job, text, flags);
     pthread_mutex_unlock(&tokenizer->encoding);
     tn_flow_finish(&job.normalizer);

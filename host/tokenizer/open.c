@@ -23,7 +23,6 @@ static tn_status seek_as(void *context, tn_slice normalized, bool first) {
 static tn_status normalize_token(tn_tokenizer *tokenizer, tn_added_token *token) {
     seeker to = {&tokenizer->arena, token};
     tn_flow flow = {.steps = &tokenizer->normalizer, .take = seek_as, .context = &to, .error = to.arena->error};
-    tn_flow_start(&flow);
     const tn_status status = tn_flow_run(&flow, token->content, true);
     tn_flow_finish(&flow);
     return status;

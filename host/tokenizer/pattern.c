@@ -3,31 +3,26 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "host/base/scalar.h"
 
-// PCRE2 limits the steps of one attempt alone, and leaves some work uncounted. So attempts are made here, one position
-// at a time, and processor time beyond an allowance per byte, some hundred times what real patterns use, is a debt.
-enum { USUAL_STEPS = 2000, MOST_STEPS = 20000000, JIT_STACK_BYTES = 64 << 20 };
-enum { ATTEMPTS_PER_AUDIT = 512, ATTEMPTS_IN_DEBT = 32 };
-static const double seconds_per_byte = 20e-6, most_debt = 2;
-// An interval between audits also holds the other steps' work on a long text, so that no single one may decide.
-static const double most_debt_per_audit = 0.25;
+// PCRE2's match limit starts anew at each position that it tries, and leaves possessive repeats uncounted. So the
+// search for a position is written into the regex, and no repeat is made possessive: the limit then holds for a whole
+// search.
+enum { MOST_STEPS = 20000000, STEPS_PER_BYTE = 16, JIT_STACK_BYTES = 64 << 20 };
 
 struct tn_pattern {
     tn_pile source;
     pcre2_code *code; // NULL for a plain string
     pcre2_match_data *found;
     pcre2_match_context *limits;
-    pcre2_jit_stack *stack;  // NULL where there is no JIT
-    int64_t attempts, bytes; // since the last audit
-    double audited_at, debt;
+    pcre2_jit_stack *stack; // NULL where there is no JIT
 };
 
 // Spells Oniguruma's dialect for PCRE2, whose \s also takes U+180E, and refuses what the two read differently.
 static tn_status translate(tn_slice source, tn_pile *out, tn_error *error) {
     bool in_class = false;
+    TN_TRY(tn_pile_write(out, tn_slice_of("(?s:.*?)\\K(?:"), error));
     for (int64_t at = 0, length; at < source.bytes; at += length) {
         const tn_slice rest = tn_between(source, at, source.bytes);
         length = *rest.at == '\\' && rest.bytes > 1 ? 2 : 1;
@@ -41,11 +36,12 @@ static tn_status translate(tn_slice source, tn_pile *out, tn_error *error) {
         if (tn_spells(part, "\\S")) part = tn_slice_of("\\P{White_Space}");
         TN_TRY(tn_pile_write(out, part, error));
     }
-    return TN_OK;
+    return tn_pile_write(out, tn_slice_of(")"), error);
 }
 
 static tn_status compile(tn_pattern *pattern, tn_slice translated, tn_error *error) {
-    const uint32_t options = PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_ANCHORED | PCRE2_NEVER_BACKSLASH_C;
+    const uint32_t options =
+        PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_ANCHORED | PCRE2_NO_AUTO_POSSESS | PCRE2_NEVER_BACKSLASH_C;
     int cause;
     pattern->code =
         pcre2_compile((PCRE2_SPTR)translated.at, (size_t)translated.bytes, options, &cause, &(size_t){0}, NULL);
@@ -95,54 +91,30 @@ void tn_pattern_free(tn_pattern *pattern) {
     free(pattern);
 }
 
-void tn_pattern_resume(tn_pattern *pattern) { pattern->audited_at = 0; }
-
-// Whether the debt is bearable.
-static bool audit(tn_pattern *pattern) {
-    struct timespec clock = {0};
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &clock);
-    const double now = (double)clock.tv_sec + 1e-9 * (double)clock.tv_nsec;
-    const double spent = pattern->audited_at > 0 ? fmin(now - pattern->audited_at, most_debt_per_audit) : 0;
-    pattern->debt = fmax(0, pattern->debt + spent - seconds_per_byte * (double)pattern->bytes);
-    pattern->audited_at = now;
-    pattern->attempts = pattern->bytes = 0;
-    return pattern->debt <= most_debt;
-}
-
-static int run(tn_pattern *pattern, tn_slice text, int64_t at, int64_t steps) {
-    pcre2_set_match_limit(pattern->limits, (uint32_t)tn_min(steps, INT32_MAX));
-    return (pattern->stack ? pcre2_jit_match : pcre2_match)(pattern->code, (PCRE2_SPTR)text.at, (size_t)text.bytes,
-                                                            (size_t)at, PCRE2_NO_UTF_CHECK, pattern->found,
-                                                            pattern->limits);
-}
-
-// Gives the end of a match that starts just at `at`, or -1.
-static tn_status attempt(tn_pattern *pattern, tn_slice text, int64_t at, int64_t *end, tn_error *error) {
-    int result = run(pattern, text, at, USUAL_STEPS);
-    const bool slow = result == PCRE2_ERROR_MATCHLIMIT;
-    if (slow && audit(pattern)) result = run(pattern, text, at, MOST_STEPS + 4 * (text.bytes - at));
-    *end = result >= 0 ? (int64_t)pcre2_get_ovector_pointer(pattern->found)[1] : -1;
-    pattern->bytes += tn_max(*end - at, 1);
-    const bool due = slow || ++pattern->attempts >= (pattern->debt > 0 ? ATTEMPTS_IN_DEBT : ATTEMPTS_PER_AUDIT);
-    if (result >= PCRE2_ERROR_NOMATCH && (!due || audit(pattern))) return TN_OK;
+static tn_status search(tn_pattern *pattern, tn_slice text, int64_t from, tn_match *match, tn_error *error) {
+    pcre2_set_match_limit(pattern->limits,
+                          (uint32_t)tn_min(MOST_STEPS + STEPS_PER_BYTE * (text.bytes - from), INT32_MAX));
+    const int result = (pattern->stack ? pcre2_jit_match : pcre2_match)(
+        pattern->code, (PCRE2_SPTR)text.at, (size_t)text.bytes, (size_t)from, PCRE2_NO_UTF_CHECK, pattern->found,
+        pattern->limits);
+    const size_t *ends = pcre2_get_ovector_pointer(pattern->found);
+    *match = result >= 0 ? (tn_match){(int64_t)ends[0], (int64_t)ends[1]} : TN_NO_MATCH;
+    if (result >= PCRE2_ERROR_NOMATCH) return TN_OK;
     return tn_refuse(error, "the regex %.*s in tokenizer.json takes too long on this text; simplify it",
                      TN_QUOTED(tn_pile_text(&pattern->source)));
 }
 
 tn_status tn_pattern_next(tn_pattern *pattern, tn_slice text, tn_match *match, tn_error *error) {
     const int64_t last_end = match->end;
-    int64_t at = tn_max(last_end, 0), end;
+    int64_t at = tn_max(last_end, 0);
     *match = TN_NO_MATCH;
     if (!pattern->code) {
         at = tn_find(text, at, tn_pile_text(&pattern->source));
         if (at >= 0) *match = (tn_match){at, at + pattern->source.count};
         return TN_OK;
     }
-    for (; at <= text.bytes; at += at < text.bytes ? tn_character_bytes(text.at[at]) : 1) {
-        TN_TRY(attempt(pattern, text, at, &end, error));
-        if (end < at || end == last_end) continue; // an empty match does not count just after another match
-        *match = (tn_match){at, end};
-        break;
-    }
-    return TN_OK;
+    TN_TRY(search(pattern, text, at, match, error));
+    if (match->end != last_end || last_end < 0) return TN_OK;
+    *match = TN_NO_MATCH; // an empty match does not count just after another match
+    return at < text.bytes ? search(pattern, text, at + tn_character_bytes(text.at[at]), match, error) : TN_OK;
 }

@@ -1,4 +1,5 @@
 // What a tokenizer splits or replaces by: a plain string, or a regex in the dialect of the `tokenizers` library.
+// A search has a limit on its steps, so none hangs. A pattern holds working memory: one thread uses it at a time.
 #pragma once
 
 #include "host/tokenizer/text.h"
@@ -9,8 +10,6 @@ tn_pattern *tn_pattern_new(tn_slice source, bool regex, tn_error *error);
 // From the "pattern" of a component: {"String": ...} or {"Regex": ...}.
 tn_pattern *tn_pattern_read(const json_t *component, tn_error *error);
 void tn_pattern_free(tn_pattern *pattern); // accepts NULL
-// Before each text, so that the time since the last one is not held against the pattern.
-void tn_pattern_resume(tn_pattern *pattern);
 
 typedef struct tn_match {
     int64_t start, end;

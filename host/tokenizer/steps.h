@@ -1,4 +1,5 @@
 // A tokenizer's normalizer and pre-tokenizer, each as a flat list of simple steps on text.
+// Each step takes valid UTF-8 and gives valid UTF-8, and together they lengthen a text by a bounded factor.
 #pragma once
 
 #include "host/tokenizer/pattern.h"
@@ -49,7 +50,6 @@ typedef struct tn_flow {
     tn_pile outputs[TN_MOST_TEXT_STEPS];
 } tn_flow;
 
-void tn_flow_start(tn_flow *flow);
 tn_status tn_flow_run(tn_flow *flow, tn_slice text, bool first);
 void tn_flow_finish(tn_flow *flow);
 

@@ -106,11 +106,6 @@ static tn_status run_from(tn_flow *flow, int index, piece in) {
     return run_from(flow, index + 1, in);
 }
 
-void tn_flow_start(tn_flow *flow) {
-    for (int i = 0; i < flow->steps->count; i++)
-        if (flow->steps->items[i].pattern) tn_pattern_resume(flow->steps->items[i].pattern);
-}
-
 tn_status tn_flow_run(tn_flow *flow, tn_slice text, bool first) {
     return run_from(flow, 0, (piece){text, first, tn_most_grown(text.bytes)});
 }
