@@ -16,25 +16,20 @@ void tn_added_index(tn_added_set *set) {
     for (int64_t i = 0; i < set->count; i++) set->starts[(uint8_t)*set->tokens[i].sought.at] = true;
 }
 
-// Among tokens that agree before `depth`, the first whose byte there is at least `byte`.
-static int64_t first_from(const tn_added_set *set, int64_t low, int64_t high, int64_t depth, int byte) {
-    while (low < high) {
-        const int64_t middle = (low + high) / 2;
-        const tn_slice sought = set->tokens[middle].sought;
-        if (sought.bytes > depth && (uint8_t)sought.at[depth] >= byte)
-            high = middle;
-        else
-            low = middle + 1;
-    }
-    return low;
+// Equal if the token starts with the key.
+static int by_start(const void *key, const void *token) {
+    const tn_slice sought = ((const tn_added_token *)token)->sought;
+    const int64_t bytes = tn_min(sought.bytes, ((const tn_added_token *)key)->sought.bytes);
+    return by_bytes(key, &(tn_added_token){.sought = {sought.at, bytes}});
 }
 
 static const tn_added_token *longest_at_start(const tn_added_set *set, tn_slice text) {
     const tn_added_token *longest = NULL;
-    for (int64_t depth = 0, low = 0, high = set->count; depth < text.bytes && low < high; depth++) {
-        low = first_from(set, low, high, depth, (uint8_t)text.at[depth]);
-        high = first_from(set, low, high, depth, (uint8_t)text.at[depth] + 1);
-        if (low < high && set->tokens[low].sought.bytes == depth + 1) longest = &set->tokens[low];
+    for (tn_added_token key = {.sought = {text.at, 1}};
+         key.sought.bytes <= text.bytes && bsearch(&key, set->tokens, (size_t)set->count, sizeof key, by_start);
+         key.sought.bytes++) {
+        const tn_added_token *whole = bsearch(&key, set->tokens, (size_t)set->count, sizeof key, by_bytes);
+        if (whole) longest = whole;
     }
     return longest;
 }

@@ -1,4 +1,5 @@
 // Added tokens: strings that are cut out of a text whole, before the rest is split into words.
+// A set is sorted by the bytes that are sought, and is only read once it is indexed.
 #pragma once
 
 #include "host/tokenizer/pattern.h"

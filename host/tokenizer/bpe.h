@@ -1,4 +1,5 @@
 // Byte-pair encoding: the vocabulary, and the way from a word to its ids.
+// Every id is below `size`. Encoding writes to a cache of words, so one thread encodes at a time.
 #pragma once
 
 #include "host/tokenizer/text.h"

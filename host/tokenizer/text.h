@@ -1,4 +1,5 @@
-// Runs of UTF-8, and the growing arrays that they are built in.
+// Runs of UTF-8, and the growing arrays that they are built in. A slice owns nothing, and ends when its bytes are
+// freed or moved, as a pile's are when it grows.
 #pragma once
 
 #include <jansson.h>
