@@ -26,6 +26,7 @@ struct tn_chat_template {
     tn_tokenizer *tokenizer;
     const char *folder; // the tokenizer's, as is the config
     const json_t *config;
+    tn_slice source;
     pthread_mutex_t preparing; // guards the rest until `ready`; after that nothing changes
     _Atomic bool ready;
     tn_arena arena;
@@ -34,12 +35,28 @@ struct tn_chat_template {
     tn_slice decoded_opener; // some tokenizers put a space after each special token
 };
 
+// chat_template.jinja wins. In the config, there is one template or a list of named ones.
+static tn_slice read_source(tn_chat_template *template) {
+    const char *path = tn_path_join(&template->arena, template->folder, "chat_template.jinja");
+    const json_t *given = json_object_get(template->config, "chat_template");
+    tn_slice source = tn_json_slice(given);
+    for (size_t i = 0; i < json_array_size(given); i++)
+        if (tn_spells(tn_json_text(json_array_get(given, i), "name"), "default"))
+            source = tn_json_text(json_array_get(given, i), "template");
+    if (tn_path_is_listed(path)) source.at = tn_read_text(&template->arena, path, MOST_MIB, &source.bytes);
+    return source;
+}
+
 tn_chat_template *tn_chat_template_new(tn_tokenizer *tokenizer, tn_error *error) {
     tn_chat_template *template = tn_allocate(error, 1, sizeof *template);
     if (!template) return NULL;
     *template = (tn_chat_template){tokenizer, tn_tokenizer_folder(tokenizer), tn_tokenizer_config(tokenizer),
-                                   .preparing = PTHREAD_MUTEX_INITIALIZER};
-    return template;
+                                   .preparing = PTHREAD_MUTEX_INITIALIZER, .arena = {.error = error}};
+    template->source = read_source(template);
+    template->arena.error = NULL;
+    if (error->status == TN_OK) return template;
+    tn_chat_template_free(template);
+    return NULL;
 }
 
 void tn_chat_template_free(tn_chat_template *template) {
@@ -133,21 +150,8 @@ static tn_status decode_opener(tn_chat_template *template, tn_error *error) {
     return error->status;
 }
 
-// chat_template.jinja wins. In the config, there is one template or a list of named ones.
-static tn_slice read_source(tn_chat_template *template) {
-    const char *path = tn_path_join(&template->arena, template->folder, "chat_template.jinja");
-    const json_t *given = json_object_get(template->config, "chat_template");
-    tn_slice source = tn_json_slice(given);
-    for (size_t i = 0; i < json_array_size(given); i++)
-        if (tn_spells(tn_json_text(json_array_get(given, i), "name"), "default"))
-            source = tn_json_text(json_array_get(given, i), "template");
-    if (tn_path_is_listed(path)) source.at = tn_read_text(&template->arena, path, MOST_MIB, &source.bytes);
-    return source;
-}
-
-static tn_status read_template(tn_chat_template *template, tn_error *error) {
-    const tn_slice source = read_source(template);
-    TN_TRY(error->status);
+static tn_status parse_template(tn_chat_template *template, tn_error *error) {
+    const tn_slice source = template->source;
     if (!source.bytes)
         return tn_refuse(error,
                          "%s has no chat template (in chat_template.jinja or tokenizer_config.json); use a chat "
@@ -163,7 +167,7 @@ static tn_status read_template(tn_chat_template *template, tn_error *error) {
 static tn_status prepare(tn_chat_template *template, tn_error *error) {
     pthread_mutex_lock(&template->preparing);
     template->arena.error = error;
-    if (!template->ready) template->ready = read_template(template, error) == TN_OK;
+    if (!template->ready) template->ready = parse_template(template, error) == TN_OK;
     template->arena.error = NULL;
     pthread_mutex_unlock(&template->preparing);
     return template->ready ? TN_OK : tn_failure(error);

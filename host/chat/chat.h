@@ -1,7 +1,7 @@
 // Chats as ids: a tokenizer folder's chat template lays the messages out, and the assistant's turns become targets.
 //
-// The template is read at the first chat, so one that cannot serve does not stand in the way of plain text. Any threads
-// may use it at once. It borrows the tokenizer, and keeps no error or arena of its caller's.
+// The template is parsed at the first chat, so one that cannot serve does not stand in the way of plain text. Any
+// threads may use it at once. It borrows the tokenizer, and keeps no error or arena of its caller's.
 #pragma once
 
 #include "host/tokenizer/tokenizer.h"

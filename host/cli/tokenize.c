@@ -17,7 +17,7 @@ static void print_number(int32_t number) {
 static tn_status print_ids(tn_tokenizer *tokenizer, const tn_text *text, bool chat, tn_error *error) {
     tn_ids ids;
     tn_chat_template *template = tn_chat_template_new(tokenizer, error);
-    if (!template) return TN_FAILED;
+    if (!template) return tn_failure(error);
     const tn_status status = chat ? tn_chat_encode_prompt(template, text, &ids, error)
                                   : tn_tokenizer_encode(tokenizer, text, 0, &ids, error);
     tn_chat_template_free(template);
