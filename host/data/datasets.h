@@ -1,6 +1,7 @@
 // A run's datasets, the samples of each that training and evaluation use, and the tokenizer that they share.
 #pragma once
 
+#include "host/chat/chat.h"
 #include "host/plugins/instances.h"
 
 // The samples of a dataset that training, or evaluation, uses.
