@@ -141,7 +141,7 @@ static inline tn_status tn_size_vocabulary(tn_instance *self, const tn_model_bui
     return builder->default_config(self, "eos_token_id", "null");
 }
 
-static inline int tn_ends_with(const char *text, const char *end) {
+static inline int tn_name_ends_with(const char *text, const char *end) {
     return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
 }
 
@@ -152,7 +152,7 @@ static inline tn_status tn_check_language_model(tn_instance *self, tn_list *arch
     for (; architectures->count > 0; architectures->count--) {
         const char *name = architectures->texts[architectures->count - 1], *const *body = bodies;
         while (*body && strcmp(*body, name) != 0) body++;
-        if (!*body && !tn_ends_with(name, "ForCausalLM") && !tn_ends_with(name, "LMHeadModel"))
+        if (!*body && !tn_name_ends_with(name, "ForCausalLM") && !tn_name_ends_with(name, "LMHeadModel"))
             return self->host->fail(
                 self, TN_BAD_INPUT,
                 "architectures has %s, and only the language model is implemented; to drop the other head "
