@@ -13,6 +13,7 @@ from support.compare import assert_same_run, assert_same_weights
 from support.emulator import FOLDER, MODULE, emulated, needs_toolkit
 from support.plugins import once
 from support.samples import GPT2, LLAMA, VIT, ids, text_run
+from support.skips import Cause, skip
 from support.tenter import BUILD, ROOT, TEST_PLUGINS, host, peak_mib
 from support.text import FROM_DATA, letters
 
@@ -81,7 +82,7 @@ def test_auto_takes_micro_batches_that_fit_and_keeps_them_on_resume(work):
     assert record["progress"]["micro_batch_elements"] == size * 128
 
 
-@not_sanitized
+@once
 @pytest.mark.parametrize("limit", ["as", "data"])
 def test_auto_keeps_within_a_ulimit(work, limit):
     data = {"type": "synthetic", "classes": 23, "seq_len": 128}
@@ -92,7 +93,7 @@ def test_auto_keeps_within_a_ulimit(work, limit):
     assert "memory" in work.train(settings | {"micro_batch_size": 64}, status=1, **limited).stderr
 
 
-@not_sanitized
+@once
 @ranks.needs_mpi
 def test_ranks_do_not_share_a_ulimit(work):
     data = {"type": "synthetic", "classes": 23, "seq_len": 128}
@@ -209,7 +210,7 @@ def test_bench_meters_onednns_products_with_their_epilogues():
     small = ("bench", "char", "--set=model.n_layer=1", "--set=batch_size=2")
     done = host(*small, "--device=cpu:onednn", env={"MALLOC_PERTURB_": "165"})
     if 'there is no device "cpu:onednn"' in done.stderr:
-        pytest.skip("this build has no oneDNN")
+        skip(Cause.NO_ONEDNN)
     assert done.returncode == 0, done.stderr
     calls = re.compile(r"^(matmul|map) +(\d+) ", re.MULTILINE)
     assert dict(calls.findall(done.stdout)) == dict(calls.findall(output_of(*small, "--device=cpu:generic"))) != {}

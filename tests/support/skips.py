@@ -16,6 +16,7 @@ class Cause(Enum):
     NO_CUDA_MODULE = "this build lacks the CUDA module or its emulator, although nvcc is installed"
     NO_NCCL = "this build lacks the NCCL mock, which needs NCCL's header and Open MPI"
     NO_MPI = "Open MPI is not installed, or this build lacks its module"
+    NO_ONEDNN = "oneDNN is not installed, or this build lacks its back end"
     NO_RUST = "rustc is not installed"
     NO_VALGRIND = "valgrind is not installed"
     NO_CUTE = "CuTe is not installed; it comes with conda-forge's cutlass"
