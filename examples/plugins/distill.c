@@ -58,6 +58,7 @@ TN_EXPORT const tn_plugin tn_plugin_descriptor = {
     .name = "distill",
     .version = "1.0",
     .summary = "learns from a frozen teacher",
+    .flags = TN_MAY_REHEARSE,
     .state_size = sizeof(distill),
     .options = TN_ARRAY(options),
     .tables = TN_ARRAY(tables),

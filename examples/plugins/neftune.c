@@ -34,6 +34,7 @@ TN_EXPORT const tn_plugin tn_plugin_descriptor = {
     .name = "neftune",
     .version = "1.0",
     .summary = "adds noise to the embeddings in training",
+    .flags = TN_MAY_REHEARSE,
     .state_size = sizeof(neftune),
     .options = TN_ARRAY(options),
     .tables = TN_ARRAY(tables),

@@ -366,8 +366,9 @@ enum {
 };
 enum {
     TN_ON_BY_DEFAULT = 1 << 0, // the hooks run in every run that does not turn them off
-    // `host plan` may call on_train_start, on_batch_start and the step hooks, on a device that computes nothing, to
-    // count the memory that they take or save. Set it if they have no effect outside the run.
+    // A dry run may call on_train_start, on_batch_start and the step hooks, on a device that computes nothing, to count
+    // the memory that they take or save. Set it if they have no effect outside the run. `host plan` makes such a run,
+    // and so does `micro_batch_size: auto`, with a second instance that it creates and destroys for the purpose.
     TN_MAY_REHEARSE = 1 << 1
 };
 

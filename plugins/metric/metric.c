@@ -68,6 +68,7 @@ TN_EXPORT const tn_plugin tn_plugin_descriptor = {
     .name = "metric",
     .version = "1.0",
     .summary = "logs accuracy, perplexity, and the fwd, cal_loss and bwd timers",
+    .flags = TN_MAY_REHEARSE,
     .state_size = sizeof(metric),
     .options = TN_ARRAY(options),
     .tables = TN_ARRAY(tables),

@@ -13,12 +13,12 @@
 
 enum { MOST_FIELDS = 16, LARGEST_SIDE_READ = 64 };
 
-typedef struct guest {
+typedef struct instance {
     tn_instance instance;
     tn_arena arena;
     tn_tokenizer *tokenizer;
     tn_chat_template *template;
-} guest;
+} instance;
 
 typedef struct tensor {
     tn_tensor face;
@@ -31,7 +31,7 @@ struct tn_batch {
     tn_tensor *fields[MOST_FIELDS];
 };
 
-static tn_arena *arena_of(tn_instance *self) { return &((guest *)self)->arena; }
+static tn_arena *arena_of(tn_instance *self) { return &((instance *)self)->arena; }
 
 TN_PRINTF(3, 4) static tn_status fail(tn_instance *self, tn_status status, const char *format, ...) {
     va_list arguments;
@@ -145,13 +145,13 @@ static const tn_tokens *hand_over(tn_instance *self, tn_ids ids, tn_ids targets)
 
 static const tn_tokens *encode(tn_instance *self, const tn_text *text, uint32_t flags) {
     tn_ids ids;
-    if (tn_tokenizer_encode(((guest *)self)->tokenizer, text, flags, &ids, arena_of(self)->error)) return NULL;
+    if (tn_tokenizer_encode(((instance *)self)->tokenizer, text, flags, &ids, arena_of(self)->error)) return NULL;
     return hand_over(self, ids, ids);
 }
 
 static const tn_tokens *encode_chat(tn_instance *self, const tn_chat *chat) {
     tn_ids ids, targets;
-    if (tn_chat_encode(((guest *)self)->template, chat, &ids, &targets, arena_of(self)->error)) return NULL;
+    if (tn_chat_encode(((instance *)self)->template, chat, &ids, &targets, arena_of(self)->error)) return NULL;
     return hand_over(self, ids, targets);
 }
 
@@ -162,7 +162,7 @@ static void free_tokens(tn_instance *self, const tn_tokens *tokens) {
     free((void *)tokens);
 }
 
-static int64_t vocabulary(tn_instance *self) { return tn_tokenizer_size(((guest *)self)->tokenizer); }
+static int64_t vocabulary(tn_instance *self) { return tn_tokenizer_size(((instance *)self)->tokenizer); }
 
 // ---- model-config/1 ----
 
@@ -240,7 +240,7 @@ void fuzz_dataset(const tn_plugin *plugin, const char *options, tn_tokenizer *to
                                  .field = field,
                                  .set_field = set_field};
     tn_tokenizer *used = tokenizer ? tokenizer : tn_tokenizer_built_in(false, NULL, &(bool){0}, error);
-    guest own = {{&host, .id = plugin->name}, {.error = error}, used, tn_chat_template_new(used, error)};
+    instance own = {{&host, .id = plugin->name}, {.error = error}, used, tn_chat_template_new(used, error)};
     tn_instance *self = &own.instance;
     self->state = allocate(self, 1, (int64_t)plugin->state_size);
     const tn_node *given = tn_yaml_read_value(&own.arena, options, (tn_origin){"options", fuzz_folder()});
