@@ -31,6 +31,7 @@ void tn_locate(tn_error *error, const char *format, ...) {
 
 tn_status tn_cannot_read(tn_error *error, const char *path, int cause) {
     const bool short_of = cause == ENOMEM || cause == EMFILE || cause == ENFILE;
+    if (error->status == TN_OK) error->cause = cause;
     tn_report(error, short_of ? TN_FAILED : TN_BAD_INPUT, "cannot read %s: %s", path, strerror(cause));
     return tn_failure(error);
 }

@@ -14,6 +14,7 @@ enum { TN_MESSAGE_SIZE = 2048 };
 typedef struct tn_error {
     tn_status status;
     char message[TN_MESSAGE_SIZE];
+    int cause;   // errno, if a file could not be read
     bool shared; // all ranks of the job have this failure, and know that
 } tn_error;
 

@@ -29,7 +29,11 @@ static tn_entry_name **list(tn_arena *arena, const char *folder, const char *inn
         tn_entry_name *entry = whole ? tn_arena_allocate(arena, 1, sizeof *entry) : NULL;
         struct stat about;
         free(found[i]);
-        if (!entry || lstat(whole, &about) != 0) continue;
+        if (!entry) continue;
+        if (lstat(whole, &about) != 0) {
+            if (errno != ENOENT) (void)tn_cannot_read(arena->error, whole, errno); // likewise
+            continue;
+        }
         *entry = (tn_entry_name){name, S_ISDIR(about.st_mode), about.st_size, NULL};
         if (S_ISLNK(about.st_mode))
             entry->bytes = stat(whole, &about) == 0 && S_ISREG(about.st_mode) ? about.st_size : 0;

@@ -23,12 +23,13 @@ tn_status tn_refuse_lfs_pointer(const char *path, tn_error *error) {
 
 int tn_open_regular(const char *path, struct stat *about, tn_error *error) {
     if (tn_refuse_lfs_pointer(path, error) != TN_OK) return -1;
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), cause = errno; // or a FIFO would hang
-    if (descriptor >= 0 && fstat(descriptor, about) == 0 && S_ISREG(about->st_mode)) return descriptor;
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); // or a FIFO would hang
+    const int cause = descriptor >= 0 && fstat(descriptor, about) == 0 ? 0 : errno;
+    if (descriptor >= 0 && !cause && S_ISREG(about->st_mode)) return descriptor;
     char target[PATH_MAX] = "";
-    if (descriptor >= 0) {
+    if (descriptor >= 0) close(descriptor);
+    if (!cause) {
         tn_report(error, TN_BAD_INPUT, "%s is not a regular file", path);
-        close(descriptor);
     } else if (cause == ENOENT && readlink(path, target, sizeof target - 1) > 0) {
         tn_report(error, TN_BAD_INPUT, "%s is a link to %s, which does not exist", path, target);
     } else {

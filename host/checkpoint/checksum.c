@@ -21,9 +21,12 @@ static bool add_pieces(XXH3_state_t *state, char *buffer, int file, int64_t most
     const int64_t all = tn_divide_up(about.st_size, PIECE_BYTES), taken = tn_min(all, most_bytes / PIECE_BYTES);
     for (int64_t i = 0; i < taken; i++) {
         const int64_t piece = taken == all ? i : i * (all - 1) / (taken - 1);
-        const ssize_t got = pread(file, buffer, PIECE_BYTES, piece * PIECE_BYTES);
-        if (got < 0) return false;
-        XXH3_64bits_update(state, buffer, (size_t)got);
+        const int64_t end = tn_min((piece + 1) * PIECE_BYTES, about.st_size);
+        // A read that is cut short by a fault gives the bytes before it, and only the next one fails.
+        for (int64_t at = piece * PIECE_BYTES, got = 1; at < end && got; at += got) {
+            if ((got = pread(file, buffer, (size_t)(end - at), at)) < 0) return false;
+            XXH3_64bits_update(state, buffer, (size_t)got);
+        }
     }
     return true;
 }

@@ -74,24 +74,26 @@ static tn_status write_run_file(FILE *stream, const void *resolved, tn_error *er
     return tn_yaml_write(stream, resolved, error);
 }
 
-// The length of the whole lines at the start of the log that are of steps up to `last`.
+// The length of the whole lines at the start of the log that are of steps up to `last`, or -1 with errno set.
 static off_t length_through(FILE *log, int64_t last) {
     char *line = NULL;
     size_t capacity;
     off_t kept = 0;
-    for (ssize_t length; (length = getline(&line, &capacity, log)) > 0 && line[length - 1] == '\n'; kept += length) {
+    ssize_t length;
+    for (; (length = getline(&line, &capacity, log)) > 0 && line[length - 1] == '\n'; kept += length) {
         const char *step = strstr(line, "\"step\":");
         if (!step || strtoll(step + strlen("\"step\":"), NULL, 10) > last) break;
     }
     free(line);
-    return kept;
+    return ferror(log) || (length < 0 && !feof(log)) ? -1 : kept;
 }
 
 // The model goes first, so that no old one is ever found beside a new run.
 static tn_status drop_later_work(tn_output *output, int64_t step) {
     tn_arena *arena = output->arena;
     const char *folder = output->settings->output_dir, *store = tn_path_join(arena, folder, TN_STORE_FOLDER);
-    if (output->resume && !step && tn_published_step(folder) > 0)
+    if (output->resume && !step && tn_path_exists(tn_path_join(arena, folder, "model/model.safetensors")) &&
+        tn_published_step(folder) != 0)
         return tn_refuse(arena->error,
                          "output_dir %s has the model of a run that finished, and no checkpoint to go on from; choose "
                          "another folder, or pass --overwrite",
@@ -110,8 +112,9 @@ tn_status tn_output_open(tn_output *output, int64_t step, const tn_node *resolve
     TN_TRY(drop_later_work(output, step));
     if (!(output->log = fopen(path, "a+e")))
         return tn_refuse(arena->error, "cannot write %s: %s", path, strerror(errno));
-    if (ftruncate(fileno(output->log), step ? length_through(output->log, step) : 0) != 0 ||
-        fseek(output->log, 0, SEEK_END) != 0)
+    const off_t kept = step ? length_through(output->log, step) : 0;
+    if (kept < 0) return tn_cannot_read(arena->error, path, errno);
+    if (ftruncate(fileno(output->log), kept) != 0 || fseek(output->log, 0, SEEK_END) != 0)
         return tn_fail(arena->error, "cannot shorten %s: %s", path, strerror(errno));
     return tn_write_file(arena, tn_path_join(arena, folder, "run.yaml"), write_run_file, resolved);
 }

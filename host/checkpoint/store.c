@@ -159,15 +159,10 @@ static json_t *open_checked(tn_arena *arena, const char *checkpoint, bool *too_n
 
 json_t *tn_store_open(tn_arena *arena, const char *checkpoint) { return open_checked(arena, checkpoint, &(bool){0}); }
 
-// What this user may not read is not damaged.
-static tn_status check_readable(tn_arena *arena, const char *checkpoint) {
-    tn_entry_name *entry = NULL;
-    if (tn_path_is_folder(checkpoint)) TN_TRY(tn_list_folder(arena, checkpoint, true, &entry));
-    for (const char *path = checkpoint; path;
-         path = entry ? tn_path_join(arena, checkpoint, entry->name) : NULL, entry = entry ? entry->next : NULL)
-        if (access(path, path == checkpoint ? X_OK : R_OK) != 0 && errno == EACCES)
-            return tn_refuse(arena->error, "cannot read %s: %s", path, strerror(EACCES));
-    return TN_OK;
+// Only what is missing or wrong is damaged. What cannot be read just now may be sound.
+static bool is_damage(const tn_error *error) {
+    return error->status == TN_BAD_INPUT &&
+           (!error->cause || error->cause == ENOENT || error->cause == ENOTDIR || error->cause == EISDIR);
 }
 
 tn_status tn_store_open_newest(tn_arena *arena, const char *store, const char **checkpoint, json_t **record) {
@@ -177,10 +172,9 @@ tn_status tn_store_open_newest(tn_arena *arena, const char *store, const char **
         tn_error damage = {0};
         tn_arena files = {.error = &damage};
         bool too_new;
-        TN_TRY(check_readable(arena, next->path));
         if ((*record = open_checked(&files, next->path, &too_new))) *checkpoint = next->path;
         tn_arena_free(&files);
-        if (too_new || damage.status == TN_FAILED) {
+        if (too_new || (!*record && !is_damage(&damage))) {
             tn_report(arena->error, damage.status, "%s", damage.message);
             break;
         }
