@@ -1,9 +1,11 @@
 #include "host/checkpoint/store.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -113,9 +115,24 @@ tn_status tn_store_commit(tn_arena *arena, const char *partial) {
     return tn_sync(tn_path_folder(arena, store), arena->error);
 }
 
+static void close_folder(void *folder) { closedir(folder); }
+
+// Locks a checkpoint until the arena is freed. False if another process is in the way; a file system without locks
+// never is.
+static bool lock(tn_arena *arena, const char *checkpoint, int how) {
+    DIR *folder = opendir(checkpoint);
+    return !folder || tn_arena_defer(arena, close_folder, folder) != TN_OK || flock(dirfd(folder), how) == 0 ||
+           errno != EWOULDBLOCK;
+}
+
 tn_status tn_store_rotate(tn_arena *arena, const char *store, int64_t kept) {
-    for (const listed *old = list_steps(arena, store, ""); old; old = old->next)
-        if (kept-- <= 0 && !remove_own_files(old->path)) TN_TRY(rename_aside(arena, old->path, old->path, "old"));
+    const int how = kept ? LOCK_EX | LOCK_NB : LOCK_EX;
+    for (const listed *old = list_steps(arena, store, ""); old && arena->error->status == TN_OK; old = old->next) {
+        tn_arena held = {.error = arena->error};
+        if (kept-- <= 0 && lock(&held, old->path, how) && !remove_own_files(old->path))
+            (void)rename_aside(arena, old->path, old->path, "old"); // the error is sticky
+        tn_arena_free(&held);
+    }
     return arena->error->status;
 }
 
@@ -157,7 +174,10 @@ static json_t *open_checked(tn_arena *arena, const char *checkpoint, bool *too_n
     return NULL;
 }
 
-json_t *tn_store_open(tn_arena *arena, const char *checkpoint) { return open_checked(arena, checkpoint, &(bool){0}); }
+json_t *tn_store_open(tn_arena *arena, const char *checkpoint) {
+    lock(arena, checkpoint, LOCK_SH);
+    return open_checked(arena, checkpoint, &(bool){0});
+}
 
 // Only what is missing or wrong is damaged. What cannot be read just now may be sound.
 static bool is_damage(const tn_error *error) {
@@ -172,8 +192,11 @@ tn_status tn_store_open_newest(tn_arena *arena, const char *store, const char **
         tn_error damage = {0};
         tn_arena files = {.error = &damage};
         bool too_new;
+        lock(arena, next->path, LOCK_SH);
         if ((*record = open_checked(&files, next->path, &too_new))) *checkpoint = next->path;
         tn_arena_free(&files);
+        // A run that is still going has removed it since the listing, and so has a newer one.
+        if (!*record && !tn_path_is_listed(next->path)) return tn_store_open_newest(arena, store, checkpoint, record);
         if (too_new || (!*record && !is_damage(&damage))) {
             tn_report(arena->error, damage.status, "%s", damage.message);
             break;

@@ -25,10 +25,12 @@ static inline const char *tn_kept_name(tn_arena *arena, const char *plugin, cons
 const char *tn_store_begin(tn_arena *arena, const char *store, int64_t step);
 tn_status tn_store_commit(tn_arena *arena, const char *partial);
 void tn_store_abandon(tn_arena *arena, const char *partial);
-// Removes all but the newest `kept`. Files that others have put into one stay.
+// Removes all but the newest `kept`. Files that others have put into one stay. One that is open is left for the
+// next time or, if none is to be kept, waited for.
 tn_status tn_store_rotate(tn_arena *arena, const char *store, int64_t kept);
 
-// Checks every file of a checkpoint, and gives its checkpoint.json, which the caller owns.
+// Checks every file of a checkpoint, and gives its checkpoint.json, which the caller owns. It stays open, and
+// so safe from rotation, until the arena is freed.
 json_t *tn_store_open(tn_arena *arena, const char *checkpoint);
 // The newest that is whole, with a warning for each newer one. Both results are NULL if there is none.
 tn_status tn_store_open_newest(tn_arena *arena, const char *store, const char **checkpoint, json_t **record);
