@@ -1,5 +1,6 @@
 #include "host/checkpoint/output.h"
 
+#include "host/base/console.h"
 #include "host/base/files.h"
 #include "host/base/scalar.h"
 #include "host/base/words.h"
@@ -43,6 +44,16 @@ static bool lies_in(tn_arena *arena, const char *path, const char *folder, const
     return inside;
 }
 
+// A run's own run.yaml names the folder that it was written to, and so does a copy of it.
+static const char *folder_of_copy(tn_arena *arena, const tn_settings *settings) {
+    const tn_node *named = tn_node_find(settings->tree, "output_dir");
+    const char *home = named && strstr(named->origin.place, "run.yaml:") ? named->origin.base : NULL,
+               *file = tn_path_join(arena, home, "run.yaml");
+    const bool is_run = tn_path_exists(file) && tn_path_exists(tn_path_join(arena, home, "metrics.jsonl")) &&
+                        is_our_run_file(arena, file);
+    return is_run && !lies_in(arena, file, settings->output_dir, "run.yaml") ? home : NULL;
+}
+
 tn_status tn_output_check(tn_output *output) {
     tn_arena *arena = output->arena;
     const char *folder = output->settings->output_dir, *run_file = tn_path_join(arena, folder, "run.yaml");
@@ -62,6 +73,13 @@ tn_status tn_output_check(tn_output *output) {
                          "output_dir %s already holds a run; choose another folder, pass --resume to go on with it, or "
                          "pass --overwrite",
                          folder);
+    const char *copy = folder_of_copy(arena, output->settings);
+    if (copy && found && output->overwrite)
+        return tn_refuse(
+            arena->error,
+            "the run file belongs to the run in %s, but its output_dir is %s, which --overwrite would replace; "
+            "say which you mean with --set output_dir=FOLDER",
+            copy, folder);
     for (int64_t i = 0; i < TN_COUNT(sources); i++)
         if (lies_in(arena, sources[i], folder, "model") || lies_in(arena, sources[i], folder, TN_STORE_FOLDER))
             return tn_refuse(arena->error, "the run starts from %s, which it would replace; choose another output_dir",
@@ -109,6 +127,11 @@ tn_status tn_output_open(tn_output *output, int64_t step, const tn_node *resolve
     if (!path) return TN_FAILED;
     TN_TRY(tn_make_folder(arena, folder));
     TN_TRY(tn_output_check(output)); // again, for a run that has come and gone since
+    const char *copy = output->resume ? folder_of_copy(arena, output->settings) : NULL;
+    if (copy)
+        tn_say("warning: the run file lies in %s, but the run goes on in its output_dir, %s; to resume the one beside "
+               "it, pass --set output_dir=%s",
+               copy, folder, copy);
     TN_TRY(drop_later_work(output, step));
     if (!(output->log = fopen(path, "a+e")))
         return tn_refuse(arena->error, "cannot write %s: %s", path, strerror(errno));
