@@ -68,7 +68,8 @@ static double from_exact(const json_t *number) {
     return value;
 }
 
-enum { COUNTERS = 16 };
+// The first release wrote only the required ones. The others are 0 in its checkpoints.
+enum { REQUIRED_COUNTERS = 16, COUNTERS = 17 };
 typedef struct counters {
     struct {
         const char *name;
@@ -96,7 +97,8 @@ static counters counters_of(const tn_run_state *state) {
                        {"micro_batch_elements", &sizer->elements},
                        {"memory_bytes", &sizer->memory_bytes},
                        {"log_batches", &state->metrics->batches[TN_PERIOD_LOG]},
-                       {"epoch_batches", &state->metrics->batches[TN_PERIOD_EPOCH]}}};
+                       {"epoch_batches", &state->metrics->batches[TN_PERIOD_EPOCH]},
+                       {"evaluation_due", &done->evaluation_due}}};
 }
 
 static const struct {
@@ -135,7 +137,8 @@ tn_status tn_restore_progress(const tn_run_state *state, json_t *progress) {
     json_t *metrics = json_object_get(progress, "metrics");
     for (int64_t i = 0; i < COUNTERS; i++) {
         const json_t *number = json_object_get(progress, all.at[i].name);
-        if (!json_is_integer(number)) return tn_refuse(error, "the checkpoint lacks %s", all.at[i].name);
+        if (i < REQUIRED_COUNTERS && !json_is_integer(number))
+            return tn_refuse(error, "the checkpoint lacks %s", all.at[i].name);
         memcpy(all.at[i].value, &(json_int_t){json_integer_value(number)}, sizeof(json_int_t));
     }
     for (void *item = json_object_iter(metrics); item; item = json_object_iter_next(metrics, item)) {

@@ -8,6 +8,7 @@
 // Where the training loop is, beyond the step's number.
 typedef struct tn_progress {
     int64_t logged, epoch_ended, evaluated, saved; // the steps after which these last happened
+    int64_t evaluation_due;                        // the last step after which one was
     int64_t skipped;                               // these three are of the last step
     double grad_norm, learning_rate;
 } tn_progress;

@@ -76,10 +76,11 @@ static tn_status configure(tn_trainer *trainer, const tn_invocation *call, tn_er
 
 static tn_status train(tn_trainer *trainer, const tn_invocation *call, void *context, tn_error *error) {
     (void)context;
-    TN_TRY(configure(trainer, call, error));
+    const uint32_t flags = (tn_flag_value(call, TN_FLAG_OVERWRITE) ? TN_OVERWRITE : 0) |
+                           (tn_flag_value(call, TN_FLAG_RESUME) ? TN_RESUME : 0);
     tn_signals_interrupt(trainer);
-    const tn_status status = tn_trainer_train(trainer, (tn_flag_value(call, TN_FLAG_OVERWRITE) ? TN_OVERWRITE : 0) |
-                                                           (tn_flag_value(call, TN_FLAG_RESUME) ? TN_RESUME : 0));
+    tn_status status = configure(trainer, call, error);
+    if (status == TN_OK) status = tn_trainer_train(trainer, flags);
     tn_signals_interrupt(NULL);
     return status;
 }

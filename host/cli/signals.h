@@ -1,4 +1,4 @@
-// SIGINT, SIGTERM and SIGUSR1 have training finish its step, save, and end.
+// SIGHUP, SIGINT, SIGTERM and SIGUSR1 have training finish its step, save, and end.
 #pragma once
 
 #include <tenter/trainer.h>

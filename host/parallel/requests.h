@@ -11,7 +11,7 @@ typedef struct tn_request_set {
 
 typedef struct tn_requests {
     tn_request_set own, agreed; // this rank's since the last vote, and the job's
-    atomic_int interruption;    // a signal's number; 0 for none, and -1 before training begins
+    atomic_int interruption;    // a signal's number; 0 for none
     int interrupted_by;         // that of any rank, at the last vote
 } tn_requests;
 

@@ -34,6 +34,10 @@ void tn_trainer_after_joining(tn_trainer *trainer, void (*function)(void)) { tra
 bool tn_trainer_failure_is_shared(const tn_trainer *trainer) { return trainer->error.shared; }
 void tn_trainer_stop(tn_trainer *trainer) { tn_worker_stop(&trainer->worker); }
 
+void tn_trainer_interrupt_when_ready(tn_trainer *trainer, int number) {
+    atomic_compare_exchange_strong(&trainer->worker.requests.interruption, &(int){0}, number);
+}
+
 const tn_plugin_instance *tn_trainer_suspect(const tn_trainer *trainer, int64_t *saved) {
     const tn_plugin_instance *dataset = tn_reader_suspect(&trainer->worker.step.loader.reader);
     *saved = trainer->done.saved;

@@ -23,5 +23,7 @@ bool tn_trainer_failure_is_shared(const tn_trainer *trainer);
 // The part of tn_trainer_free in which plugins still run.
 void tn_trainer_stop(tn_trainer *trainer);
 
+// As tn_trainer_interrupt, but if training has not begun, it ends before its first step.
+void tn_trainer_interrupt_when_ready(tn_trainer *trainer, int number);
 // For a signal handler: the plugin that this thread is likely to be working for, or NULL, and the last step saved.
 const tn_plugin_instance *tn_trainer_suspect(const tn_trainer *trainer, int64_t *saved);

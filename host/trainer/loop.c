@@ -21,7 +21,7 @@ static tn_status log_line(tn_trainer *trainer, const tn_figures *figures, tn_per
     return synchronize(worker);
 }
 
-static tn_status evaluate(tn_trainer *trainer) {
+static tn_status evaluate(tn_trainer *trainer, bool yields) {
     tn_worker *worker = &trainer->worker;
     const int64_t all = tn_divide_up(worker->data.eval.count, worker->run.batch_size),
                   most = trainer->settings.num_eval_steps;
@@ -29,6 +29,8 @@ static tn_status evaluate(tn_trainer *trainer) {
     tn_metrics_reset(&worker->metrics, TN_PERIOD_EVALUATION);
     TN_TRY(TN_FIRE(&worker->instances, callback, on_validation_start));
     for (int64_t batch = 0; batch < (most ? tn_min(most, all) : all); batch++) {
+        if (yields) TN_TRY(tn_requests_vote(&worker->requests, &worker->world, NULL));
+        if (yields && worker->requests.interrupted_by) return TN_OK;
         tn_metrics_count_batch(&worker->metrics);
         TN_TRY(tn_step_run(&worker->step, &worker->data.eval, batch));
         samples += tn_batch_size_at(&worker->run, worker->step.position);
@@ -41,10 +43,12 @@ static tn_status evaluate(tn_trainer *trainer) {
         return tn_world_share_failure(&worker->world, worker->error);
     }
     TN_TRY(TN_FIRE(&worker->instances, callback, on_validation_end, figures));
-    return log_line(trainer, tn_evaluation_figures(worker, samples), TN_PERIOD_EVALUATION);
+    TN_TRY(log_line(trainer, tn_evaluation_figures(worker, samples), TN_PERIOD_EVALUATION));
+    trainer->done.evaluated = worker->run.step;
+    return TN_OK;
 }
 
-tn_status tn_evaluate(tn_trainer *trainer) {
+tn_status tn_evaluate(tn_trainer *trainer, bool yields) {
     tn_worker *worker = &trainer->worker;
     tn_weights *weights = &worker->model.weights;
     const int32_t training = worker->run.training;
@@ -52,7 +56,8 @@ tn_status tn_evaluate(tn_trainer *trainer) {
     TN_TRY(tn_weights_swap(weights, &worker->engine, stand_in));
     worker->run.training = 0;
     worker->metrics.evaluating = true;
-    const tn_status status = TN_PHASE(&worker->instances, "evaluate", TN_SCOPED(&worker->engine, evaluate(trainer)));
+    const tn_status status =
+        TN_PHASE(&worker->instances, "evaluate", TN_SCOPED(&worker->engine, evaluate(trainer, yields)));
     worker->metrics.evaluating = false;
     worker->run.training = training;
     TN_TRY(tn_weights_swap(weights, &worker->engine, stand_in));
@@ -109,13 +114,21 @@ static tn_status evaluate_or_save(tn_trainer *trainer) {
     if (among_ranks && untried && !trainer->saved_to_evaluate && trainer->done.saved < trainer->worker.run.step)
         TN_TRY(save(trainer));
     trainer->saved_to_evaluate = true;
-    if (tn_evaluate(trainer) != TN_BAD_INPUT || (among_ranks && !trainer->error.shared)) return trainer->error.status;
+    if (tn_evaluate(trainer, true) != TN_BAD_INPUT || (among_ranks && !trainer->error.shared))
+        return trainer->error.status;
     tn_error cause = trainer->error;
     trainer->error = (tn_error){0};
     tn_step_clear(&trainer->worker.step);
     if (save_before_failing(trainer) != TN_OK) cause.shared = false;
     trainer->error = cause;
     return TN_BAD_INPUT;
+}
+
+// An evaluation can outlast the time that a signal leaves, so an interrupted run saves instead, and evaluates when it
+// is resumed.
+static bool owes_evaluation(const tn_trainer *trainer) {
+    const int64_t step = trainer->worker.run.step;
+    return trainer->worker.data.eval.dataset && trainer->done.evaluation_due == step && trainer->done.evaluated != step;
 }
 
 // Does what is due after a step and not yet done. All of it is due once the run has finished.
@@ -136,13 +149,11 @@ static tn_status do_what_is_due(tn_trainer *trainer) {
         TN_TRY(TN_FIRE(&worker->instances, callback, on_train_epoch_end, figures));
         TN_TRY(synchronize(worker));
     }
-    const bool due =
-        worker->requests.agreed.evaluate || (settings->eval_steps ? step % settings->eval_steps == 0 : epoch_over);
+    if (last || worker->requests.agreed.evaluate ||
+        (settings->eval_steps ? step % settings->eval_steps == 0 : epoch_over))
+        done->evaluation_due = step;
     worker->requests.agreed.evaluate = false;
-    if (done->evaluated == step || !worker->data.eval.dataset || !(last || due)) return TN_OK;
-    TN_TRY(evaluate_or_save(trainer));
-    done->evaluated = step;
-    return TN_OK;
+    return owes_evaluation(trainer) && !worker->requests.interrupted_by ? evaluate_or_save(trainer) : TN_OK;
 }
 
 static tn_status end_step(tn_trainer *trainer) {
@@ -183,9 +194,11 @@ tn_status tn_train(tn_trainer *trainer) {
     TN_TRY(TN_FIRE(&worker->instances, callback, on_train_start));
     TN_TRY(tn_resume_decisions(&trainer->resumer));
     TN_TRY(synchronize(worker));
-    if (worker->run.step > 0) TN_TRY(TN_SCOPED(engine, end_step(trainer))); // for an evaluation that failed
+    if (worker->run.step > 0) TN_TRY(TN_SCOPED(engine, end_step(trainer))); // for an evaluation that is still owed
     while (!tn_finished(worker) && !worker->requests.interrupted_by) TN_TRY(TN_SCOPED(engine, train_step(trainer)));
-    if (!tn_finished(worker)) return trainer->done.saved < worker->run.step ? save(trainer) : TN_OK;
-    TN_TRY(TN_SCOPED(engine, end_step(trainer))); // for a run of no steps, or a stop that was asked for while saving
-    return TN_FIRE(&worker->instances, callback, on_train_end);
+    // For a run of no steps, or a stop that was asked for while saving.
+    if (tn_finished(worker)) TN_TRY(TN_SCOPED(engine, end_step(trainer)));
+    if (tn_finished(worker) && !owes_evaluation(trainer)) return TN_FIRE(&worker->instances, callback, on_train_end);
+    if (trainer->done.saved < worker->run.step) TN_TRY(save(trainer));
+    return TN_INTERRUPTED + worker->requests.interrupted_by;
 }

@@ -5,9 +5,10 @@
 
 #include "host/trainer/state.h"
 
-// Returns at the run's end, or with a checkpoint saved if it is interrupted.
+// Returns at the run's end; or with a checkpoint saved and TN_INTERRUPTED + the signal's number.
 tn_status tn_train(tn_trainer *trainer);
-tn_status tn_evaluate(tn_trainer *trainer);
+// If it `yields`, an interruption ends it after the batch under way, with no figures.
+tn_status tn_evaluate(tn_trainer *trainer, bool yields);
 
 static inline bool tn_finished(const tn_worker *worker) {
     return worker->run.step >= worker->run.total_steps || worker->requests.agreed.stopped_by;

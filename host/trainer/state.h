@@ -37,6 +37,7 @@ struct tn_trainer {
     tn_worker worker;
     tn_watchdog watchdog;
     tn_progress done;
+    atomic_bool training_began;
     bool saved_to_evaluate, signed_failure;
 
     // What it writes and reads.

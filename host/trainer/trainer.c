@@ -5,6 +5,7 @@
 #include "host/config/yaml_io.h"
 #include "host/formats/published.h"
 #include "host/trainer/banner.h"
+#include "host/trainer/extras.h"
 #include "host/trainer/loop.h"
 #include "host/trainer/setup.h"
 #include "host/worker/auto_batch.h"
@@ -24,7 +25,6 @@ tn_trainer *tn_trainer_new(void) {
     tn_worker_init(worker, &trainer->error, &trainer->settings, &trainer->catalog);
     worker->step.loader.sizer.measure = tn_auto_batch_measure;
     worker->step.loader.sizer.owner = worker;
-    worker->requests.interruption = -1;
     trainer->done.evaluated = -1;
     trainer->output = (tn_output){&trainer->arena, &trainer->settings, .lock = -1};
     trainer->exporter = (tn_exporter){&worker->instances, &worker->world, .model = &worker->model};
@@ -107,9 +107,9 @@ tn_status tn_trainer_attach(tn_trainer *trainer, const tn_plugin *plugin, void *
 }
 
 int tn_trainer_interrupt(tn_trainer *trainer, int number) {
-    int expected = 0;
-    if (number < 1 || number >= TN_INTERRUPTED) return 0;
-    return atomic_compare_exchange_strong(&trainer->worker.requests.interruption, &expected, number) || expected > 0;
+    if (number < 1 || number >= TN_INTERRUPTED || !trainer->training_began) return 0;
+    tn_trainer_interrupt_when_ready(trainer, number);
+    return 1;
 }
 
 // From here on, the weights are those that the run gives its user.
@@ -133,17 +133,16 @@ static tn_status train(tn_trainer *trainer) {
         TN_TRY(tn_resume_decisions(&trainer->resumer));
         return choose_final_weights(worker);
     }
+    trainer->training_began = true;
     if (writes && leads) (void)tn_output_open(&trainer->output, first_step, trainer->resolved); // shared below
     TN_TRY(tn_world_share_failure(&worker->world, &trainer->error));
     if (!quiet) tn_print_banner(worker);
     const double start_time = tn_seconds();
-    worker->requests.interruption = 0;
     trainer->watchdog.stepping = true;
-    TN_TRY(tn_train(trainer));
-    if (!tn_finished(worker)) {
-        if (!quiet) tn_say("stopped after step %" PRId64 "; pass --resume to go on", worker->run.step);
-        return TN_INTERRUPTED + worker->requests.interrupted_by;
-    }
+    const tn_status status = tn_train(trainer);
+    if (status > TN_INTERRUPTED && !quiet)
+        tn_say("stopped after step %" PRId64 "; pass --resume to go on", worker->run.step);
+    TN_TRY(status);
     TN_TRY(choose_final_weights(worker));
     if (writes) TN_TRY(tn_export_model(&trainer->exporter, &trainer->output));
     if (!quiet) tn_print_summary(worker, worker->run.step - first_step, tn_seconds() - start_time, writes);
@@ -183,7 +182,7 @@ static tn_status evaluate(tn_trainer *trainer) {
         return tn_refuse(&trainer->error, "the run has no eval_dataset or eval_fraction");
     trainer->worker.run.total_steps = 0;
     trainer->watchdog.stepping = true;
-    return tn_evaluate(trainer);
+    return tn_evaluate(trainer, false);
 }
 
 tn_status tn_trainer_evaluate(tn_trainer *trainer, const char **line) {
