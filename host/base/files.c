@@ -70,6 +70,12 @@ bool tn_path_is_folder(const char *path) {
     return path && stat(path, &about) == 0 && S_ISDIR(about.st_mode);
 }
 
+bool tn_path_lies_in(const char *path, const char *folder) {
+    char inner[PATH_MAX], outer[PATH_MAX];
+    return path && folder && realpath(path, inner) && realpath(folder, outer) &&
+           strncmp(inner, outer, strlen(outer)) == 0 && strchr("/", inner[strlen(outer)]);
+}
+
 tn_status tn_make_folder(tn_arena *arena, const char *path) {
     char *start = tn_arena_format(arena, "%s/", path);
     if (!start) return TN_FAILED;

@@ -21,6 +21,8 @@ bool tn_path_exists(const char *path);
 // Also true of a broken link, so that an optional file which has lost its content is not taken for one left out.
 bool tn_path_is_listed(const char *path);
 bool tn_path_is_folder(const char *path);
+// Whether both exist and, with links followed, the path is the folder or is below it.
+bool tn_path_lies_in(const char *path, const char *folder);
 // With its parents.
 tn_status tn_make_folder(tn_arena *arena, const char *path);
 

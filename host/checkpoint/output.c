@@ -34,16 +34,6 @@ static tn_status lock(tn_output *output) {
     return tn_refuse(output->arena->error, "output_dir %s is in use by another run", folder);
 }
 
-static bool lies_in(tn_arena *arena, const char *path, const char *folder, const char *name) {
-    const char *joined = tn_path_join(arena, folder, name);
-    char *inner = path ? realpath(path, NULL) : NULL, *outer = joined ? realpath(joined, NULL) : NULL;
-    const bool inside =
-        inner && outer && strncmp(inner, outer, strlen(outer)) == 0 && strchr("/", inner[strlen(outer)]);
-    free(inner);
-    free(outer);
-    return inside;
-}
-
 // A run's own run.yaml names the folder that it was written to, and so does a copy of it.
 static const char *folder_of_copy(tn_arena *arena, const tn_settings *settings) {
     const tn_node *named = tn_node_find(settings->tree, "output_dir");
@@ -51,7 +41,7 @@ static const char *folder_of_copy(tn_arena *arena, const tn_settings *settings) 
                *file = tn_path_join(arena, home, "run.yaml");
     const bool is_run = tn_path_exists(file) && tn_path_exists(tn_path_join(arena, home, "metrics.jsonl")) &&
                         is_our_run_file(arena, file);
-    return is_run && !lies_in(arena, file, settings->output_dir, "run.yaml") ? home : NULL;
+    return is_run && !tn_path_lies_in(file, tn_path_join(arena, settings->output_dir, "run.yaml")) ? home : NULL;
 }
 
 tn_status tn_output_check(tn_output *output) {
@@ -81,7 +71,8 @@ tn_status tn_output_check(tn_output *output) {
             "say which you mean with --set output_dir=FOLDER",
             copy, folder);
     for (int64_t i = 0; i < TN_COUNT(sources); i++)
-        if (lies_in(arena, sources[i], folder, "model") || lies_in(arena, sources[i], folder, TN_STORE_FOLDER))
+        if (tn_path_lies_in(sources[i], tn_path_join(arena, folder, "model")) ||
+            tn_path_lies_in(sources[i], tn_path_join(arena, folder, TN_STORE_FOLDER)))
             return tn_refuse(arena->error, "the run starts from %s, which it would replace; choose another output_dir",
                              sources[i]);
     return arena->error->status;

@@ -73,10 +73,10 @@ static tn_status check_size(const tn_model *model, const tn_engine *engine) {
     TN_EACH(weight, &model->weights) bytes += tn_weight_is_here(weight) ? (double)tn_bytes(weight->master) : 0;
     if (engine->device->counting || bytes <= (double)engine->device->memory_bytes) return TN_OK;
     return tn_refuse(engine->error,
-                     "%s%s: the model's weights alone would take %.1f GiB, and there are %.1f; check its sizes, or "
-                     "spread it over more ranks",
+                     "%s%s: the model's weights alone would take %.0f MiB, and there are %.0f; check its sizes, or "
+                     "shard it over more ranks",
                      folder ? folder : model->instance->choice.options->origin.place, folder ? "/config.json" : "",
-                     bytes / 0x1p30, (double)engine->device->memory_bytes / 0x1p30);
+                     bytes / 0x1p20, (double)engine->device->memory_bytes / 0x1p20);
 }
 
 tn_status tn_model_fill(tn_model *model) {

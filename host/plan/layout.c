@@ -120,7 +120,7 @@ void tn_print_memory(const tn_worker *worker) {
     if (print_table(worker, count_memory, names, PEAK + 1) > (double)device->memory_bytes)
         tn_say(
             "warning: that does not fit; lower micro_batch_size, set gradient_checkpointing: true, freeze layers, or "
-            "spread the model over more ranks");
+            "shard the model over more ranks");
 }
 
 enum { BY_DATA, BY_ZERO, BY_TENSOR, BY_PIPELINE, BY_TIES, IN_ALL };

@@ -24,6 +24,10 @@ void tn_print_banner(const tn_worker *worker) {
     if (run->training)
         tn_say("data    %" PRId64 " samples to train on and %" PRId64 " to evaluate; %" PRId64 " steps of %" PRId64,
                run->train_samples, run->eval_samples, run->total_steps, run->batch_size);
+    if (run->training && run->total_steps && worker->settings->warmup_steps > run->total_steps)
+        tn_say("warning: warmup_steps is %" PRId64 ", and the run has only %" PRId64
+               " steps, so it never reaches learning_rate",
+               worker->settings->warmup_steps, run->total_steps);
     char hooks[512] = "";
     TN_EACH(instance, &worker->instances)
         if (instance->hook)

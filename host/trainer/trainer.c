@@ -1,6 +1,8 @@
 // tenter/trainer.h
 #include "host/base/clock.h"
 #include "host/base/console.h"
+#include "host/base/files.h"
+#include "host/checkpoint/store.h"
 #include "host/config/overrides.h"
 #include "host/config/yaml_io.h"
 #include "host/formats/published.h"
@@ -171,12 +173,23 @@ tn_status tn_trainer_train(tn_trainer *trainer, uint32_t flags) {
     return status;
 }
 
+// A run file names the model that training starts from, and so does the copy in output_dir.
+static void warn_of_untrained_model(tn_arena *arena, const tn_settings *settings) {
+    const char *path = settings->model_path, *output = settings->output_dir;
+    const tn_node *named = tn_node_find(tn_node_find(settings->tree, "model"), "path");
+    if (!path)
+        tn_say("warning: the model has random weights; for those of a run, pass --set model.path=OUTPUT_DIR/model");
+    else if (named->origin.base && tn_path_exists(tn_path_join(arena, output, TN_STORE_FOLDER)) &&
+             !tn_path_lies_in(path, output))
+        tn_say("warning: this scores the starting model, %s; for the trained one, pass --set model.path=%s/model", path,
+               output);
+}
+
 static tn_status evaluate(tn_trainer *trainer) {
     if (!trainer->purpose) {
         TN_TRY(tn_set_up(trainer, TN_TO_EVALUATE, TN_NO_OUTPUT));
         tn_print_banner(&trainer->worker);
-        if (!trainer->settings.model_path)
-            tn_say("warning: the model has random weights; for those of a run, pass --set model.path=OUTPUT_DIR/model");
+        warn_of_untrained_model(&trainer->arena, &trainer->settings);
     }
     if (!trainer->worker.data.eval.dataset)
         return tn_refuse(&trainer->error, "the run has no eval_dataset or eval_fraction");

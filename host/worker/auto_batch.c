@@ -146,14 +146,20 @@ static tn_status search(const trial *it, int64_t samples, double *fitting) {
     // A later batch may have longer samples, so a limit is needed even if this one fits.
     *fitting = (double)samples * (double)(budget - found.lasting) / (double)tn_max(found.passing, 1);
     if (*fitting >= (double)samples) return TN_OK;
-    int64_t low = 1, high = samples;
+    int64_t low = 0, high = samples;
     while (low + 1 < high) {
         const int64_t middle = (low + high) / 2;
         TN_TRY(measure(it, middle, &found));
         *(found.lasting + found.passing <= budget ? &low : &high) = middle;
     }
-    tn_say("memory  micro-batches of up to %" PRId64 " samples fit in %.1f GiB", low, (double)memory / 0x1p30);
-    *fitting = (double)low;
+    if (low)
+        tn_say("memory  micro-batches of up to %" PRId64 " samples fit in %.1f GiB", low, (double)memory / 0x1p30);
+    else
+        tn_say("warning: even one sample at a time needs %.0f MiB, and only %.0f MiB of the %.0f MiB are safe to use, "
+               "so the run may "
+               "run out of memory; try gradient_checkpointing, shorter samples or more ranks",
+               (double)(found.lasting + found.passing) / 0x1p20, (double)budget / 0x1p20, (double)memory / 0x1p20);
+    *fitting = (double)tn_max(low, 1);
     return TN_OK;
 }
 
