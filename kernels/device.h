@@ -47,12 +47,13 @@ struct tn_device {
     tn_dtype fast_dtypes[2]; // the 16-bit types that it has instructions for
     // Its products' sums are truncated rather than rounded, and may be rounded to 16 bits before their epilogue.
     bool tensor_cores;
-    bool remote;            // its memory is across a bus
-    bool counting;          // it computes nothing, and only counts memory
-    void *stream;           // CUDA's, for plugins' own kernels; otherwise NULL
-    struct tn_meter *meter; // while it is being timed
-    int64_t memory_bytes;   // all that it has, in use or not
-    int64_t logits_bytes;   // to spend on logits at a time, when nobody wants them whole
+    bool remote;                   // its memory is across a bus
+    bool counting;                 // it computes nothing, and only counts memory
+    void *stream;                  // CUDA's, for plugins' own kernels; otherwise NULL
+    struct tn_meter *meter;        // while it is being timed
+    const char *volatile launched; // the kernel that is being launched, or NULL; for a crash report
+    int64_t memory_bytes;          // all that it has, in use or not
+    int64_t logits_bytes;          // to spend on logits at a time, when nobody wants them whole
     char description[128];
 };
 
@@ -61,6 +62,12 @@ static inline int64_t tn_device_peak_bytes(const tn_device *device) {
     return device->remote ? device->pool.peak_reserved_bytes : device->pool.peak_bytes;
 }
 
-#define TN_LAUNCH(device, op, ...) ((device)->kernels.op(device, __VA_ARGS__))
+static inline tn_status tn_launch_end(tn_device *device, tn_status status) {
+    device->launched = NULL;
+    return status;
+}
+
+#define TN_LAUNCH(device, op, ...) \
+    tn_launch_end(device, ((device)->launched = #op, (device)->kernels.op(device, __VA_ARGS__)))
 
 #endif

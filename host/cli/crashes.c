@@ -43,12 +43,19 @@ static bool blame(const char *deed) {
     if (!instance) return false;
     line out = {.length = 0};
     const bool renamed = strcmp(instance->choice.name, instance->choice.id) != 0;
-    const char *const words[] = {"\nerror: plugin ",
+    const tn_device *device = instance->caller.engine->device;
+    const char *kernel = device ? device->launched : NULL;
+    if (kernel) {
+        const char *const opening[] = {"\nerror: Tenter's own kernel ", kernel, " ", deed, " while it worked for"};
+        for (int64_t i = 0; i < TN_COUNT(opening); i++) add_text(&out, opening[i]);
+    }
+    const char *const words[] = {kernel ? " plugin " : "\nerror: plugin ",
                                  instance->choice.name,
                                  renamed ? " (" : "",
                                  renamed ? instance->choice.id : "",
-                                 renamed ? ") " : " ",
-                                 deed,
+                                 renamed ? ")" : "",
+                                 kernel ? "" : " ",
+                                 kernel ? "" : deed,
                                  " in ",
                                  instance->caller.slot,
                                  ", at step "};

@@ -65,6 +65,7 @@ tn_tensor *tn_batch_require(tn_engine *engine, const tn_batch *batch, const char
 
 tn_status tn_batch_set_field(tn_engine *engine, tn_batch *batch, const char *name, tn_tensor *tensor) {
     tn_field *field = find(batch, name);
+    if (field && !tn_scope_adopt(engine, tn_retain(field->tensor))) return TN_FAILED; // a plugin may still have it
     if (!tensor) {
         if (!field) return engine->error->status;
         free(field->name);

@@ -89,7 +89,7 @@ static tn_tensor *outputs_part(tn_instance *self, int64_t micro_batch, tn_batch 
         return tn_fail_null(tn_engine_of(self)->error, "this rank kept no outputs for micro-batch %" PRId64,
                             micro_batch);
     if (labels) *labels = &last->batch;
-    return last->outputs;
+    return tn_scope_adopt(tn_engine_of(self), tn_retain(last->outputs)); // so that it outlives another run_plan
 }
 
 static tn_status update_part(tn_instance *self, double grad_clipping) {
