@@ -42,7 +42,8 @@ typedef struct tn_engine {
     bool sequence_parallel;
     bool on_some_ranks; // what is running does not run on all ranks, so it must not call a collective
     tn_running *running;
-    struct tn_tape *tape; // the one being recorded or unwound, or NULL
+    struct tn_tape *tape;   // the one being recorded or unwound, or NULL
+    struct tn_tape *paused; // the one that a layer is not being recorded on, since it is to run again; or NULL
     uint64_t tapes_made;
     tn_pass *pass;          // or NULL
     struct tn_edit *edits;  // that have not been written back, newest first

@@ -13,6 +13,7 @@ typedef struct tn_postponed {
 
 void tn_tape_start(tn_engine *engine, tn_tape *tape) {
     *tape = (tn_tape){.id = ++engine->tapes_made};
+    tape->root = tape->id;
     engine->tape = tape;
 }
 
@@ -31,12 +32,23 @@ void tn_tape_free(tn_tape *tape) {
 static tn_link live_link(const tn_tape *tape, const tn_tensor *tensor) {
     tn_leaf *leaf = tn_leaf_of(tensor);
     if (leaf) return (tn_link){.leaf = leaf->frozen ? NULL : leaf};
-    return tensor && tn_body_of(tn_local(tensor))->link.tape == tape->id ? tn_body_of(tn_local(tensor))->link
-                                                                         : (tn_link){0};
+    const tn_link link = tensor ? tn_body_of(tn_local(tensor))->link : (tn_link){0};
+    const uint64_t lost = link.lost == tape->root ? link.lost : 0;
+    return link.tape == tape->id ? link : (tn_link){.lost = lost};
 }
 
 bool tn_tape_has(const tn_tape *tape, const tn_tensor *tensor) {
     return tape->id && tn_linked(live_link(tape, tensor));
+}
+
+bool tn_tape_is_activation(const tn_engine *engine, const tn_tensor *tensor) {
+    const tn_tape *tape = engine->tape ? engine->tape : engine->paused;
+    const tn_link link = tape ? live_link(tape, tensor) : (tn_link){0};
+    return link.tape || link.lost;
+}
+
+static uint64_t lost_of(const tn_entry *entry) {
+    return entry->inputs[0].lost | entry->inputs[1].lost | entry->inputs[2].lost;
 }
 
 tn_tensor *tn_tape_append(tn_engine *engine, tn_tensor *out, tn_entry entry) {
@@ -46,7 +58,7 @@ tn_tensor *tn_tape_append(tn_engine *engine, tn_tensor *out, tn_entry entry) {
     entry.dtype = out->dtype;
     entry.count = tn_local(out)->count;
     entry.layer = engine->pass ? engine->pass->layer : 0;
-    tn_body_of(tn_local(out))->link = (tn_link){.tape = tape->id, .entry = tape->count};
+    tn_body_of(tn_local(out))->link = (tn_link){.tape = tape->id, .entry = tape->count, .lost = lost_of(&entry)};
     tape->entries[tape->count++] = entry;
     return engine->error->status == TN_OK ? out : NULL;
 }
@@ -65,7 +77,7 @@ static void note_use(const tn_pass *pass, const tn_tensor *tensor) {
 
 tn_tensor *tn_tape_record(tn_engine *engine, tn_tensor *out, const tn_record *record, const tn_tensor *first,
                           const tn_tensor *second, const tn_tensor *third) {
-    const tn_tape *tape = engine->tape;
+    const tn_tape *tape = engine->tape ? engine->tape : engine->paused;
     note_use(engine->pass, first);
     note_use(engine->pass, second);
     note_use(engine->pass, third);
@@ -73,7 +85,9 @@ tn_tensor *tn_tape_record(tn_engine *engine, tn_tensor *out, const tn_record *re
     const tn_entry entry = {*record,
                             .inputs = {live_link(tape, first), live_link(tape, second), live_link(tape, third)}};
     const bool needed = tn_linked(entry.inputs[0]) || tn_linked(entry.inputs[1]) || tn_linked(entry.inputs[2]);
-    return needed ? tn_tape_append(engine, out, entry) : out;
+    if (needed && engine->tape) return tn_tape_append(engine, out, entry);
+    if (needed || lost_of(&entry)) tn_body_of(tn_local(out))->link.lost = tape->root;
+    return out;
 }
 
 static tn_status own_gradient(tn_engine *engine, tn_entry *entry) {
@@ -160,6 +174,11 @@ tn_status tn_postponed_run(tn_engine *engine, tn_pass *pass) {
 }
 
 tn_status tn_tape_seed(tn_engine *engine, tn_tape *tape, const tn_tensor *output, tn_tensor *gradient) {
+    if (live_link(tape, output).lost)
+        return tn_refuse(
+            engine->error,
+            "the loss depends on a tensor that the model has retained in `forward`, and gradient_checkpointing would "
+            "lose its gradient; turn that off, or hand the tensor on in the layer's output");
     tn_tape *outer = engine->tape;
     engine->tape = tape;
     const tn_status status = tn_gradient_add(engine, live_link(tape, output), gradient);
@@ -186,6 +205,7 @@ tn_tensor *tn_tape_input_gradient(const tn_tape *tape) { return tape->count ? ta
 static tn_status recompute_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     tn_tape *outer = engine->tape, inner;
     tn_tape_start(engine, &inner);
+    inner.root = outer->root;
     const tn_tensor *saved = entry->record.saved[0], *out = NULL;
     tn_tensor *x = tn_linked(entry->inputs[0]) ? tn_tape_input(engine, saved) : tn_view(engine, saved);
     if (engine->error->status == TN_OK)
@@ -201,10 +221,12 @@ static tn_status recompute_backward(tn_engine *engine, const tn_entry *entry, tn
 
 tn_tensor *tn_tape_recompute(tn_engine *engine, tn_layer_function *run, void *owner, int64_t layer, tn_tensor *x) {
     tn_tape *tape = engine->tape;
+    engine->paused = tape;
     engine->tape = NULL;
     tn_tensor *out = run(owner, layer, x, false);
     out = tn_materialize(engine, tn_local(out)) ? tn_view(engine, out) : NULL;
     engine->tape = tape;
+    engine->paused = NULL;
     if (!out || !tape) return out;
     const tn_record record = {recompute_backward, {x}, .args.layer = {run, owner, layer}};
     return tn_tape_append(engine, out, (tn_entry){.record = record, .inputs = {live_link(tape, x)}});

@@ -61,6 +61,7 @@ struct tn_entry {
 
 typedef struct tn_tape {
     uint64_t id;
+    uint64_t root; // the id of the pass's own tape: this one, unless it is that of a layer that runs again
     tn_entry *entries;
     int64_t count;
 } tn_tape;
@@ -74,11 +75,15 @@ tn_tensor *tn_tape_record(tn_engine *engine, tn_tensor *out, const tn_record *re
                           const tn_tensor *second, const tn_tensor *third);
 // The same for an entry whose inputs are already links.
 tn_tensor *tn_tape_append(tn_engine *engine, tn_tensor *out, tn_entry entry);
-// Runs a layer now without recording it, and again with a tape of its own when its gradient arrives.
+// Runs a layer now without recording it, and again with a tape of its own when its gradient arrives. Only its
+// output leads back into it. Whatever else it makes from something that learns is marked as lost, and so is all that
+// comes of that, and seeding such a tensor fails rather than drop a gradient.
 tn_tensor *tn_tape_recompute(tn_engine *engine, tn_layer_function *run, void *owner, int64_t layer, tn_tensor *x);
 // For a tape that is still empty: a view of `x` whose gradient it is to collect.
 tn_tensor *tn_tape_input(tn_engine *engine, const tn_tensor *x);
 bool tn_tape_has(const tn_tape *tape, const tn_tensor *tensor);
+// Whether an op of the forward pass under way made it from something that learns.
+bool tn_tape_is_activation(const tn_engine *engine, const tn_tensor *tensor);
 
 // Gives one of the tape's outputs its gradient.
 tn_status tn_tape_seed(tn_engine *engine, tn_tape *tape, const tn_tensor *output, tn_tensor *gradient);

@@ -22,6 +22,7 @@ typedef struct tn_link {
     tn_leaf *leaf;
     uint64_t tape;
     int64_t entry;
+    uint64_t lost; // the id of a pass's tape, if part of the gradient cannot get back to it; see tn_tape_recompute
 } tn_link;
 
 // A matrix product that has not run yet; compute.h says why.

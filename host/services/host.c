@@ -103,11 +103,13 @@ static tn_tensor *retain(tn_instance *self, tn_tensor *tensor) {
     if (!tensor || (tn_body_of(tn_local(tensor))->pending && !tn_materialize(tn_engine_of(self), tn_local(tensor))))
         return NULL;
     tn_instance_of(self)->retained++;
+    tn_instance_of(self)->activations += tn_tape_is_activation(tn_engine_of(self), tensor);
     return tn_retain(tensor);
 }
 
 static void release(tn_instance *self, tn_tensor *tensor) {
     tn_instance_of(self)->retained -= tensor != NULL;
+    tn_instance_of(self)->activations -= tn_tape_is_activation(tn_engine_of(self), tensor);
     tn_release(tensor);
 }
 

@@ -108,9 +108,25 @@ static tn_status run_criterion(tn_passes *passes, tn_chunk_pass *chunk, double *
                                  run->tensor.rank ? TN_A_COPY : TN_A_TERM);
 }
 
+// Only a chunk's outputs go on to the next, so what a plugin keeps for the loss would never get there.
+static tn_status run_earlier_chunk(tn_passes *passes, tn_chunk_pass *chunk) {
+    TN_EACH(instance, passes->instances) instance->activations = 0;
+    TN_TRY(run_model(passes, chunk));
+    TN_EACH(instance, passes->instances)
+        if (instance->activations > 0 &&
+            (tn_instance_fires(instance, TN_SLOT(before_criterion)) || tn_instance_fires(instance, TN_SLOT(loss)) ||
+             tn_instance_fires(instance, TN_SLOT(after_criterion))))
+            return tn_refuse(passes->instances->engine->error,
+                             "plugin %s has retained an activation of layers %s to %s, which cannot reach the loss on "
+                             "the pipeline's last stage; train it without pipeline_parallelism",
+                             instance->choice.name, passes->model->layers[chunk->first_layer],
+                             passes->model->layers[chunk->end_layer - 1]);
+    return TN_OK;
+}
+
 static tn_status run_forward(tn_passes *passes, tn_chunk_pass *chunk, double *weight) {
     tn_engine *engine = passes->instances->engine;
-    if (!is_last(passes, chunk)) return run_model(passes, chunk);
+    if (!is_last(passes, chunk)) return run_earlier_chunk(passes, chunk);
     if (engine->tape && !tn_hold(&chunk->pass.seed, tn_upload(engine, &(float){(float)passes->loss_seed}, TN_F32, 1)))
         return tn_failure(engine->error);
     TN_TRY(run_model(passes, chunk));

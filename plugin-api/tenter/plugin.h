@@ -124,7 +124,8 @@ typedef struct tn_host {
     // The same, to change in place. A host tensor becomes `dtype` and changes at once. A device tensor keeps its type
     // and changes when the slot returns; gradients pass through the change as if it added a constant.
     void *(*edit)(tn_instance *self, tn_tensor *tensor, tn_dtype dtype);
-    // Keeps a tensor beyond the slot, until `release`.
+    // Keeps a tensor beyond the slot, until `release`. In a later micro-batch it is a constant. A run is refused if its
+    // loss needs one that was kept on an earlier stage of a pipeline, or by a layer that is recomputed.
     tn_tensor *(*retain)(tn_instance *self, tn_tensor *tensor);
     void (*release)(tn_instance *self, tn_tensor *tensor);
 
