@@ -2,6 +2,7 @@
 
 #include "host/base/console.h"
 #include "host/base/words.h"
+#include "host/checkpoint/fingerprint.h"
 
 #include <inttypes.h>
 
@@ -30,6 +31,8 @@ static void note_setting(const tn_instances *instances, tn_changes *changes, tn_
         instance->known = instance->known && key[strlen(own)];
         instance->unchanged = instance->unchanged && key[strlen(own)] && key[strlen(own)] != '.';
     }
+    changes->reading |= old && tn_word_in(key, "train_dataset*") && strcmp(key, "train_dataset.path") != 0;
+    changes->reading |= strcmp(key, "tokenizer") == 0;
     changes->evaluation |= tn_word_in(key, "num_eval_steps|criterion*");
     changes->memory |= tn_word_in(
         key,
@@ -61,6 +64,40 @@ static const char *data_change(tn_arena *arena, const char *which, const json_t 
                            which);
 }
 
+static bool has_deep_glob(const tn_node *path) {
+    for (const tn_node *item = path ? path->first : NULL; item; item = item->next)
+        if (has_deep_glob(item)) return true;
+    return path && path->text && strstr(path->text, "**");
+}
+
+// Whether it is Tenter that has changed the training samples, and not the user. The first release's `**` missed files.
+static bool is_correction(const tn_run_state *state, const json_t *old, const tn_changes *changes) {
+    const json_t *files = json_object_get(json_object_get(old, "train"), "files");
+    return json_integer_value(json_object_get(old, "revision")) < TN_DATA_REVISION && !changes->reading &&
+           (json_equal(files, json_object_get(json_object_get(state->fingerprint, "train"), "files")) ||
+            has_deep_glob(tn_node_find(state->settings->train_dataset.options, "path")));
+}
+
+// The weights come from the checkpoint, so another model.path would be ignored. Later checkpoints keep the first sums.
+static void note_start(const tn_run_state *state, json_t *old, tn_error *objections) {
+    const tn_settings *settings = state->settings;
+    const json_t *now = json_object_get(state->fingerprint, "model");
+    const char *path = settings->given_model_path;
+    if (!old) return; // the first release kept none
+    const bool gone = path && strcmp(path, settings->model_path) != 0;
+    if (!gone && !json_equal(json_object_get(old, "weights"), json_object_get(now, "weights"))) {
+        char what[512];
+        snprintf(what, sizeof what, "model.path is now %.400s", path ? path : "not set");
+        if (path && json_equal(json_object_get(old, "path"), json_object_get(now, "path")))
+            tn_say("warning: the weights in model.path, %s, have changed since the run started from them; it goes on "
+                   "with the checkpoint's",
+                   path);
+        else
+            object(objections, what, "the run started from other weights, and would go on with the checkpoint's");
+    }
+    json_object_set(state->fingerprint, "model", old);
+}
+
 tn_status tn_check_changes(const tn_run_state *state, const char *checkpoint, json_t *record, tn_changes *changes) {
     tn_arena *arena = state->instances->arena;
     json_t *old = json_object_get(record, "settings"), *now = tn_record_settings(state->resolved, state->instances),
@@ -81,7 +118,13 @@ tn_status tn_check_changes(const tn_run_state *state, const char *checkpoint, js
     const char *eval =
         data_change(arena, "evaluation", json_object_get(data, "eval"), json_object_get(state->fingerprint, "eval"));
     changes->evaluation |= eval != NULL;
-    if (train) object(&objections, train, "the run's place in train_dataset would mean nothing");
+    note_start(state, json_object_get(data, "model"), &objections);
+    if (train && is_correction(state, data, changes))
+        tn_say("warning: %s; the checkpoint is from an older Tenter, whose reading of such data has been corrected, so "
+               "the run goes on with the data as it is read now",
+               train);
+    else if (train)
+        object(&objections, train, "the run's place in train_dataset would mean nothing");
     if (eval && !*objections.message) tn_say("warning: %s, so evaluations will not compare with earlier ones", eval);
     if (!*objections.message) return arena->error->status;
     return tn_refuse(arena->error,

@@ -1,7 +1,9 @@
 #include "host/checkpoint/fingerprint.h"
 
+#include "host/base/files.h"
 #include "host/base/folders.h"
 #include "host/base/globs.h"
+#include "host/base/words.h"
 #include "host/checkpoint/checksum.h"
 #include "host/engine/batch.h"
 #include "host/engine/values.h"
@@ -10,7 +12,7 @@
 #include <sys/stat.h>
 
 // What a start may cost, however large the data is. These are part of the checkpoint's format.
-enum { FILE_BYTES = 256 << 20, ALL_BYTES = 1 << 30, FEWEST_BYTES = 1 << 20, SAMPLES = 8 };
+enum { FILE_BYTES = 256 << 20, ALL_BYTES = 1 << 30, FEWEST_BYTES = 1 << 20, WEIGHT_BYTES = 4 << 20, SAMPLES = 8 };
 
 typedef struct file_sums {
     uint64_t files, sizes;
@@ -84,12 +86,34 @@ static json_t *fingerprint(tn_engine *engine, const tn_samples *samples, file_su
                      tn_checksum_spell(content).text);
 }
 
-json_t *tn_fingerprint_data(const tn_datasets *data, tn_engine *engine) {
+json_t *tn_fingerprint_folder(const char *folder, const char *names, tn_error *error) {
+    tn_arena arena = {.error = error};
+    tn_entry_name *entry = NULL;
+    uint64_t total = 0, sum;
+    for ((void)tn_list_folder(&arena, folder, false, &entry); entry; entry = entry->next) // the error is sticky
+        if (tn_word_in(entry->name, names) &&
+            tn_checksum_file(tn_path_join(&arena, folder, entry->name), WEIGHT_BYTES, &sum, error) == TN_OK)
+            total += tn_key_text(sum, entry->name);
+    tn_arena_free(&arena);
+    return error->status == TN_OK ? json_string(tn_checksum_spell(total).text) : NULL;
+}
+
+// The path only tells a folder that has changed from another one, so it is kept as a sum too.
+static json_t *fingerprint_start(const tn_settings *settings, tn_error *error) {
+    const char *folder = settings->model_path;
+    return json_pack("{s:s,s:o}", "path",
+                     tn_checksum_spell(tn_key_text(0, folder ? settings->given_model_path : "")).text, "weights",
+                     folder ? tn_fingerprint_folder(folder, "model*.safetensors", error) : json_null());
+}
+
+json_t *tn_fingerprint_run(const tn_datasets *data, tn_engine *engine) {
     file_sums sums = sum_files(engine, data->train.dataset);
     json_t *train = fingerprint(engine, &data->train, sums);
     if (data->eval.dataset != data->train.dataset) sums = sum_files(engine, data->eval.dataset);
-    json_t *both = json_pack("{s:o,s:o}", "train", train, "eval", fingerprint(engine, &data->eval, sums));
-    if (both && engine->error->status == TN_OK) return both;
-    json_decref(both);
+    json_t *eval = fingerprint(engine, &data->eval, sums), *start = fingerprint_start(data->settings, engine->error);
+    json_t *all =
+        json_pack("{s:o,s:o,s:o,s:i}", "train", train, "eval", eval, "model", start, "revision", TN_DATA_REVISION);
+    if (all && engine->error->status == TN_OK) return all;
+    json_decref(all);
     return tn_fail_null(engine->error, "out of memory");
 }

@@ -47,7 +47,7 @@ static const char *folder_of_copy(tn_arena *arena, const tn_settings *settings) 
 tn_status tn_output_check(tn_output *output) {
     tn_arena *arena = output->arena;
     const char *folder = output->settings->output_dir, *run_file = tn_path_join(arena, folder, "run.yaml");
-    const char *const sources[] = {output->settings->model_path, output->settings->tokenizer};
+    const char *const sources[] = {output->settings->given_model_path, output->settings->given_tokenizer};
     TN_TRY(lock(output));
     const char *found = tn_path_exists(run_file)                               ? "run.yaml"
                         : tn_path_exists(tn_path_join(arena, folder, "model")) ? "model"

@@ -17,7 +17,7 @@ typedef struct tn_progress {
 typedef struct tn_run_state {
     const tn_settings *settings;
     const tn_node *resolved; // what run.yaml says
-    json_t *fingerprint;     // of the data
+    json_t *fingerprint;     // of the data and the starting weights
     tn_instances *instances;
     tn_world *world;
     tn_model *model;

@@ -1,5 +1,6 @@
 #include "host/checkpoint/resume.h"
 
+#include "host/base/console.h"
 #include "host/base/files.h"
 #include "host/checkpoint/store.h"
 #include "host/formats/json.h"
@@ -117,6 +118,34 @@ static tn_status find_and_restore(tn_resumer *from) {
     else
         tn_locate(arena->error, "every machine must see output_dir to resume");
     return tn_world_share_failure(world, arena->error);
+}
+
+tn_status tn_resume_replace_folders(tn_arena *arena, tn_settings *settings) {
+    const struct {
+        const char *key, **path;
+    } folders[] = {{"model.path", &settings->model_path}, {"tokenizer", &settings->tokenizer}};
+    tn_arena held = {.error = arena->error};
+    const char *checkpoint = NULL;
+    json_t *record = NULL;
+    for (int64_t i = 0; i < TN_COUNT(folders) && arena->error->status == TN_OK; i++) {
+        const char *path = *folders[i].path;
+        if (!path || *path != '/' || tn_path_is_folder(path)) continue;
+        if (!record && tn_store_open_newest(&held, tn_path_join(&held, settings->output_dir, TN_STORE_FOLDER),
+                                            &checkpoint, &record) != TN_OK)
+            break;
+        if (record) {
+            tn_say("warning: %s, %s, is not a folder, so its files are taken from the checkpoint", folders[i].key,
+                   path);
+            *folders[i].path = tn_arena_format(arena, "%s", checkpoint);
+        } else {
+            tn_report(arena->error, TN_BAD_INPUT,
+                      "%s: %s is not a folder, and output_dir has no checkpoint to stand in for it",
+                      tn_settings_place(settings, folders[i].key), path);
+        }
+    }
+    json_decref(record);
+    tn_arena_free(&held);
+    return arena->error->status;
 }
 
 tn_status tn_resume_open(tn_resumer *from, const tn_run_state *state) {

@@ -14,6 +14,8 @@ typedef struct tn_resumer {
     tn_arena arena;
 } tn_resumer;
 
+// Before the model is opened. A checkpoint is a whole model folder, so it stands in for one that has gone.
+tn_status tn_resume_replace_folders(tn_arena *arena, tn_settings *settings);
 // Finds the newest whole one, and restores the weights, the plugins' tensors and the run's place.
 tn_status tn_resume_open(tn_resumer *from, const tn_run_state *state);
 // Fires on_checkpoint_load.

@@ -122,12 +122,14 @@ static tn_status read_model(tn_arena *arena, const tn_node *tree, tn_settings *s
     if (!path && !(type && type->text))
         return tn_refuse(arena->error, "%s: a run needs model: {path: FOLDER} or model: {model_type: NAME, ...}",
                          tn_settings_place(settings, "model"));
-    if (path) TN_TRY(tn_read_model_path(arena, path, &settings->model_path));
+    if (path) settings->given_model_path = settings->model_path = tn_option_path(arena, path);
+    if (path && !settings->resuming) TN_TRY(tn_read_model_path(arena, path, &settings->model_path));
     settings->model.id = settings->model.name = type ? type->text : NULL;
     if (!(settings->model.options = entries_but(arena, node, "path|model_type", node->origin))) return TN_FAILED;
-    if (!tokenizer) return TN_OK;
-    settings->tokenizer = tokenizer->text;
-    if (tokenizer->text && tn_word_in(tokenizer->text, "bytes|chars")) return TN_OK;
+    if (!tokenizer) return arena->error->status;
+    const bool built_in = tokenizer->text && tn_word_in(tokenizer->text, "bytes|chars");
+    settings->given_tokenizer = settings->tokenizer = built_in ? tokenizer->text : tn_option_path(arena, tokenizer);
+    if (built_in || settings->resuming) return arena->error->status;
     return read_folder(arena, tokenizer, "tokenizer is bytes, chars or a folder with tokenizer.json",
                        &settings->tokenizer);
 }

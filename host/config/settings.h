@@ -15,6 +15,7 @@ typedef struct tn_choice {
 } tn_choice;
 
 typedef struct tn_settings {
+    bool resuming; // the owner sets this: the folders of the model and the tokenizer need not exist any more
     int64_t shuffle, batch_size, micro_batch_size, num_microbatches; // the last two are 0 if not given
     double eval_fraction;
     double learning_rate, min_learning_rate, adam_beta1, adam_beta2, adam_epsilon, weight_decay, max_grad_norm;
@@ -30,6 +31,8 @@ typedef struct tn_settings {
 
     const char *tokenizer;  // "bytes", "chars", a folder, or NULL for the model's
     const char *model_path; // or NULL to train from scratch
+    // As they were given. A resumed run puts a checkpoint in the two above, in place of a folder that has gone.
+    const char *given_tokenizer, *given_model_path;
     // The model's name is NULL if its folder is to tell, and its options are the run file's config keys.
     tn_choice model, train_dataset, eval_dataset, optimizer, lr_scheduler, schedule, split, criterion;
     tn_choice *hooks;

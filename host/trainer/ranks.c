@@ -1,10 +1,8 @@
 #include "host/trainer/ranks.h"
 
-#include "host/base/files.h"
-#include "host/base/folders.h"
 #include "host/base/launch.h"
-#include "host/base/words.h"
 #include "host/checkpoint/checksum.h"
+#include "host/checkpoint/fingerprint.h"
 #include "host/formats/json.h"
 #include "host/parallel/machine.h"
 
@@ -47,20 +45,6 @@ tn_status tn_ranks_meet(tn_trainer *trainer) {
     return launch.size > 1 ? join(trainer) : tn_share_cores(NULL, &trainer->error);
 }
 
-// Of pieces from all through each file, since every rank reads them.
-static uint64_t sum_model(const char *folder, tn_error *error) {
-    enum { BYTES = 4 << 20 };
-    tn_arena arena = {.error = error};
-    tn_entry_name *entry = NULL;
-    uint64_t total = 0, sum;
-    for ((void)tn_list_folder(&arena, folder, false, &entry); entry; entry = entry->next) // the error is sticky
-        if (tn_word_in(entry->name, "model*.safetensors|config.json|tokenizer.json") &&
-            tn_checksum_file(tn_path_join(&arena, folder, entry->name), BYTES, &sum, arena.error) == TN_OK)
-            total += tn_key_text(sum, entry->name);
-    tn_arena_free(&arena);
-    return total;
-}
-
 // Plugins may lie in other folders on other machines, so they are known by their content.
 static json_t *describe(tn_trainer *trainer) {
     json_t *run = tn_record_settings(trainer->resolved, &trainer->worker.instances);
@@ -93,9 +77,9 @@ static json_t *describe(tn_trainer *trainer) {
                                              json_string_value(json_object_get(sums, "content"))));
     }
     if (trainer->worker.model.instance && trainer->settings.model_path)
-        json_object_set_new(
-            run, "the checksum of the model's folder",
-            json_string(tn_checksum_spell(sum_model(trainer->settings.model_path, &trainer->error)).text));
+        json_object_set_new(run, "the checksum of the model's folder",
+                            tn_fingerprint_folder(trainer->settings.model_path,
+                                                  "model*.safetensors|config.json|tokenizer.json", &trainer->error));
     return run;
 }
 

@@ -6,7 +6,7 @@ static tn_node *text_node(tn_arena *arena, const char *text) { return tn_node_sc
 
 tn_status tn_resolve_folders(tn_arena *arena, tn_node *resolved, const tn_settings *settings,
                              const tn_folder *folders) {
-    if (settings->tokenizer) tn_node_put(resolved, "tokenizer", text_node(arena, settings->tokenizer));
+    if (settings->tokenizer) tn_node_put(resolved, "tokenizer", text_node(arena, settings->given_tokenizer));
     tn_node *list = folders ? tn_node_put(resolved, "plugin_dirs", tn_node_new(arena, TN_NODE_LIST, origin)) : NULL;
     for (; folders; folders = folders->next) tn_node_append(list, text_node(arena, folders->path));
     return arena->error->status;
@@ -32,7 +32,7 @@ static tn_node *choice_of(tn_arena *arena, const tn_plugin_instance *instance) {
 
 // A folder's own config says the rest.
 static tn_node *model_of(tn_arena *arena, const tn_plugin_instance *model, const tn_settings *settings) {
-    const char *path = settings->model_path;
+    const char *path = settings->given_model_path;
     tn_node *map =
         path ? tn_node_new(arena, TN_NODE_MAP, origin) : options_of(arena, model, "model_type", model->choice.id);
     if (path) tn_node_put(map, "path", text_node(arena, path));

@@ -11,6 +11,7 @@
 #include "host/trainer/resolved.h"
 
 static tn_status read_settings(tn_trainer *trainer) {
+    trainer->settings.resuming = trainer->flags & TN_RESUME;
     TN_TRY(tn_settings_read(&trainer->arena, trainer->tree, &trainer->settings));
     for (const tn_node *hook = trainer->added_hooks->first; hook; hook = hook->next)
         TN_TRY(tn_override_hook(&trainer->arena, &trainer->settings, hook->text));
@@ -47,6 +48,7 @@ static tn_status prepare(tn_trainer *trainer) {
     const bool writes = worker->step.updater.saves = !(trainer->flags & TN_NO_OUTPUT);
     TN_TRY(tn_worker_open_device(worker));
     if (writes && tn_world_leads(&worker->world)) TN_TRY(tn_output_check(&trainer->output));
+    if (settings->resuming) TN_TRY(tn_resume_replace_folders(&trainer->arena, &trainer->settings));
     TN_TRY(tn_model_open(&worker->model, &worker->instances, settings->model, settings->model_path));
     if (trainer->purpose == TN_TO_GENERATE) return tn_model_build(&worker->model, &worker->data.info);
     TN_TRY(tn_worker_start_roles(worker));
@@ -56,7 +58,7 @@ static tn_status prepare(tn_trainer *trainer) {
     TN_TRY(tn_model_build(&worker->model, &worker->data.info));
     TN_TRY(tn_resolve_plugins(&trainer->arena, trainer->resolved, worker));
     if (!writes) return TN_OK;
-    if (!(trainer->state.fingerprint = tn_fingerprint_data(&worker->data, &worker->engine)))
+    if (!(trainer->state.fingerprint = tn_fingerprint_run(&worker->data, &worker->engine)))
         return tn_failure(&trainer->error);
     return tn_export_prepare(&trainer->exporter, settings, worker->data.tokenizer);
 }
