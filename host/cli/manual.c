@@ -65,10 +65,9 @@ static void print_slots(void) {
                                         [TN_LAST_CHUNK] = "every pipeline stage"};
     puts(".SH SLOTS\nThe functions that a plugin can fill, in the order in which they run, each with its table.");
     TN_EACH_SLOT(slot) {
-        char help[160];
-        snprintf(help, sizeof help, "runs on %s%s%s", ranks[slot->ranks], slot->flags & TN_REQUIRED ? "; required" : "",
-                 slot->flags & TN_REVERSED ? "; the run file's last hook goes first" : "");
-        print_entry(slot->name, slot->table, help);
+        printf(".IP \"\\fB%s\\fR \\fI%s\\fR\"\nruns on %s%s%s\n", slot->name, slot->table, ranks[slot->ranks],
+               slot->flags & TN_REQUIRED ? "; required" : "",
+               slot->flags & TN_REVERSED ? "; the run file's last hook goes first" : "");
     }
 }
 

@@ -51,7 +51,7 @@ tn_tensor *tn_op_count_matches(tn_instance *self, tn_tensor *predictions, tn_ten
 tn_tensor *tn_op_matmul(tn_instance *self, tn_tensor *a, tn_tensor *b, uint32_t flags);
 tn_tensor *tn_op_power(tn_instance *self, tn_tensor *x, double exponent);
 tn_tensor *tn_op_row_sum(tn_instance *self, tn_tensor *x);
-tn_tensor *tn_op_apply(tn_instance *self, const tn_own_op *op, tn_tensor *const *inputs, int32_t count, int32_t rank,
+tn_tensor *tn_op_apply(tn_instance *self, const tn_own_op *given, tn_tensor *const *inputs, int32_t count, int32_t rank,
                        const int64_t *shape, const void *arguments, int64_t argument_bytes);
 
 // Shared by the files above.

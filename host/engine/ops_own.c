@@ -48,19 +48,20 @@ static tn_status own_backward(tn_engine *engine, const tn_entry *entry, tn_tenso
     return TN_OK;
 }
 
-tn_tensor *tn_op_apply(tn_instance *self, const tn_own_op *op, tn_tensor *const *inputs, int32_t count, int32_t rank,
+tn_tensor *tn_op_apply(tn_instance *self, const tn_own_op *given, tn_tensor *const *inputs, int32_t count, int32_t rank,
                        const int64_t *shape, const void *arguments, int64_t argument_bytes) {
     tn_engine *engine = tn_engine_of(self);
-    if (!op || op->size < TN_SIZE_THROUGH(tn_own_op, dtype) || !op->forward || (op->dtype && op->dtype != TN_F32) ||
-        count < 0 || count > TN_MOST_INPUTS || argument_bytes < 0 || argument_bytes > TN_MOST_ARGUMENT_BYTES)
+    tn_record record = {own_backward, .args.own.caller = tn_caller_of(self)};
+    const bool sized = given && given->size >= TN_SIZE_THROUGH(tn_own_op, dtype);
+    if (sized && TN_COPY_IN(engine->error, tn_own_op, dtype, &record.args.own.op, given) != TN_OK) return NULL;
+    const tn_own_op *op = &record.args.own.op;
+    if (!op->forward || (op->dtype && op->dtype != TN_F32) || count < 0 || count > TN_MOST_INPUTS ||
+        argument_bytes < 0 || argument_bytes > TN_MOST_ARGUMENT_BYTES)
         return tn_fail_null(engine->error,
                             "`apply` needs an op with its size, a forward kernel and a type of 0 or TN_F32, "
                             "up to %d inputs, and up to %d bytes of arguments",
                             TN_MOST_INPUTS, TN_MOST_ARGUMENT_BYTES);
     const tn_dtype dtype = op->dtype ? TN_F32 : engine->dtype;
-    tn_record record = {own_backward, .args.own.caller = tn_caller_of(self)};
-    if (TN_COPY_IN(engine->error, tn_own_op, dtype, &record.args.own.op, op) != TN_OK) return NULL;
-    op = &record.args.own.op;
     tn_tensor *whole[TN_MOST_INPUTS] = {0};
     if (argument_bytes) memcpy(record.args.own.arguments, arguments, (size_t)argument_bytes);
     for (int32_t i = 0; i < count; i++)

@@ -1,5 +1,7 @@
 """Plugins that were built for ABI 1.0 run in a host whose structs have all grown."""
 
+import re
+
 import pytest
 
 from support import grown_host
@@ -76,4 +78,5 @@ def test_old_plugins_give_the_same_bits_in_a_grown_host(work, plain, train_grown
 def test_a_host_that_ignores_the_size_of_a_struct_is_caught(work, train_grown, struct):
     settings = RUNS[FILLED[struct]](work) | {"output_dir": str(work.path("-out"))}
     done, reports = train_grown(work, settings, **grown_host.forgetting(struct))
-    assert done.returncode != 0 and "buffer-overflow" in reports and "tn_copy_by_size" in reports, done.stderr + reports
+    assert done.returncode != 0 and re.search("buffer-(over|under)flow", reports), done.stderr + reports
+    assert "tn_copy_by_size" in reports, reports

@@ -52,4 +52,4 @@ def test_the_table_of_slots_has_every_slot_of_the_headers():
     tables = re.findall(r"typedef struct tn_\w+_table \{\n    tn_table table;(.*?)\n\}", headers, re.DOTALL)
     declared = {name for table in tables for name in re.findall(r"\(\*(\w+)\)\(", table)}
     listed = host("--manual").stdout.partition(".SH SLOTS")[2].partition("\n.SH")[0]
-    assert set(re.findall(r"^\\fB(\w+)", listed, re.MULTILINE)) == declared != set()
+    assert set(re.findall(r'^\.IP "\\fB(\w+)', listed, re.MULTILINE)) == declared != set()
