@@ -11,7 +11,6 @@
 #include "host/base/clock.h"
 #include "host/base/scalar.h"
 #include "host/kit/trial_settings.h"
-#include "host/kit/watcher.h"
 
 enum { LAST_BYTES = 1000 }; // of what a run printed before it died
 
@@ -22,7 +21,7 @@ typedef struct shared {
 
 static tn_status train(tn_trainer *trainer, const tn_trial *trial, tn_outcome *outcome) {
     TN_TRY(tn_trial_configure(trainer, trial, &outcome->error));
-    TN_TRY(tn_watcher_attach(trainer, trial, outcome));
+    TN_TRY(tn_watcher_attach(trainer, trial->subject->found->about.name, trial->interrupt_at, outcome));
     return tn_trainer_train(trainer, TN_QUIET | (trial->resume ? TN_RESUME : 0));
 }
 

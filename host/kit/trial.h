@@ -4,6 +4,7 @@
 
 #include <tenter/trainer.h>
 
+#include "host/kit/watcher.h"
 #include "host/loader/catalog.h"
 
 typedef struct tn_subject {
@@ -26,22 +27,6 @@ typedef struct tn_trial {
     bool resume;
     int junk; // the byte that fills what malloc gives
 } tn_trial;
-
-typedef struct tn_slot_cost {
-    char slot[TN_NAME_SIZE];
-    int64_t calls;
-    double seconds;
-} tn_slot_cost;
-
-// It has no pointers, since it comes from another process.
-typedef struct tn_outcome {
-    tn_error error; // TN_BAD_INPUT if the run was refused before its first step ended
-    int64_t steps;
-    int64_t retained;  // tensors that the plugin's instances held after `destroy`
-    char timers[2048]; // the figures that are times, as "a|b"
-    tn_slot_cost costs[64];
-    int cost_count;
-} tn_outcome;
 
 // A run that fails, crashes or hangs is an outcome, and no failure of this.
 tn_status tn_trial_run(tn_arena *arena, const tn_trial *trial, tn_outcome *outcome);

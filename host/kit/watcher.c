@@ -8,12 +8,13 @@
 
 typedef struct watcher {
     tn_trainer *trainer;
-    const tn_trial *trial;
+    const char *plugin;
+    int64_t interrupt_at;
     tn_outcome *outcome;
 } watcher;
 
 static bool is_subject(const watcher *it, const tn_plugin_instance *instance) {
-    return instance->path && strcmp(instance->choice.name, it->trial->subject->found->about.name) == 0;
+    return instance->path && strcmp(instance->choice.name, it->plugin) == 0;
 }
 
 typedef struct leak_check {
@@ -49,7 +50,7 @@ static tn_status on_batch_end(tn_instance *self, const tn_figures *step) {
     (void)step;
     const watcher *it = self->state;
     it->outcome->steps = self->run->step;
-    if (self->run->step == it->trial->interrupt_at) tn_trainer_interrupt(it->trainer, SIGINT);
+    if (self->run->step == it->interrupt_at) tn_trainer_interrupt(it->trainer, SIGINT);
     return TN_OK;
 }
 
@@ -83,7 +84,7 @@ static tn_status on_export(tn_instance *self, const char *folder) {
     return TN_OK;
 }
 
-tn_status tn_watcher_attach(tn_trainer *trainer, const tn_trial *trial, tn_outcome *outcome) {
+tn_status tn_watcher_attach(tn_trainer *trainer, const char *plugin, int64_t interrupt_at, tn_outcome *outcome) {
     static const tn_callback_table callback = {.table = TN_CALLBACK_TABLE,
                                                .on_batch_end = on_batch_end,
                                                .on_export = on_export,
@@ -94,7 +95,7 @@ tn_status tn_watcher_attach(tn_trainer *trainer, const tn_trial *trial, tn_outco
     tn_arena *arena;
     watcher *it = tn_trainer_tree(trainer, &arena) ? tn_arena_allocate(arena, 1, sizeof *it) : NULL;
     if (!it) return TN_FAILED;
-    *it = (watcher){trainer, trial, outcome};
+    *it = (watcher){trainer, plugin, interrupt_at, outcome};
     snprintf(outcome->timers, sizeof outcome->timers, "*seconds*|*per_second*");
     return tn_trainer_attach(trainer, &plugin, it);
 }
