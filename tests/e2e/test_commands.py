@@ -11,6 +11,7 @@ import pytest
 from support import arrays, ranks
 from support.compare import assert_same_run, assert_same_weights
 from support.emulator import FOLDER, MODULE, emulated, needs_toolkit
+from support.examples import example_plugins
 from support.plugins import once
 from support.samples import GPT2, LLAMA, VIT, ids, text_run
 from support.skips import Cause, skip
@@ -91,6 +92,28 @@ def test_auto_keeps_within_a_ulimit(work, limit):
     limited = {"launcher": ["prlimit", f"--{limit}={640 << 20}"], "env": {"OMP_NUM_THREADS": "2"}}
     assert "micro-batches of up to" in work.train(settings, **limited).stderr
     assert "memory" in work.train(settings | {"micro_batch_size": 64}, status=1, **limited).stderr
+
+
+@once
+@pytest.mark.parametrize("hook", ["z-loss", {"meddler": {"z_loss": 0.01}}], ids=["counted", "estimated"])
+def test_auto_leaves_room_for_a_hook_that_uses_ops_on_the_logits(work, hook):
+    data = {"type": "synthetic", "classes": 20000, "seq_len": 128}
+    model = GPT2 | {"vocab_size": 20000}
+    settings = text_run(work, model=model, train_dataset=data, batch_size=64, max_steps=1, device="cpu", hooks=[hook])
+    settings["plugin_dirs"] = [str(example_plugins())]
+    limited = {"launcher": ["prlimit", f"--data={640 << 20}"], "env": {"OMP_NUM_THREADS": "2"}}
+    assert "micro-batches of up to" not in work.train(settings | {"hooks": ["metric"]}, **limited).stderr
+    assert "micro-batches of up to" in work.train(settings, **limited).stderr
+    assert "memory" in work.train(settings | {"micro_batch_size": 64}, status=1, **limited).stderr
+
+
+@once
+def test_auto_does_not_say_that_a_run_fits_when_one_sample_does_not(work):
+    data = {"type": "synthetic", "classes": 23, "seq_len": 2048}
+    model = GPT2 | {"n_embd": 16, "n_inner": 32768, "n_positions": 2048}
+    settings = text_run(work, model=model, train_dataset=data, batch_size=4, max_steps=1, device="cpu")
+    run = work.train(settings, launcher=["prlimit", f"--data={400 << 20}"], env={"OMP_NUM_THREADS": "2"}, status=1)
+    assert "samples fit" not in run.stderr and "even one sample" in run.stderr
 
 
 @once

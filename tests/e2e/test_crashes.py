@@ -33,6 +33,11 @@ def test_the_plugin_the_slot_the_step_and_the_rank_are_named(work, options, stat
     assert_same_run(work.train(settings, "--resume"), work.train(text_run(work)), tolerance=0)
 
 
+def test_a_crash_in_a_kernel_is_not_blamed_on_the_plugin(work):
+    said = work.train(text_run(work, device="cpu"), "--hook=wrecker:where=kernel", status=CRASHED, **QUIETLY).stderr
+    assert "own kernel" in said and "crashed (SIGSEGV) while it worked for plugin wrecker in after_criterion" in said
+
+
 def test_so_is_a_dataset_that_reads_ahead(work):
     folder = compile_plugin("unreadable.c", work.path("-plugins") / "unreadable.so").parent
     settings = text_run(work, train_dataset={"type": "unreadable"}, plugin_dirs=[str(folder)])
