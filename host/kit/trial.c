@@ -10,7 +10,6 @@
 
 #include "host/base/clock.h"
 #include "host/base/scalar.h"
-#include "host/kit/trial_settings.h"
 
 enum { LAST_BYTES = 1000 }; // of what a run printed before it died
 

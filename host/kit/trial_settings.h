@@ -2,7 +2,30 @@
 // user's settings override the trial's own, except for output_dir.
 #pragma once
 
-#include "host/kit/trial.h"
+#include <tenter/trainer.h>
+
+#include "host/loader/catalog.h"
+
+typedef struct tn_subject {
+    const tn_catalog *catalog; // of the search path
+    const tn_found *found;
+    const char *const *options; // "OPT=VAL", up to a NULL
+    // Applies the user's settings, after the trial's own.
+    tn_status (*adjust)(tn_trainer *trainer, const void *context, tn_error *error);
+    const void *context;
+    double timeout; // of a run, in seconds
+} tn_subject;
+
+typedef enum tn_workload { TN_ON_TOKENS, TN_ON_IMAGES, TN_WORKLOADS } tn_workload;
+
+typedef struct tn_trial {
+    const tn_subject *subject;
+    tn_workload workload;
+    const char *folder;   // its output_dir
+    int64_t interrupt_at; // a step, or 0
+    bool resume;
+    int junk; // the byte that fills what malloc gives
+} tn_trial;
 
 // It runs the plugin's constructors, so it is for the child process.
 tn_status tn_trial_configure(tn_trainer *trainer, const tn_trial *trial, tn_error *error);

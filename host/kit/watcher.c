@@ -8,13 +8,13 @@
 
 typedef struct watcher {
     tn_trainer *trainer;
-    const char *plugin;
+    const char *name;
     int64_t interrupt_at;
     tn_outcome *outcome;
 } watcher;
 
 static bool is_subject(const watcher *it, const tn_plugin_instance *instance) {
-    return instance->path && strcmp(instance->choice.name, it->plugin) == 0;
+    return instance->path && strcmp(instance->choice.name, it->name) == 0;
 }
 
 typedef struct leak_check {
@@ -84,7 +84,7 @@ static tn_status on_export(tn_instance *self, const char *folder) {
     return TN_OK;
 }
 
-tn_status tn_watcher_attach(tn_trainer *trainer, const char *plugin, int64_t interrupt_at, tn_outcome *outcome) {
+tn_status tn_watcher_attach(tn_trainer *trainer, const char *name, int64_t interrupt_at, tn_outcome *outcome) {
     static const tn_callback_table callback = {.table = TN_CALLBACK_TABLE,
                                                .on_batch_end = on_batch_end,
                                                .on_export = on_export,
@@ -95,7 +95,7 @@ tn_status tn_watcher_attach(tn_trainer *trainer, const char *plugin, int64_t int
     tn_arena *arena;
     watcher *it = tn_trainer_tree(trainer, &arena) ? tn_arena_allocate(arena, 1, sizeof *it) : NULL;
     if (!it) return TN_FAILED;
-    *it = (watcher){trainer, plugin, interrupt_at, outcome};
+    *it = (watcher){trainer, name, interrupt_at, outcome};
     snprintf(outcome->timers, sizeof outcome->timers, "*seconds*|*per_second*");
     return tn_trainer_attach(trainer, &plugin, it);
 }

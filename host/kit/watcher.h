@@ -22,5 +22,5 @@ typedef struct tn_outcome {
     int cost_count;
 } tn_outcome;
 
-// `interrupt_at` is a step, or 0. The outcome is complete once the trainer has been freed.
-tn_status tn_watcher_attach(tn_trainer *trainer, const char *plugin, int64_t interrupt_at, tn_outcome *outcome);
+// `name` is the plugin's, and `interrupt_at` is a step, or 0. The outcome is complete once the trainer has been freed.
+tn_status tn_watcher_attach(tn_trainer *trainer, const char *name, int64_t interrupt_at, tn_outcome *outcome);
