@@ -1,8 +1,10 @@
 #include "host/checkpoint/changes.h"
 
 #include "host/base/console.h"
+#include "host/base/files.h"
 #include "host/base/words.h"
 #include "host/checkpoint/fingerprint.h"
+#include "host/config/yaml_io.h"
 
 #include <inttypes.h>
 
@@ -70,20 +72,44 @@ static bool has_deep_glob(const tn_node *path) {
     return path && path->text && strstr(path->text, "**");
 }
 
+// Each is a path, or a list of them as JSON.
+static bool has_all_paths(const char *now, const char *old) {
+    json_t *list = old ? json_loads(old, 0, NULL) : NULL;
+    bool all = now && old && (list || strstr(now, old));
+    for (size_t i = 0; all && i < json_array_size(list); i++) {
+        const char *path = json_string_value(json_array_get(list, i));
+        all = path && strstr(now, path);
+    }
+    json_decref(list);
+    return all;
+}
+
 // Whether it is Tenter that has changed the training samples, and not the user. The first release's `**` missed files.
 static bool is_correction(const tn_run_state *state, const json_t *old, const tn_changes *changes) {
     const json_t *files = json_object_get(json_object_get(old, "train"), "files");
     return json_integer_value(json_object_get(old, "revision")) < TN_DATA_REVISION && !changes->reading &&
            (json_equal(files, json_object_get(json_object_get(state->fingerprint, "train"), "files")) ||
-            has_deep_glob(tn_node_find(state->settings->train_dataset.options, "path")));
+            (changes->more_files && has_deep_glob(tn_node_find(state->settings->train_dataset.options, "path"))));
+}
+
+// The first release's checkpoints say nothing of the model's folder, but its run.yaml has the path.
+static void note_old_start(const tn_settings *settings, tn_changes *changes) {
+    tn_arena arena = {.error = &(tn_error){0}};
+    const char *file = tn_path_join(&arena, settings->output_dir, "run.yaml"), *now = settings->given_model_path;
+    const tn_node *old = tn_node_find(tn_node_find(file ? tn_yaml_read_file(&arena, file) : NULL, "model"), "path");
+    if (old && old->text && now && strcmp(old->text, now) != 0) {
+        tn_say("warning: model.path was %s, and is now %s; the weights come from the checkpoint", old->text, now);
+        changes->reading = true;
+    }
+    tn_arena_free(&arena);
 }
 
 // The weights come from the checkpoint, so another model.path would be ignored. Later checkpoints keep the first sums.
-static void note_start(const tn_run_state *state, json_t *old, tn_error *objections) {
+static void note_start(const tn_run_state *state, json_t *old, tn_changes *changes, tn_error *objections) {
     const tn_settings *settings = state->settings;
     const json_t *now = json_object_get(state->fingerprint, "model");
     const char *path = settings->given_model_path;
-    if (!old) return; // the first release kept none
+    if (!old) return note_old_start(settings, changes);
     const bool gone = path && strcmp(path, settings->model_path) != 0;
     if (!gone && !json_equal(json_object_get(old, "weights"), json_object_get(now, "weights"))) {
         char what[512];
@@ -112,13 +138,15 @@ tn_status tn_check_changes(const tn_run_state *state, const char *checkpoint, js
         if (!json_object_get(now, json_object_iter_key(item)))
             note_setting(state->instances, changes, &objections, json_object_iter_key(item),
                          json_object_iter_value(item), NULL);
+    changes->more_files = has_all_paths(json_string_value(json_object_get(now, "train_dataset.path")),
+                                        json_string_value(json_object_get(old, "train_dataset.path")));
     json_decref(now);
     const char *train =
         data_change(arena, "training", json_object_get(data, "train"), json_object_get(state->fingerprint, "train"));
     const char *eval =
         data_change(arena, "evaluation", json_object_get(data, "eval"), json_object_get(state->fingerprint, "eval"));
     changes->evaluation |= eval != NULL;
-    note_start(state, json_object_get(data, "model"), &objections);
+    note_start(state, json_object_get(data, "model"), changes, &objections);
     if (train && is_correction(state, data, changes))
         tn_say("warning: %s; the checkpoint is from an older Tenter, whose reading of such data has been corrected, so "
                "the run goes on with the data as it is read now",

@@ -6,6 +6,7 @@
 typedef struct tn_changes {
     bool evaluation; // its figures do not compare with earlier ones
     bool reading;    // a setting that says how the training data is read
+    bool more_files; // the training data has all the paths that it had
     bool memory;     // a step takes another amount, so `auto` must measure again
 } tn_changes;
 

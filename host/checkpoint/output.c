@@ -83,15 +83,17 @@ static tn_status write_run_file(FILE *stream, const void *resolved, tn_error *er
     return tn_yaml_write(stream, resolved, error);
 }
 
-// The length of the whole lines at the start of the log that are of steps up to `last`, or -1 with errno set.
-static off_t length_through(FILE *log, int64_t last) {
+// The length of the whole lines at the start of the log that a checkpoint knows of, or -1 with errno set.
+static off_t length_through(FILE *log, int64_t last, int64_t evaluated) {
     char *line = NULL;
     size_t capacity;
     off_t kept = 0;
     ssize_t length;
     for (; (length = getline(&line, &capacity, log)) > 0 && line[length - 1] == '\n'; kept += length) {
         const char *step = strstr(line, "\"step\":");
-        if (!step || strtoll(step + strlen("\"step\":"), NULL, 10) > last) break;
+        if (!step ||
+            strtoll(step + strlen("\"step\":"), NULL, 10) > (strstr(line, "\"split\":\"eval\"") ? evaluated : last))
+            break;
     }
     free(line);
     return ferror(log) || (length < 0 && !feof(log)) ? -1 : kept;
@@ -112,7 +114,7 @@ static tn_status drop_later_work(tn_output *output, int64_t step) {
     return tn_store_rotate(arena, store, 0);
 }
 
-tn_status tn_output_open(tn_output *output, int64_t step, const tn_node *resolved) {
+tn_status tn_output_open(tn_output *output, int64_t step, int64_t evaluated, const tn_node *resolved) {
     tn_arena *arena = output->arena;
     const char *folder = output->settings->output_dir, *path = tn_path_join(arena, folder, "metrics.jsonl");
     if (!path) return TN_FAILED;
@@ -126,7 +128,7 @@ tn_status tn_output_open(tn_output *output, int64_t step, const tn_node *resolve
     TN_TRY(drop_later_work(output, step));
     if (!(output->log = fopen(path, "a+e")))
         return tn_refuse(arena->error, "cannot write %s: %s", path, strerror(errno));
-    const off_t kept = step ? length_through(output->log, step) : 0;
+    const off_t kept = step ? length_through(output->log, step, evaluated) : 0;
     if (kept < 0) return tn_cannot_read(arena->error, path, errno);
     if (ftruncate(fileno(output->log), kept) != 0 || fseek(output->log, 0, SEEK_END) != 0)
         return tn_fail(arena->error, "cannot shorten %s: %s", path, strerror(errno));

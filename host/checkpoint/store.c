@@ -99,22 +99,6 @@ static bool remove_own_files(const char *checkpoint) {
     return rmdir(checkpoint) == 0;
 }
 
-tn_status tn_store_commit(tn_arena *arena, const char *partial) {
-    const char *path = tn_arena_format(arena, "%.*s", (int)(strlen(partial) - strlen(partial_suffix)), partial);
-    if (!path) return TN_FAILED;
-    TN_TRY(write_checksums(arena, partial));
-    // A step can be saved twice, as when its evaluation failed the first time.
-    if (tn_path_exists(path) && renameat2(AT_FDCWD, partial, AT_FDCWD, path, RENAME_EXCHANGE) == 0) {
-        if (!remove_own_files(partial)) TN_TRY(rename_aside(arena, partial, path, "old"));
-    } else {
-        if (tn_path_exists(path)) TN_TRY(rename_aside(arena, path, path, "old"));
-        TN_TRY(tn_move(arena, path, partial));
-    }
-    const char *store = tn_path_folder(arena, path);
-    TN_TRY(tn_sync(store, arena->error));
-    return tn_sync(tn_path_folder(arena, store), arena->error);
-}
-
 static void close_folder(void *folder) { closedir(folder); }
 
 // Locks a checkpoint until the arena is freed. False if another process is in the way; a file system without locks
@@ -123,6 +107,28 @@ static bool lock(tn_arena *arena, const char *checkpoint, int how) {
     DIR *folder = opendir(checkpoint);
     return !folder || tn_arena_defer(arena, close_folder, folder) != TN_OK || flock(dirfd(folder), how) == 0 ||
            errno != EWOULDBLOCK;
+}
+
+// A step can be saved twice, as when its evaluation failed the first time.
+static tn_status put_in_place(tn_arena *arena, const char *path, const char *partial) {
+    lock(arena, path, LOCK_EX);
+    if (tn_path_exists(path) && renameat2(AT_FDCWD, partial, AT_FDCWD, path, RENAME_EXCHANGE) == 0)
+        return remove_own_files(partial) ? TN_OK : rename_aside(arena, partial, path, "old");
+    if (tn_path_exists(path)) TN_TRY(rename_aside(arena, path, path, "old"));
+    return tn_move(arena, path, partial);
+}
+
+tn_status tn_store_commit(tn_arena *arena, const char *partial) {
+    const char *path = tn_arena_format(arena, "%.*s", (int)(strlen(partial) - strlen(partial_suffix)), partial);
+    if (!path) return TN_FAILED;
+    TN_TRY(write_checksums(arena, partial));
+    tn_arena held = {.error = arena->error};
+    const tn_status status = put_in_place(&held, path, partial);
+    tn_arena_free(&held);
+    TN_TRY(status);
+    const char *store = tn_path_folder(arena, path);
+    TN_TRY(tn_sync(store, arena->error));
+    return tn_sync(tn_path_folder(arena, store), arena->error);
 }
 
 tn_status tn_store_rotate(tn_arena *arena, const char *store, int64_t kept) {

@@ -33,8 +33,9 @@ static tn_link live_link(const tn_tape *tape, const tn_tensor *tensor) {
     tn_leaf *leaf = tn_leaf_of(tensor);
     if (leaf) return (tn_link){.leaf = leaf->frozen ? NULL : leaf};
     const tn_link link = tensor ? tn_body_of(tn_local(tensor))->link : (tn_link){0};
-    const uint64_t lost = link.lost == tape->root ? link.lost : 0;
-    return link.tape == tape->id ? link : (tn_link){.lost = lost};
+    if (link.tape == tape->id) return link;
+    // A layer that runs again cannot reach the pass's own tape, except through its input.
+    return (tn_link){.lost = link.lost == tape->root || link.tape == tape->root ? tape->root : 0};
 }
 
 bool tn_tape_has(const tn_tape *tape, const tn_tensor *tensor) {

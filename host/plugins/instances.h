@@ -35,7 +35,8 @@ typedef struct tn_plugin_instance {
     struct tn_mapped_arrays *mapped; // the files that it has from `map_arrays`
     int64_t retained;                // tensors that it has retained and not released
     int64_t activations;             // of those, the ones of the forward pass under way that have a gradient
-    bool known, unchanged;           // to the checkpoint that the run resumed from; see checkpoint/changes.h
+    bool warned_of_activations;
+    bool known, unchanged; // to the checkpoint that the run resumed from; see checkpoint/changes.h
     double seconds;
     int64_t calls;
     tn_span_queue spans;

@@ -1,5 +1,6 @@
 #include "host/step/passes.h"
 
+#include "host/base/console.h"
 #include "host/engine/compute.h"
 #include "host/engine/exchange.h"
 #include "host/plugins/call.h"
@@ -94,6 +95,7 @@ static tn_status run_criterion(tn_passes *passes, tn_chunk_pass *chunk, double *
     tn_loss loss = {.size = sizeof loss, .outputs = chunk->outputs, .labels = &chunk->batch};
     TN_TRY(TN_CALL_WITH(passes->criterion, &loss.sum, NULL, criterion, loss, &loss));
     TN_TRY(TN_FIRE_WITH(passes->instances, &loss.sum, NULL, step, after_criterion, &loss));
+    if (!loss.sum) return tn_failure(engine->error); // which the calls have reported
     if (loss.sum->count != 1)
         return tn_fail(
             engine->error,
@@ -108,19 +110,29 @@ static tn_status run_criterion(tn_passes *passes, tn_chunk_pass *chunk, double *
                                  run->tensor.rank ? TN_A_COPY : TN_A_TERM);
 }
 
-// Only a chunk's outputs go on to the next, so what a plugin keeps for the loss would never get there.
+static bool shapes_loss(const tn_plugin_instance *instance) {
+    return tn_instance_fires(instance, TN_SLOT(before_criterion)) || tn_instance_fires(instance, TN_SLOT(loss)) ||
+           tn_instance_fires(instance, TN_SLOT(after_criterion));
+}
+
+// Only a chunk's outputs go on to the next, so what a plugin keeps for later would never get there. One that has no say
+// in the loss may be keeping it only to look at.
 static tn_status run_earlier_chunk(tn_passes *passes, tn_chunk_pass *chunk) {
+    const char *last = passes->model->layers[chunk->end_layer - 1];
     TN_EACH(instance, passes->instances) instance->activations = 0;
     TN_TRY(run_model(passes, chunk));
-    TN_EACH(instance, passes->instances)
-        if (instance->activations > 0 &&
-            (tn_instance_fires(instance, TN_SLOT(before_criterion)) || tn_instance_fires(instance, TN_SLOT(loss)) ||
-             tn_instance_fires(instance, TN_SLOT(after_criterion))))
+    TN_EACH(instance, passes->instances) {
+        if (instance->activations <= 0 || instance->warned_of_activations || passes->instances->dry) continue;
+        if (shapes_loss(instance))
             return tn_refuse(passes->instances->engine->error,
-                             "plugin %s has retained an activation of layers %s to %s, which cannot reach the loss on "
-                             "the pipeline's last stage; train it without pipeline_parallelism",
-                             instance->choice.name, passes->model->layers[chunk->first_layer],
-                             passes->model->layers[chunk->end_layer - 1]);
+                             "plugin %s has retained an activation beyond layer %s, where a stage ends, so it cannot "
+                             "reach the loss; train without pipeline_parallelism",
+                             instance->choice.name, last);
+        tn_say("warning: plugin %s has retained an activation beyond layer %s, where a stage ends; later layers cannot "
+               "use it",
+               instance->choice.name, last);
+        instance->warned_of_activations = true;
+    }
     return TN_OK;
 }
 

@@ -136,7 +136,8 @@ static tn_status train(tn_trainer *trainer) {
         return choose_final_weights(worker);
     }
     trainer->training_began = true;
-    if (writes && leads) (void)tn_output_open(&trainer->output, first_step, trainer->resolved); // shared below
+    if (writes && leads)
+        (void)tn_output_open(&trainer->output, first_step, trainer->done.evaluated, trainer->resolved); // shared below
     TN_TRY(tn_world_share_failure(&worker->world, &trainer->error));
     if (!quiet) tn_print_banner(worker);
     const double start_time = tn_seconds();

@@ -35,7 +35,8 @@ def test_a_checkpoint_that_cannot_be_read_stops_the_resume_and_nothing_is_touche
     settings = own_output(work, text_run(work, optim="adamw", save_steps=1))
     output = stop_at(work, settings, 2).output
     before = files_of(output)
-    failing = {"LD_PRELOAD": str(compile_plugin("failing_reads.c", work.path(".so"))), "FAILING": f"step-2/{file}"}
+    library = compile_plugin("failing_reads.c", work.path(".so"), "-D_GNU_SOURCE")
+    failing = {"LD_PRELOAD": str(library), "FAILING": f"step-2/{file}"}
     done = host("train", work.run_file(settings), "--resume", env=failing)
     assert done.returncode in (1, 2) and "Input/output error" in done.stderr and "damaged" not in done.stderr
     assert files_of(output) == before
@@ -80,6 +81,8 @@ def test_a_signal_in_an_evaluation_saves_at_once_and_the_resumed_run_evaluates(w
     unbroken, settings = work.train(settings), own_output(work, settings)
     stopped = work.train(settings, f"--hook=signaller:after={step}", status=143)
     assert stopped.stderr.count("evaluating a batch") == 1 and stopped.checkpoints() == [f"step-{step}"]
+    if step < 4:  # a run that evaluates, and is killed before it saves again
+        work.train(settings, f"--hook=meddler:id=killer,at={step + 1},signal=9", "--resume", status=-signal.SIGKILL)
     resumed = work.train(settings, "--resume")
     assert resumed.column("step", "eval") == [1, 2, 4]
     assert resumed.column("loss", "eval") == unbroken.column("loss", "eval")

@@ -19,7 +19,7 @@ def test_a_field_that_was_replaced_or_removed_lasts_until_the_slot_returns(work)
     assert_same_run(swapped, work.train(text_run(work)), tolerance=0)
 
 
-@pytest.mark.parametrize("use", ["loss", "layer"])
+@pytest.mark.parametrize("use", ["loss", "layer", "skip"])
 def test_recomputation_refuses_a_retained_tensor_that_the_loss_needs(work, use):
     assert work.train(retaining(use)).column("loss") != work.train(retaining("metric")).column("loss")
     message = work.refusal(retaining(use, gradient_checkpointing=True))

@@ -1,5 +1,4 @@
 // Preloaded: reading the file whose path ends in $FAILING gives a few bytes, and from then on EIO.
-#define _GNU_SOURCE // NOLINT(bugprone-reserved-identifier)
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -32,13 +32,14 @@ static void hold(tn_instance *self, tn_tensor **place, tn_tensor *tensor) {
 static tn_tensor *forward(tn_instance *self, int64_t layer, tn_batch *inputs, tn_tensor *x) {
     retainer *state = self->state;
     const tn_ops *ops = tn_get_ops(self);
+    if (layer == 1 && is(self, "skip") && !self->run->recomputing) hold(self, &state->kept, x);
     if (x)
         x = ops->linear(self, x, state->weights[layer], NULL, TN_OUT_IN);
     else
         x = ops->embedding(self, state->weights[0], self->host->require(self, inputs, "input_ids"), TN_NO_ROW);
-    if (layer == 1 && !self->run->recomputing)
+    if (layer == 1 && !is(self, "skip") && !self->run->recomputing)
         hold(self, &state->kept, ops->scale(self, ops->sum(self, ops->power(self, x, 2)), 0.01));
-    return layer == 2 && is(self, "layer") ? ops->multiply(self, x, state->kept) : x;
+    return layer == 2 && (is(self, "layer") || is(self, "skip")) ? ops->multiply(self, x, state->kept) : x;
 }
 
 static tn_status after_criterion(tn_instance *self, tn_loss *loss) {
@@ -56,7 +57,8 @@ static void destroy(tn_instance *self) {
     hold(self, &state->earlier, NULL);
 }
 
-static const tn_option options[] = {TN_TEXT(retainer, use, "loss", "loss|layer|metric|next-time", "of the tensor")};
+static const tn_option options[] = {
+    TN_TEXT(retainer, use, "loss", "loss|layer|skip|metric|next-time", "of the tensor")};
 static const tn_model_table model = {.table = TN_MODEL_TABLE, .build = build, .forward = forward};
 static const tn_step_table step = {.table = TN_STEP_TABLE, .after_criterion = after_criterion};
 static const tn_table *const tables[] = {&model.table, &step.table};
