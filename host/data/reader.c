@@ -25,10 +25,11 @@ static void *read_batch(void *argument) {
 }
 
 static void join(tn_reader *reader) {
-    if (!reader->running) return;
+    const tn_samples *source = reader->running ? reader->ahead.source : NULL;
+    if (!source) return;
     pthread_join(reader->thread, NULL);
     reader->running = false;
-    tn_instance_take_back(reader->ahead.source->dataset);
+    tn_instance_take_back(source->dataset);
 }
 
 void tn_reader_stop(tn_reader *reader) {

@@ -10,7 +10,7 @@ tn_tensor *tn_sharded_embedding(tn_instance *self, tn_tensor *table, tn_tensor *
 tn_tensor *tn_sharded_layer_norm(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, double epsilon);
 tn_tensor *tn_sharded_rms_norm(tn_instance *self, tn_tensor *x, tn_tensor *weight, double epsilon);
 tn_tensor *tn_sharded_rotary(tn_instance *self, tn_tensor *x, tn_tensor *frequencies, tn_tensor *positions);
-tn_tensor *tn_sharded_attention(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_tensor *v, const tn_attention *how);
+tn_tensor *tn_sharded_attention(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_tensor *v, const tn_attention *given);
 tn_tensor *tn_sharded_activation(tn_instance *self, tn_tensor *x, int32_t function);
 tn_tensor *tn_sharded_gate(tn_instance *self, tn_tensor *gate, tn_tensor *value, int32_t function);
 tn_tensor *tn_sharded_dropout(tn_instance *self, tn_tensor *x, double probability);
