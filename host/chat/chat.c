@@ -83,11 +83,11 @@ static void define_variables(tn_rendering *job, const tn_chat_template *template
         job->budget += BUDGET_PER_MESSAGE + BUDGET_PER_BYTE * chat->messages[i].bytes;
     tn_value *messages = tn_jinja_allocate(job, chat->count, sizeof *messages);
     for (int64_t i = 0; messages && i < chat->count; i++) {
-        messages[i] = tn_jinja_map(job);
+        messages[i] = tn_jinja_object(job, TN_VALUE_MAP);
         tn_jinja_put(job, messages[i], tn_slice_of("role"), tn_text_of(tn_slice_of(chat->messages[i].role)));
         tn_jinja_put(job, messages[i], tn_slice_of("content"), tn_text_of(content_of(&chat->messages[i])));
     }
-    tn_jinja_define(job, tn_slice_of("messages"), tn_list_of(messages, chat->count));
+    tn_jinja_define(job, tn_slice_of("messages"), tn_sequence_of(TN_VALUE_LIST, messages, chat->count));
 }
 
 static tn_status blame_template(const tn_chat_template *template, tn_error *error) {

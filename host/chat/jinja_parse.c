@@ -25,7 +25,8 @@ static void give_up(parser *in) {
 }
 
 static void skip_spaces(parser *in) {
-    while (isspace(peek(in))) in->at++;
+    for (int64_t at = in->at; at < in->source.bytes && tn_is_python_space(tn_next_character(in->source, &at));)
+        in->at = at;
 }
 
 static bool sees(parser *in, const char *word) {
@@ -50,7 +51,7 @@ static tn_slice read_name(parser *in) {
     const int64_t start = in->at;
     while (is_of_a_name(peek(in))) in->at++;
     const tn_slice name = tn_between(in->source, start, in->at);
-    if (!name.bytes) give_up(in);
+    if (!name.bytes || isdigit((uint8_t)*name.at)) give_up(in);
     return name;
 }
 
@@ -125,12 +126,12 @@ static bool sees_keyword_argument(parser *in) {
     return seen;
 }
 
-// Up to `close`. Keyword arguments become one more item, a map.
+// Up to `close`. A call's keyword arguments become one more item.
 static tn_syntax *read_items(parser *in, tn_syntax *parent, const char *close) {
     tn_syntax *keywords = NULL;
     while (!failed(in) && !takes(in, close)) {
-        if (sees_keyword_argument(in)) {
-            keywords = keywords ? keywords : branch(in, TN_SYNTAX_MAP, NULL);
+        if (keywords || (parent->kind == TN_SYNTAX_CALL && sees_keyword_argument(in))) {
+            keywords = keywords ? keywords : branch(in, TN_SYNTAX_KEYWORDS, NULL);
             add(in, keywords, constant(in, tn_text_of(read_name(in))));
             expect(in, "=");
         } else if (parent->kind == TN_SYNTAX_MAP) {
@@ -149,7 +150,7 @@ static tn_syntax *read_primary(parser *in) {
     if (takes(in, "{")) return read_items(in, branch(in, TN_SYNTAX_MAP, NULL), "}");
     if (takes(in, "(")) {
         tn_syntax *inner = read_expression(in);
-        if (takes(in, ",")) return read_items(in, branch(in, TN_SYNTAX_LIST, inner), ")");
+        if (takes(in, ",")) return read_items(in, branch(in, TN_SYNTAX_TUPLE, inner), ")");
         expect(in, ")");
         return inner;
     }
@@ -166,7 +167,7 @@ static tn_syntax *read_primary(parser *in) {
 }
 
 static tn_syntax *read_bound(parser *in) {
-    return sees(in, ":") || sees(in, "]") ? constant(in, TN_UNDEFINED) : read_expression(in);
+    return sees(in, ":") || sees(in, "]") ? constant(in, (tn_value){.kind = TN_VALUE_NONE}) : read_expression(in);
 }
 
 static tn_syntax *read_subscript(parser *in, tn_syntax *subject) {
@@ -190,7 +191,7 @@ static tn_syntax *read_operand(parser *in) {
         } else if (takes(in, ".")) {
             const tn_slice name = read_name(in);
             subject = sees(in, "(") ? read_arguments(in, call(in, ".", name, subject))
-                                    : add(in, operation(in, "[]", subject), constant(in, tn_text_of(name)));
+                                    : add(in, operation(in, ".", subject), constant(in, tn_text_of(name)));
         }
     }
     if (negative) subject = add(in, operation(in, "-", constant(in, tn_integer_of(0))), subject);
@@ -206,8 +207,10 @@ static tn_syntax *read_operand(parser *in) {
 static const char *const operators[][9] = {
     {"or"}, {"and"}, {NULL}, {"==", "!=", "<=", ">=", "<", ">", "in", "not in"}, {"+", "-"}, {"~"}, {"*", "%"}};
 
+enum { COMPARISONS = 3 };
+
 static const char *take_operator(parser *in, int level) {
-    if (sees(in, "%}") || sees(in, "-%}") || sees(in, "-}}")) return NULL;
+    if (sees(in, "%}") || sees(in, "-%}") || sees(in, "+%}") || sees(in, "-}}")) return NULL;
     for (const char *const *sign = operators[level]; *sign; sign++)
         if (takes(in, *sign)) return *sign;
     return NULL;
@@ -219,9 +222,14 @@ static tn_syntax *read_level(parser *in, int level) {
     while (!operators[level][0] && takes(in, "not")) negations++;
     tn_syntax *left = read_level(in, level + 1);
     for (; negations; negations--) left = operation(in, "not", left);
+    const tn_syntax *right = NULL;
     for (const char *sign; (sign = take_operator(in, level));) {
-        left = operation(in, sign, left);
-        add(in, left, read_level(in, level + 1));
+        // a < b < c is a < b and b < c.
+        tn_syntax *middle = level == COMPARISONS && right ? branch(in, right->kind, NULL) : NULL;
+        if (middle) *middle = *right;
+        tn_syntax *made = operation(in, sign, middle ? middle : left);
+        right = add(in, made, read_level(in, level + 1))->last;
+        left = middle ? add(in, operation(in, "and", left), made) : made;
     }
     return left;
 }
@@ -247,10 +255,10 @@ static tn_syntax *read_expression(parser *in) {
 static tn_syntax *read_block(parser *in);
 
 static void close_tag(parser *in, const char *close) {
-    const bool strips = takes(in, "-");
+    const bool strips = takes(in, "-"), keeps = *close == '}' || (!strips && takes(in, "+"));
     expect(in, close);
     if (strips) skip_spaces(in);
-    in->at += *close != '}' && peek(in) == '\n';
+    in->at += !keeps && peek(in) == '\n';
 }
 
 static tn_syntax *read_body(parser *in) {
@@ -300,7 +308,7 @@ static tn_syntax *read_statement(parser *in) {
     if (takes(in, "for")) return read_for(in);
     if (takes(in, "set")) return read_set(in);
     if (!takes(in, "generation")) return NULL;
-    tn_syntax *body = read_body(in);
+    tn_syntax *body = branch(in, TN_SYNTAX_SCOPE, read_body(in));
     expect(in, "endgeneration");
     return body;
 }
@@ -311,12 +319,13 @@ static int read_text(parser *in, tn_syntax *block) {
     const int64_t start = in->at;
     while (in->at < in->source.bytes && !(peek(in) == '{' && source[in->at + 1] && strchr("{%#", source[in->at + 1])))
         in->at++;
-    int64_t end = in->at, indent = end;
+    int64_t end = in->at, bare = end, line = end; // where the white space before the tag starts, and its last line
     const int kind = peek(in) ? source[in->at + 1] : 0;
     in->at += kind ? 2 : 0;
-    while (indent > start && isblank((uint8_t)source[indent - 1])) indent--;
-    if (kind && kind != '{' && peek(in) != '+' && (indent == 0 || source[indent - 1] == '\n')) end = indent;
-    while (peek(in) == '-' && end > start && isspace((uint8_t)source[end - 1])) end--;
+    for (int64_t at = end; at > start && tn_is_python_space(tn_previous_character(in->source, &at));) bare = at;
+    while (line > bare && source[line - 1] != '\n') line--;
+    if (kind && kind != '{' && peek(in) != '+' && (line == 0 || source[line - 1] == '\n')) end = line;
+    if (peek(in) == '-') end = bare;
     in->at += peek(in) == '-' || peek(in) == '+';
     if (end > start) add(in, block, constant(in, tn_text_of(tn_between(in->source, start, end))));
     return kind;
@@ -324,7 +333,7 @@ static int read_text(parser *in, tn_syntax *block) {
 
 static void skip_comment(parser *in) {
     const int64_t end = tn_find(in->source, in->at, tn_slice_of("#}"));
-    if (end > in->at) in->at = end - (in->source.at[end - 1] == '-');
+    if (end > in->at) in->at = end - (in->source.at[end - 1] == '-' || in->source.at[end - 1] == '+');
     close_tag(in, "#}");
 }
 
@@ -350,10 +359,11 @@ const tn_syntax *tn_jinja_parse(tn_arena *arena, tn_slice source) {
     char *copy = tn_arena_allocate(arena, source.bytes + 1, 1);
     tn_syntax *spare = tn_arena_allocate(arena, 1, sizeof *spare);
     if (!copy || !spare) return NULL;
-    // Jinja reads CRLF as LF, and drops one line end at the very end.
+    // Jinja reads CRLF and CR as LF, and drops one line end at the very end.
     int64_t bytes = 0;
     for (int64_t i = 0; i < source.bytes; i++)
-        if (!tn_starts_with(tn_between(source, i, source.bytes), tn_slice_of("\r\n"))) copy[bytes++] = source.at[i];
+        if (!tn_starts_with(tn_between(source, i, source.bytes), tn_slice_of("\r\n")))
+            copy[bytes++] = (char)(source.at[i] == '\r' ? '\n' : source.at[i]);
     parser in = {arena, {copy, bytes - (bytes && copy[bytes - 1] == '\n')}, .spare = spare};
     const tn_syntax *block = read_block(&in);
     if (rest(&in).bytes) give_up(&in);

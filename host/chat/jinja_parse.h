@@ -8,13 +8,16 @@
 typedef enum tn_syntax_kind {
     TN_SYNTAX_CONSTANT,
     TN_SYNTAX_VARIABLE,
-    TN_SYNTAX_CALL,   // its operands. The name is an operator, "function", ".method", "|filter" or "?test"
-    TN_SYNTAX_LIST,   // its items
-    TN_SYNTAX_MAP,    // a key and a value, and so on
-    TN_SYNTAX_CHOICE, // a condition, what holds then, and what holds otherwise
-    TN_SYNTAX_BLOCK,  // statements, whose values are printed
-    TN_SYNTAX_FOR,    // a list, a condition and a block
-    TN_SYNTAX_SET     // a value and, to set a member rather than a variable, its map
+    TN_SYNTAX_CALL,     // its operands. The name is an operator, "function", ".method", "|filter" or "?test"
+    TN_SYNTAX_LIST,     // its items
+    TN_SYNTAX_TUPLE,    // its items
+    TN_SYNTAX_MAP,      // a key and a value, and so on
+    TN_SYNTAX_KEYWORDS, // as a map; a call's last operand
+    TN_SYNTAX_CHOICE,   // a condition, what holds then, and what holds otherwise
+    TN_SYNTAX_BLOCK,    // statements, whose values are printed
+    TN_SYNTAX_SCOPE,    // a block, whose variables end with it
+    TN_SYNTAX_FOR,      // a list, a condition and a block
+    TN_SYNTAX_SET       // a value and, to set a member rather than a variable, its map
 } tn_syntax_kind;
 
 typedef struct tn_syntax {

@@ -21,9 +21,9 @@ static void bind(tn_rendering *job, tn_binding **first, tn_slice name, tn_value 
 
 void tn_jinja_define(tn_rendering *job, tn_slice name, tn_value value) { bind(job, &job->variables, name, value); }
 
-tn_value tn_jinja_map(tn_rendering *job) {
+tn_value tn_jinja_object(tn_rendering *job, tn_value_kind kind) {
     tn_binding *head = tn_jinja_allocate(job, 1, sizeof *head);
-    return head ? (tn_value){TN_VALUE_MAP, .members = head} : TN_UNDEFINED;
+    return head ? (tn_value){kind, .members = head} : TN_UNDEFINED;
 }
 
 static tn_binding *find(tn_rendering *job, const tn_binding *binding, tn_slice name) {
@@ -33,10 +33,7 @@ static tn_binding *find(tn_rendering *job, const tn_binding *binding, tn_slice n
 }
 
 void tn_jinja_put(tn_rendering *job, tn_value map, tn_slice name, tn_value value) {
-    if (!map.members) {
-        tn_report(job->arena->error, TN_BAD_INPUT, "it sets %.*s in what is no namespace", TN_QUOTED(name));
-        return;
-    }
+    if (!map.members) return;
     tn_binding *member = find(job, map.members->next, name);
     if (member)
         member->value = value;
@@ -44,13 +41,25 @@ void tn_jinja_put(tn_rendering *job, tn_value map, tn_slice name, tn_value value
         bind(job, &map.members->next, name, value);
 }
 
-tn_value tn_jinja_look_up(tn_rendering *job, const tn_binding *first, tn_slice name) {
+const tn_value *tn_jinja_look_up(tn_rendering *job, const tn_binding *first, tn_slice name) {
     const tn_binding *binding = find(job, first, name);
-    return binding ? binding->value : TN_UNDEFINED;
+    return binding ? &binding->value : NULL;
+}
+
+tn_value tn_jinja_items(tn_rendering *job, tn_value value) {
+    static const tn_value nothing;
+    if (value.used && *value.used)
+        tn_report(job->arena->error, TN_BAD_INPUT, "it uses one result of selectattr or rejectattr twice");
+    if (value.used) *value.used = true;
+    if (value.items) return tn_sequence_of(TN_VALUE_LIST, value.items, value.number);
+    if (value.kind != TN_VALUE_UNDEFINED)
+        tn_report(job->arena->error, TN_BAD_INPUT, "going through anything but a list is not implemented");
+    return (tn_value){TN_VALUE_LIST, .items = &nothing};
 }
 
 bool tn_jinja_is_true(tn_value value) {
-    return value.number || value.text.bytes || (value.members && value.members->next);
+    if (value.kind == TN_VALUE_MAP) return value.members->next;
+    return value.number || value.text.bytes || value.members || value.used;
 }
 
 tn_slice tn_jinja_text(tn_rendering *job, tn_value value) {

@@ -8,11 +8,11 @@ static void define_chat(tn_rendering *job) {
     static const char *const turns[][2] = {{"system", " Be brief. "}, {"user", "h\xc3\xa9?"}, {"assistant", ""}};
     tn_value *messages = tn_jinja_allocate(job, TN_COUNT(turns), sizeof *messages);
     for (int64_t i = 0; i < TN_COUNT(turns); i++) {
-        messages[i] = tn_jinja_map(job);
+        messages[i] = tn_jinja_object(job, TN_VALUE_MAP);
         tn_jinja_put(job, messages[i], tn_slice_of("role"), tn_text_of(tn_slice_of(turns[i][0])));
         tn_jinja_put(job, messages[i], tn_slice_of("content"), tn_text_of(tn_slice_of(turns[i][1])));
     }
-    tn_jinja_define(job, tn_slice_of("messages"), tn_list_of(messages, TN_COUNT(turns)));
+    tn_jinja_define(job, tn_slice_of("messages"), tn_sequence_of(TN_VALUE_LIST, messages, TN_COUNT(turns)));
     tn_jinja_define(job, tn_slice_of("eos_token"), tn_text_of(tn_slice_of("</s>")));
 }
 
