@@ -95,7 +95,8 @@ static json_t *load(const char *text, int64_t bytes, const char *path, tn_error 
 
 json_t *tn_json_parse(const char *text, int64_t bytes, size_t flags, const char *path, tn_error *error) {
     tn_arena copies = {.error = error};
-    const tn_json_scanner scanner = {.hides_nul = flags & JSON_ALLOW_NUL && memmem(text, (size_t)bytes, "\\u0000", 6)};
+    const tn_json_scanner scanner = {.hides_nul = flags & JSON_ALLOW_NUL && memmem(text, (size_t)bytes, "\\u0000", 6),
+                                     .huge_is_real = true};
     const char *strict = strict_copy(&copies, scanner, text, &bytes, path);
     json_t *value = strict ? load(strict, bytes, path, error) : NULL;
     if (scanner.hides_nul && !restore_nul(&copies, value)) {
