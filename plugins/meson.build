@@ -57,7 +57,7 @@ more_sources = {
         'resize.c',
         'workers.c',
     ],
-    'jsonl': ['document.c', 'records.c'],
+    'jsonl': ['document.c', 'fields.c', 'records.c'],
     'report': ['chart.c', 'history.c', 'markup.c', 'page.c'],
     'tensorboard': ['events.c'],
     'text': ['stretch.c'],

@@ -6,8 +6,9 @@
 
 typedef struct document {
     const tn_tokens *tokens;
-    int64_t kept;   // how many are left after truncating
-    int64_t prompt; // how many, at the start, are no targets
+    int32_t *targets;   // the tokens', less a prompt and turns of weight 0
+    int64_t kept;       // how many tokens are left after truncating
+    const char *unread; // a field of a message that the template was not given; it lasts as long as the record
 } document;
 
 // Shows the current record to a tokenizer that is learning.
@@ -18,7 +19,7 @@ void document_free(const records *in, document *old);
 
 // Of the token at `at`: the next, if that is kept and is a target.
 static inline int64_t document_label(const document *of, int64_t at) {
-    return at + 1 < of->kept && at + 1 >= of->prompt ? of->tokens->targets[at + 1] : TN_IGNORED_LABEL;
+    return at + 1 < of->kept ? of->targets[at + 1] : TN_IGNORED_LABEL;
 }
 
 #endif

@@ -12,7 +12,7 @@ typedef struct sample {
 } sample;
 
 typedef struct jsonl {
-    tn_list path;
+    tn_list path, ignore_fields;
     int64_t seq_len, packing;
     const tn_text_file **files;
     sample *samples; // malloc'ed
@@ -22,7 +22,7 @@ typedef struct jsonl {
 
 static records records_from(tn_instance *self, place start) {
     const jsonl *dataset = self->state;
-    return (records){self, dataset->files, dataset->path.count, .at = start};
+    return (records){self, dataset->files, dataset->path.count, dataset->ignore_fields, .at = start};
 }
 
 static tn_status create(tn_instance *self) {
@@ -76,7 +76,8 @@ static void warn(const records *in, tally kind, int64_t documents, const char *w
 
 static tn_status index_documents(records *in, document *next, tn_data_info *info) {
     jsonl *dataset = in->self->state;
-    tally truncated = {0}, untargeted = {0};
+    tally truncated = {0}, untargeted = {0}, mended = {0}, unread = {0};
+    char about_unread[160] = "";
     int64_t documents = 0;
     tn_status status;
     for (; (status = document_next(in, dataset->seq_len, next)) == TN_OK && next->tokens; documents++) {
@@ -90,11 +91,18 @@ static tn_status index_documents(records *in, document *next, tn_data_info *info
         }
         if (next->tokens->count > next->kept) note(&truncated, in->start);
         if (!targets) note(&untargeted, in->start);
+        if (in->mended) note(&mended, in->start);
+        if (next->unread && !unread.count)
+            snprintf(about_unread, sizeof about_unread,
+                     "have a field in a message, such as \"%.60s\", that the chat template is not given", next->unread);
+        if (next->unread) note(&unread, in->start);
         if (add_to_samples(in->self, in->start, (int32_t)next->kept) != TN_OK) return TN_FAILED;
     }
     if (status != TN_OK) return status;
     warn(in, truncated, documents, "are truncated to seq_len");
     warn(in, untargeted, documents, "are left with no target");
+    warn(in, mended, documents, "have half of a surrogate pair, which is read as U+FFFD");
+    warn(in, unread, documents, about_unread);
     if (!documents || untargeted.count < documents) return TN_OK;
     return in->self->host->fail(in->self, TN_BAD_INPUT, "no sample of %s has a target; %s", dataset->path.texts[0],
                                 truncated.count ? "raise seq_len" : "give them a completion or an assistant's turn");
@@ -159,6 +167,7 @@ static const tn_option options[] = {
     TN_PATHS(jsonl, path, NULL, "a file, a glob, or a list of them"),
     TN_INTEGER(jsonl, seq_len, "1024", 2, 1e9, "the most tokens in a sample; a longer document is truncated"),
     TN_FLAG(jsonl, packing, "false", "fill each sample with as many whole documents as fit"),
+    TN_TEXTS(jsonl, ignore_fields, "", NULL, "fields of records and messages to treat as absent"),
 };
 static const tn_dataset_table dataset_table = {.table = TN_DATASET_TABLE, .open = open_jsonl, .read = read_samples};
 static const tn_table *const tables[] = {&dataset_table.table};

@@ -63,8 +63,10 @@ static tn_status parse_record(records *in) {
     const size_t flags = JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL;
     const bool unmarked_utf16 = in->next + 1 < in->filled && !in->buffer[in->next + 1];
     json_error_t problem;
-    source from = {in, {.nan_is_null = true}};
-    if ((in->record = json_load_callback(feed, &from, flags, &problem)) || in->status != TN_OK) return in->status;
+    source from = {in, {.nan_is_null = true, .mends_surrogates = true}};
+    in->record = json_load_callback(feed, &from, flags, &problem);
+    in->mended = from.scanner.mended;
+    if (in->record || in->status != TN_OK) return in->status;
     char message[sizeof problem.text + 96], line[40] = "";
     if (is_too_large(&from)) {
         snprintf(message, sizeof message, "this record has more than %d MiB or %d values", MOST_MIB, MOST_VALUES);
@@ -115,7 +117,9 @@ tn_status records_next(records *in) {
     return TN_OK;
 }
 
-const json_t *records_field(const json_t *object, const char *name) {
+const json_t *records_field(const records *in, const json_t *object, const char *name) {
+    for (int64_t i = 0; i < in->ignored.count; i++)
+        if (strcmp(in->ignored.texts[i], name) == 0) return NULL;
     const json_t *value = json_object_get(object, name);
     return json_is_null(value) ? NULL : value;
 }

@@ -9,16 +9,11 @@ import pytest
 from support.compare import TOLERANCE, assert_same_run, assert_same_weights
 from support.samples import GPT2
 from support.tenter import peak_mib
-from support.text import CHATML, NAMES, chat, jsonl_run, letters
+from support.text import CHATML, INST, NAMES, chat, jsonl_run, letters
 
 LLAMA3 = (
     "{{ bos_token }}{% for m in messages %}<|start_header_id|>{{ m.role }}<|end_header_id|>\n\n"
     "{{ m.content | trim }}<|eot_id|>{% endfor %}"
-)
-INST = (
-    "{{ bos_token }}{% for m in messages %}{% if (m.role == 'user') != (loop.index0 % 2 == 0) %}"
-    "{{ raise_exception('roles must alternate') }}{% endif %}"
-    "{{ '[INST] ' + m.content + ' [/INST]' if m.role == 'user' else m.content + eos_token }}{% endfor %}"
 )
 
 
