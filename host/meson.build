@@ -32,8 +32,8 @@ layers = [
     ['loader', 'config', [dependency('dl'), cc.find_library('ltdl', has_headers: 'ltdl.h')],
         'catalog detach elf_file home module old_tables probe search_path slots'],
     ['tokenizer', 'formats', [dependency('libpcre2-8', version: '>=10.40')],
-        '''added bpe bpe_read builtin decode decode_read encode normal_form open pattern special steps_read steps_run
-        text'''],
+        '''added bpe bpe_read builtin config decode decode_read encode normal_form open pattern special steps_read
+        steps_run text'''],
     ['chat', 'tokenizer', [], 'chat jinja_calls jinja_parse jinja_render jinja_value'],
     ['engine', 'kernels comm', [],
         '''batch compute engine exchange head kv_cache ops_algebra ops_block ops_dense ops_loss ops_own ops_rotary

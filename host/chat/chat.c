@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "host/base/console.h"
 #include "host/base/encoding.h"
 #include "host/base/files.h"
 #include "host/base/scalar.h"
@@ -16,10 +17,11 @@ enum { BUDGET = 64 << 20, BUDGET_PER_MESSAGE = 64 << 10, BUDGET_PER_BYTE = 64 };
 
 static const struct format {
     const char *opener, *closer; // of an assistant's turn; a NULL closer is the eos_token
+    const char *marker;          // a part of the opener that is meant to be one token
 } formats[] = {
-    {"<|im_start|>assistant\n", "<|im_end|>"},
-    {"<|start_header_id|>assistant<|end_header_id|>\n\n", "<|eot_id|>"},
-    {"[/INST]", NULL},
+    {"<|im_start|>assistant\n", "<|im_end|>", "<|im_start|>"},
+    {"<|start_header_id|>assistant<|end_header_id|>\n\n", "<|eot_id|>", "<|start_header_id|>"},
+    {"[/INST]", NULL, NULL},
 };
 
 struct tn_chat_template {
@@ -32,6 +34,7 @@ struct tn_chat_template {
     tn_arena arena;
     const tn_syntax *syntax;
     tn_slice opener, closer;
+    int32_t closer_id;       // or -1
     tn_slice decoded_opener; // some tokenizers put a space after each special token
 };
 
@@ -64,18 +67,15 @@ void tn_chat_template_free(tn_chat_template *template) {
     free(template);
 }
 
-int32_t tn_chat_turn_end(const tn_chat_template *template) {
-    return template->ready ? tn_tokenizer_id(template->tokenizer, template->closer) : -1;
-}
+int32_t tn_chat_turn_end(const tn_chat_template *template) { return template->ready ? template->closer_id : -1; }
 
 static tn_slice content_of(const tn_message *message) { return (tn_slice){message->content, message->bytes}; }
 
 static void define_variables(tn_rendering *job, const tn_chat_template *template, const tn_chat *chat, bool prompting) {
-    static const char *const tokens[] = {"bos_token", "eos_token", "pad_token", "unk_token"};
-    for (int64_t i = 0; i < TN_COUNT(tokens); i++) {
-        const tn_slice token = tn_json_text(template->config, tokens[i]);
-        if (token.bytes) tn_jinja_define(job, tn_slice_of(tokens[i]), tn_text_of(token));
-    }
+    json_t *tokens = (json_t *)tn_tokenizer_named_tokens(template->tokenizer);
+    for (void *token = json_object_iter(tokens); token; token = json_object_iter_next(tokens, token))
+        tn_jinja_define(job, tn_slice_of(json_object_iter_key(token)),
+                        tn_text_of(tn_json_slice(json_object_iter_value(token))));
     tn_jinja_define(job, tn_slice_of("tools"), (tn_value){.kind = TN_VALUE_NONE});
     tn_jinja_define(job, tn_slice_of("documents"), (tn_value){.kind = TN_VALUE_NONE});
     tn_jinja_define(job, tn_slice_of("add_generation_prompt"), tn_flag_of(prompting));
@@ -114,14 +114,20 @@ static tn_status recognise(tn_chat_template *template, tn_error *error) {
         render(template, &(tn_chat){.messages = probe, .count = TN_COUNT(probe)}, false, &rendered, error);
     const tn_slice text = tn_pile_text(&rendered);
     for (const struct format *format = formats; status == TN_OK && format < formats + TN_COUNT(formats); format++) {
-        const tn_slice closer =
-            format->closer ? tn_slice_of(format->closer) : tn_json_text(template->config, "eos_token");
+        const tn_slice closer = format->closer
+                                    ? tn_slice_of(format->closer)
+                                    : tn_json_text(tn_tokenizer_named_tokens(template->tokenizer), "eos_token");
         const int64_t start = tn_find(text, 0, tn_slice_of(format->opener));
         const int64_t answer = start < 0 ? -1 : tn_find(text, start, content_of(&probe[1]));
         if (answer < 0 || !closer.bytes || closer.bytes > TN_LONGEST_SOUGHT || tn_find(text, answer, closer) < 0)
             continue;
         template->opener = tn_slice_of(format->opener);
         template->closer = closer;
+        template->closer_id = tn_tokenizer_id(template->tokenizer, closer);
+        if (format->marker && tn_tokenizer_id(template->tokenizer, tn_slice_of(format->marker)) < 0)
+            tn_say("warning: the chat template of %s writes %s, which is not one of its tokens; the template may be "
+                   "another model's",
+                   template->folder, format->marker);
         break;
     }
     free(rendered.items);
@@ -228,6 +234,12 @@ static tn_status mark_turns(const tn_chat_template *template, const tn_chat *cha
             token_start += tn_tokenizer_bytes(template->tokenizer, ids->items[token]).bytes;
             if (token_start > start) targets[token] = ids->items[token];
         }
+        if (ids->items[token - 1] != template->closer_id)
+            return tn_refuse(error,
+                             "the chat template of %s ends a turn with %.*s, which does not become one token, so the "
+                             "model could not stop there; make it a special token that is neither normalized nor "
+                             "split, or use the model's own template",
+                             template->folder, TN_QUOTED(template->closer));
     }
     return TN_OK;
 }

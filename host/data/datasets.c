@@ -2,6 +2,7 @@
 
 #include "host/base/console.h"
 #include "host/base/files.h"
+#include "host/formats/json.h"
 #include "host/plugins/call.h"
 #include "host/plugins/lifetime.h"
 
@@ -123,6 +124,46 @@ static tn_tokenizer *choose_built_in(const char *name, const char *model, tn_err
     return tokenizer;
 }
 
+// Tokens that only one of the two has do not count, so a chat model's tokenizer fits its base model.
+static bool warn_of_other_ids(const tn_tokenizer *tokenizer, const char *model) {
+    tn_tokenizer *own = tn_tokenizer_open(model, &(tn_error){0}); // the run does not need one
+    const int64_t shared = own ? tn_min(tn_tokenizer_size(own), tn_tokenizer_size(tokenizer)) : 0;
+    int64_t others = 0;
+    for (int32_t id = 0; id < shared; id++) {
+        const tn_slice ours = tn_tokenizer_bytes(tokenizer, id), theirs = tn_tokenizer_bytes(own, id);
+        others += ours.bytes && theirs.bytes && !tn_same(ours, theirs);
+    }
+    tn_tokenizer_free(own);
+    if (others)
+        tn_say("warning: the tokenizer of %s is not that of the model %s: %" PRId64 " of %" PRId64 " ids stand for "
+               "other text; leave the key \"tokenizer\" out to use the model's own",
+               tn_tokenizer_folder(tokenizer), model, others, shared);
+    return others;
+}
+
+// Models round their vocabulary up, and some tokenizers have a few ids to spare, but neither by much.
+static void warn_of_other_size(const tn_tokenizer *tokenizer, const char *model) {
+    enum { MOST_SPARE = 1024 };
+    tn_arena arena = {.error = &(tn_error){0}}; // a bad config is reported with the model
+    json_t *config = tn_json_read(&arena, tn_path_join(&arena, model, "config.json"));
+    const int64_t size = tn_tokenizer_size(tokenizer);
+    int64_t rows;
+    if (tn_json_integer(json_object_get(config, "vocab_size"), &rows) && rows > 0 &&
+        llabs(rows - size) > tn_min(MOST_SPARE, rows / 2))
+        tn_say("warning: the tokenizer of %s has %" PRId64 " ids and the model %s has %" PRId64
+               ", so it is probably another model's",
+               tn_tokenizer_folder(tokenizer), size, model, rows);
+    json_decref(config);
+    tn_arena_free(&arena);
+}
+
+static tn_tokenizer *open_for_model(const char *folder, const char *model, tn_error *error) {
+    tn_tokenizer *tokenizer = tn_tokenizer_open(folder, error);
+    if (tokenizer && model && (strcmp(folder, model) == 0 || !warn_of_other_ids(tokenizer, model)))
+        warn_of_other_size(tokenizer, model);
+    return tokenizer;
+}
+
 static tn_tokenizer *choose_tokenizer(const tn_settings *settings, tn_error *error) {
     const char *model = settings->model_path, *wanted = settings->tokenizer || model ? settings->tokenizer : "bytes";
     if (wanted && (strcmp(wanted, "bytes") == 0 || strcmp(wanted, "chars") == 0))
@@ -131,7 +172,7 @@ static tn_tokenizer *choose_tokenizer(const tn_settings *settings, tn_error *err
     tn_arena paths = {.error = error};
     const bool present = tn_path_is_listed(tn_path_join(&paths, folder, "tokenizer.json"));
     tn_arena_free(&paths);
-    if (present) return tn_tokenizer_open(folder, error);
+    if (present) return open_for_model(folder, model, error);
     return tn_refuse_null(error, "%s has no tokenizer.json; set tokenizer to a folder that has, or to bytes or chars",
                           folder);
 }

@@ -52,7 +52,7 @@ const tn_added_token *tn_added_next(const tn_added_set *set, tn_slice text, int6
         const tn_added_token *token = longest_at_start(set, tn_between(text, at, text.bytes));
         if (!token) continue;
         *match = (tn_match){at, at + token->sought.bytes};
-        if (token->single_word && touches_a_word(text, *match)) {
+        if (token->split || (token->single_word && touches_a_word(text, *match))) {
             at = match->end - 1;
             continue;
         }

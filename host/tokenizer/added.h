@@ -9,6 +9,7 @@ typedef struct tn_added_token {
     tn_slice sought; // the content, normalized if the token is
     int32_t id;
     bool normalized, single_word, lstrip, rstrip;
+    bool split; // it is found, and then left as text
 } tn_added_token;
 
 typedef struct tn_added_set {

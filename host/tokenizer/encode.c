@@ -1,6 +1,7 @@
 // added tokens -> normalizer -> normalized added tokens -> pre-tokenizer -> merges
 #include <stdlib.h>
 
+#include "host/base/scalar.h"
 #include "host/tokenizer/state.h"
 
 typedef struct encoder {
@@ -48,14 +49,27 @@ static tn_status add_text(encoder *job, const tn_text *text) {
     return tn_locate_in_text(job->error, text, -1);
 }
 
+// Whether the ids from `at` on start with those of `part`.
+static bool holds(const tn_pile *ids, int64_t at, const tn_pile *part) {
+    return part->count && at + part->count <= ids->count &&
+           memcmp((const int32_t *)ids->items + at, part->items, (size_t)part->count * sizeof(int32_t)) == 0;
+}
+
+// A text that spells out what goes around it, such as Llama's <s>, does not get that a second time.
 static tn_status encode(encoder *job, const tn_text *text, uint32_t flags) {
     const tn_tokenizer *tokenizer = job->tokenizer;
-    const tn_pile *ids = &job->work.ids;
-    if (!tn_pile_room(&job->work.ids, 0, sizeof(int32_t), job->error)) return TN_FAILED;
-    if (flags & TN_ADD_SPECIAL_TOKENS) TN_TRY(add_ids(job, tokenizer->before.items, tokenizer->before.count));
+    const tn_pile nothing = {0}, *before = flags & TN_ADD_SPECIAL_TOKENS ? &tokenizer->before : &nothing,
+                  *after = flags & TN_ADD_SPECIAL_TOKENS ? &tokenizer->after : &nothing;
+    tn_pile *ids = &job->work.ids;
+    if (!tn_pile_room(ids, 0, sizeof(int32_t), job->error)) return TN_FAILED;
+    TN_TRY(add_ids(job, before->items, before->count));
     const int64_t start = ids->count;
     TN_TRY(add_text(job, text));
-    if (flags & TN_ADD_SPECIAL_TOKENS) TN_TRY(add_ids(job, tokenizer->after.items, tokenizer->after.count));
+    if (holds(ids, start, before)) {
+        ids->count -= start;
+        memmove(ids->items, (int32_t *)ids->items + start, (size_t)ids->count * sizeof(int32_t));
+    }
+    if (!holds(ids, tn_max(ids->count - after->count, start), after)) TN_TRY(add_ids(job, after->items, after->count));
     const int32_t end = flags & TN_ADD_END ? tn_tokenizer_end(tokenizer) : -1;
     const bool ended = ids->count > start && ((int32_t *)ids->items)[ids->count - 1] == end;
     return add_ids(job, &end, end >= 0 && !ended);

@@ -32,6 +32,7 @@ static tn_status normalize_token(tn_tokenizer *tokenizer, tn_added_token *token)
 static tn_status read_added_tokens(tn_tokenizer *tokenizer, const json_t *list) {
     tn_arena *arena = &tokenizer->arena;
     const int64_t count = (int64_t)json_array_size(list);
+    const bool splits = json_is_true(json_object_get(tokenizer->config, "split_special_tokens"));
     if (count > TN_MOST_TOKENS) return tn_refuse(arena->error, "there are more than %d added_tokens", TN_MOST_TOKENS);
     if (!(tokenizer->raw_tokens.tokens = tn_arena_allocate(arena, count, sizeof(tn_added_token))) ||
         !(tokenizer->normalized_tokens.tokens = tn_arena_allocate(arena, count, sizeof(tn_added_token))))
@@ -47,7 +48,8 @@ static tn_status read_added_tokens(tn_tokenizer *tokenizer, const json_t *list) 
                                 json_is_true(json_object_get(entry, "normalized")),
                                 json_is_true(json_object_get(entry, "single_word")),
                                 json_is_true(json_object_get(entry, "lstrip")),
-                                json_is_true(json_object_get(entry, "rstrip"))};
+                                json_is_true(json_object_get(entry, "rstrip")),
+                                splits && json_is_true(json_object_get(entry, "special"))};
         if (token.id < 0) token.id = (int32_t)next_id++;
         tokenizer->size = tn_max(tokenizer->size, token.id + 1);
         if (token.normalized) TN_TRY(normalize_token(tokenizer, &token));
@@ -101,8 +103,8 @@ static tn_status read_post_processor(tn_tokenizer *tokenizer, const json_t *comp
 
 // The library refuses a flag of another type, which would here be taken for its default.
 static tn_status check_flags(const json_t *value, tn_error *error) {
-    static const char flags[] = "add_prefix_space|byte_fallback|fuse_unk|ignore_merges|individual_digits|invert|lstrip|"
-                                "normalized|rstrip|single_word|split|use_regex";
+    static const char flags[] = "add_prefix_space|byte_fallback|fuse_unk|ignore_merges|individual_digits|invert|legacy|"
+                                "lstrip|normalized|rstrip|single_word|special|split|split_special_tokens|use_regex";
     for (size_t i = 0; i < json_array_size(value); i++) TN_TRY(check_flags(json_array_get(value, i), error));
     for (void *entry = json_object_iter((json_t *)value); entry;
          entry = json_object_iter_next((json_t *)value, entry)) {
@@ -129,6 +131,14 @@ static tn_status read_components(tn_tokenizer *tokenizer, const json_t *json) {
     return tn_decoded_read(tokenizer, json_object_get(json, "decoder"));
 }
 
+static tn_status read_config(tn_tokenizer *tokenizer, tn_arena *files, json_t *json) {
+    if (!(tokenizer->config = tn_config_read_optional(tokenizer, files, "tokenizer_config.json")))
+        return tn_failure(files->error);
+    if (check_flags(tokenizer->config, files->error) == TN_OK) return tn_config_apply(tokenizer, files, json);
+    tn_locate(files->error, "%s/tokenizer_config.json", tokenizer->folder);
+    return tn_failure(files->error);
+}
+
 static tn_status read_folder(tn_tokenizer *tokenizer, const char *folder, tn_arena *files) {
     const char *path = tn_path_join(files, folder, "tokenizer.json");
     if (!path || !(tokenizer->folder = tn_arena_format(&tokenizer->arena, "%s", folder))) return TN_FAILED;
@@ -138,11 +148,10 @@ static tn_status read_folder(tn_tokenizer *tokenizer, const char *folder, tn_are
         return tn_refuse(files->error, "%s has no tokenizer.json; transformers' save_pretrained writes one", folder);
     json_t *json = tn_json_read_with_nul(files, path);
     if (!json) return tn_failure(files->error);
-    const tn_status status = read_components(tokenizer, json);
+    tn_status status = read_config(tokenizer, files, json);
+    if (status == TN_OK && (status = read_components(tokenizer, json)) != TN_OK) tn_locate(files->error, "%s", path);
     json_decref(json);
-    if (status == TN_OK) return tn_special_read(tokenizer, files);
-    tn_locate(files->error, "%s", path);
-    return status;
+    return status == TN_OK ? tn_special_read(tokenizer, files) : status;
 }
 
 // Between these two the arena reports to `error`. `complete` frees the tokenizer unless `status` is TN_OK.
@@ -207,6 +216,7 @@ void tn_tokenizer_free(tn_tokenizer *tokenizer) {
     free(tokenizer->after.items);
     free(tokenizer->stops.items);
     json_decref(tokenizer->config);
+    json_decref(tokenizer->named);
     pthread_mutex_destroy(&tokenizer->encoding);
     tn_arena_free(&tokenizer->arena);
     free(tokenizer);
@@ -215,3 +225,4 @@ void tn_tokenizer_free(tn_tokenizer *tokenizer) {
 int64_t tn_tokenizer_size(const tn_tokenizer *tokenizer) { return tokenizer->size; }
 const char *tn_tokenizer_folder(const tn_tokenizer *tokenizer) { return tokenizer->folder; }
 const json_t *tn_tokenizer_config(const tn_tokenizer *tokenizer) { return tokenizer->config; }
+const json_t *tn_tokenizer_named_tokens(const tn_tokenizer *tokenizer) { return tokenizer->named; }

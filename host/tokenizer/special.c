@@ -1,5 +1,4 @@
-// What the files beside tokenizer.json say: which tokens start and end a text.
-#include "host/base/files.h"
+// Which tokens end a text, by the files beside tokenizer.json.
 #include "host/base/scalar.h"
 #include "host/formats/json.h"
 #include "host/tokenizer/state.h"
@@ -12,37 +11,6 @@ int32_t tn_tokenizer_id(const tn_tokenizer *tokenizer, tn_slice content) {
     return tokenizer->kind == TN_BY_MERGES && content.bytes ? tn_bpe_id(&tokenizer->bpe, content) : -1;
 }
 
-// An empty object for a file that is not there.
-static json_t *read_optional(const tn_tokenizer *tokenizer, tn_arena *files, const char *name) {
-    const char *path = tn_path_join(files, tokenizer->folder, name);
-    if (!path || tn_path_is_listed(path)) return tn_json_read(files, path);
-    json_t *empty = json_object();
-    return empty ? empty : tn_fail_null(files->error, "out of memory");
-}
-
-static tn_status set_text(json_t *config, const char *key, tn_slice text, tn_error *error) {
-    const bool failed = json_object_set_new(config, key, json_stringn_nocheck(text.at, (size_t)text.bytes));
-    return failed ? tn_fail(error, "out of memory") : TN_OK;
-}
-
-// A token is a string, or an object with its "content".
-static tn_slice token_in(const json_t *object, const char *key) {
-    const json_t *token = json_object_get(object, key);
-    return json_is_object(token) ? tn_json_text(token, "content") : tn_json_slice(token);
-}
-
-static tn_status read_named_tokens(tn_tokenizer *tokenizer, tn_arena *files) {
-    static const char *const names[] = {"bos_token", "eos_token", "pad_token", "unk_token"};
-    json_t *map = read_optional(tokenizer, files, "special_tokens_map.json");
-    for (int64_t i = 0; map && i < TN_COUNT(names); i++) {
-        const tn_slice token =
-            token_in(token_in(tokenizer->config, names[i]).bytes ? tokenizer->config : map, names[i]);
-        if (token.bytes && set_text(tokenizer->config, names[i], token, files->error) != TN_OK) break;
-    }
-    json_decref(map);
-    return files->error->status;
-}
-
 static tn_status add_stop(tn_tokenizer *tokenizer, int64_t id, tn_error *error) {
     if (id < 0 || id >= tokenizer->size) return TN_OK;
     return tn_pile_add(&tokenizer->stops, &(int32_t){(int32_t)id}, 1, sizeof(int32_t), error);
@@ -50,7 +18,7 @@ static tn_status add_stop(tn_tokenizer *tokenizer, int64_t id, tn_error *error) 
 
 // eos_token_id is one id or a list.
 static tn_status read_stops(tn_tokenizer *tokenizer, tn_arena *files, const char *name) {
-    json_t *config = read_optional(tokenizer, files, name);
+    json_t *config = tn_config_read_optional(tokenizer, files, name);
     const json_t *ids = json_object_get(config, "eos_token_id");
     for (size_t i = 0; i < (json_is_array(ids) ? json_array_size(ids) : 1); i++) {
         const json_t *id = json_is_array(ids) ? json_array_get(ids, i) : ids;
@@ -68,11 +36,9 @@ static tn_status read_stops(tn_tokenizer *tokenizer, tn_arena *files, const char
 tn_status tn_special_read(tn_tokenizer *tokenizer, tn_arena *files) {
     static const char *const usual_ends[] = {"<|endoftext|>", "<|end_of_text|>", "</s>"};
     tn_error *error = files->error;
-    if (!(tokenizer->config = read_optional(tokenizer, files, "tokenizer_config.json"))) return tn_failure(error);
-    TN_TRY(read_named_tokens(tokenizer, files));
     // The built-in ones have no end, whatever default a model's config holds.
     if (tokenizer->kind != TN_BY_MERGES) return TN_OK;
-    TN_TRY(add_stop(tokenizer, tn_tokenizer_id(tokenizer, tn_json_text(tokenizer->config, "eos_token")), error));
+    TN_TRY(add_stop(tokenizer, tn_tokenizer_id(tokenizer, tn_json_text(tokenizer->named, "eos_token")), error));
     TN_TRY(read_stops(tokenizer, files, "config.json"));
     TN_TRY(read_stops(tokenizer, files, "generation_config.json"));
     for (int64_t i = 0; !tokenizer->stops.count && i < TN_COUNT(usual_ends); i++)

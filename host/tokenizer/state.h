@@ -32,7 +32,7 @@ struct tn_tokenizer {
     bool drops_first_space;
 
     tn_pile stops; // ids; the first ends a document
-    json_t *config;
+    json_t *config, *named;
 
     pthread_mutex_t encoding; // guards the cache of words, and the patterns' working memory
 };
@@ -46,5 +46,10 @@ tn_status tn_builtin_encode(const tn_tokenizer *tokenizer, const tn_text *text, 
 // decode_read.c: fills `decoded`, once the vocabulary and the added tokens are there.
 tn_status tn_decoded_read(tn_tokenizer *tokenizer, const json_t *component);
 
-// special.c: fills `config` and `stops` from the other files of the folder.
+// config.c. `read_optional` gives an empty object for a file that the folder lacks. `apply` changes tokenizer.json's
+// tree as `config` asks, and fills `named`.
+json_t *tn_config_read_optional(const tn_tokenizer *tokenizer, tn_arena *files, const char *name);
+tn_status tn_config_apply(tn_tokenizer *tokenizer, tn_arena *files, json_t *json);
+
+// special.c: fills `stops`.
 tn_status tn_special_read(tn_tokenizer *tokenizer, tn_arena *files);

@@ -20,8 +20,10 @@ void tn_tokenizer_free(tn_tokenizer *tokenizer); // accepts NULL
 int64_t tn_tokenizer_size(const tn_tokenizer *tokenizer);
 // NULL for a built-in one that came from no folder.
 const char *tn_tokenizer_folder(const tn_tokenizer *tokenizer);
-// tokenizer_config.json, with its special tokens as plain strings. NULL if there is no folder.
+// tokenizer_config.json, and the special tokens as strings by their names, such as "eos_token". NULL if there is no
+// folder.
 const json_t *tn_tokenizer_config(const tn_tokenizer *tokenizer);
+const json_t *tn_tokenizer_named_tokens(const tn_tokenizer *tokenizer);
 // The id of an added token or a token of the vocabulary, or -1.
 int32_t tn_tokenizer_id(const tn_tokenizer *tokenizer, tn_slice content);
 // The bytes that `id` stands for, which may be part of a character. None for an unknown id.
