@@ -28,7 +28,7 @@ defines = [
 layers = [
     ['config', 'base', [dependency('yaml-0.1')], 'foreign_keys node options overrides settings yaml_read yaml_write'],
     ['formats', 'config', [jansson],
-        'config_keys json json_memory model_folder published rope_keys safetensors text_file'],
+        'config_keys generation_config json json_memory model_folder published rope_keys safetensors text_file'],
     ['loader', 'config', [dependency('dl'), cc.find_library('ltdl', has_headers: 'ltdl.h')],
         'catalog detach elf_file home module old_tables probe search_path slots'],
     ['tokenizer', 'formats', [dependency('libpcre2-8', version: '>=10.40')],

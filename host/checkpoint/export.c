@@ -2,6 +2,7 @@
 
 #include "host/base/files.h"
 #include "host/base/folders.h"
+#include "host/formats/generation_config.h"
 #include "host/formats/published.h"
 #include "host/plugins/call.h"
 
@@ -77,11 +78,18 @@ tn_status tn_export_weights(const tn_exporter *exporter, tn_arena *arena, const 
     return tn_export_tensors(exporter, arena, tn_path_join(arena, folder, "model.safetensors"), list);
 }
 
-tn_status tn_export_prepare(tn_exporter *exporter, const tn_settings *settings, const tn_tokenizer *tokenizer) {
+tn_status tn_export_prepare(tn_exporter *exporter, const tn_settings *settings, const tn_datasets *data) {
+    const tn_tokenizer *tokenizer = data->tokenizer;
     tn_arena *arena = exporter->instances->arena;
     const char *model = settings->model_path, *named = settings->tokenizer,
                *source = named && *named == '/' ? named : model;
     if (model) TN_TRY(tn_folder_read_side_files(arena, model, TN_PROCESSING_FILES, &exporter->side_files));
+    if (data->chat_template) {
+        const int32_t ends[] = {data->ends_documents || !model ? tn_tokenizer_end(tokenizer) : -1,
+                                tn_chat_turn_end(data->chat_template)};
+        TN_TRY(tn_generation_config_add_stops(arena, &exporter->side_files, exporter->model->config, ends,
+                                              TN_COUNT(ends)));
+    }
     if (tokenizer && tn_tokenizer_is_new(tokenizer)) exporter->new_tokenizer = tokenizer;
     return source && !exporter->new_tokenizer
                ? tn_folder_read_side_files(arena, source, TN_TOKENIZER_FILES, &exporter->side_files)

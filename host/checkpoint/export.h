@@ -3,9 +3,9 @@
 #pragma once
 
 #include "host/checkpoint/output.h"
+#include "host/data/datasets.h"
 #include "host/formats/model_folder.h"
 #include "host/model/model.h"
-#include "host/tokenizer/tokenizer.h"
 #include "host/weights/collect.h"
 
 typedef struct tn_exporter {
@@ -19,8 +19,8 @@ typedef struct tn_exporter {
 } tn_exporter;
 
 // At the start: reads the files that go from the source folders into each export, so that those may then move. The
-// tokenizer may be NULL.
-tn_status tn_export_prepare(tn_exporter *exporter, const tn_settings *settings, const tn_tokenizer *tokenizer);
+// datasets must be open, since generation_config.json gains the tokens that they teach the model to stop with.
+tn_status tn_export_prepare(tn_exporter *exporter, const tn_settings *settings, const tn_datasets *data);
 // Into a folder that exists: config.json, and the tokenizer's and the preprocessor's files.
 tn_status tn_export_description(const tn_exporter *exporter, tn_arena *arena, const char *folder);
 

@@ -153,6 +153,7 @@ static const tn_tokens *encode(tn_instance *self, const tn_text *text, uint32_t 
     if (flags & ~(uint32_t)(TN_ADD_SPECIAL_TOKENS | TN_ADD_END | TN_CONTINUES))
         return tn_fail_null(error, "`encode` has no such flag");
     tn_tokenizer *tokenizer = encoder_of(self, text && text->text);
+    if (flags & TN_ADD_END) tn_context_of(self)->data->ends_documents = true;
     tn_ids ids;
     return tokenizer && tn_tokenizer_encode(tokenizer, text, flags, &ids, error) == TN_OK ? hand_over(self, ids, ids)
                                                                                           : NULL;

@@ -60,7 +60,7 @@ static tn_status prepare(tn_trainer *trainer) {
     if (!writes) return TN_OK;
     if (!(trainer->state.fingerprint = tn_fingerprint_run(&worker->data, &worker->engine)))
         return tn_failure(&trainer->error);
-    return tn_export_prepare(&trainer->exporter, settings, worker->data.tokenizer);
+    return tn_export_prepare(&trainer->exporter, settings, &worker->data);
 }
 
 // For the micro-batches that a full batch is likely to have. Any others' plans are checked when they come.
