@@ -34,6 +34,7 @@ struct tn_chat_template {
     tn_arena arena;
     const tn_syntax *syntax;
     tn_slice opener, closer;
+    bool adds_turn;          // of the assistant's, before those of the chat
     int32_t closer_id;       // or -1
     tn_slice decoded_opener; // some tokenizers put a space after each special token
 };
@@ -108,7 +109,7 @@ static tn_status render(const tn_chat_template *template, const tn_chat *chat, b
 }
 
 static tn_status recognise(tn_chat_template *template, tn_error *error) {
-    static const tn_message probe[] = {{"user", "?", 1}, {"assistant", "=", 1}};
+    static const tn_message probe[] = {{"user", "?", 1}, {"assistant", "=?=", 3}};
     tn_pile rendered;
     const tn_status status =
         render(template, &(tn_chat){.messages = probe, .count = TN_COUNT(probe)}, false, &rendered, error);
@@ -121,6 +122,7 @@ static tn_status recognise(tn_chat_template *template, tn_error *error) {
         const int64_t answer = start < 0 ? -1 : tn_find(text, start, content_of(&probe[1]));
         if (answer < 0 || !closer.bytes || closer.bytes > TN_LONGEST_SOUGHT || tn_find(text, answer, closer) < 0)
             continue;
+        template->adds_turn = tn_find(text, start, closer) < answer;
         template->opener = tn_slice_of(format->opener);
         template->closer = closer;
         template->closer_id = tn_tokenizer_id(template->tokenizer, closer);
@@ -218,6 +220,11 @@ static int64_t pass(tn_slice text, int64_t at, tn_slice marker, int64_t count) {
 // Turns are found in the decoded text, where each token's place is known. Markers that messages quote are passed over.
 static tn_status mark_turns(const tn_chat_template *template, const tn_chat *chat, tn_slice text, const tn_ids *ids,
                             int32_t *targets, tn_error *error) {
+    if (template->adds_turn)
+        return tn_refuse(error,
+                         "the chat template of %s adds an assistant's turn of its own, which is not implemented; move "
+                         "that turn into the chats, with \"weight\": 0",
+                         template->folder);
     int64_t end = 0, quoted = 0, token = 0, token_start = 0;
     for (const tn_message *message = chat->messages; message < chat->messages + chat->count; message++) {
         if (strcmp(message->role, "assistant") != 0) {

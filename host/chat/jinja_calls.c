@@ -142,7 +142,7 @@ static tn_value item(const call *c) {
 }
 
 static tn_value get(const call *c) {
-    if (c->in[0].kind != TN_VALUE_MAP || c->in[1].kind != TN_VALUE_TEXT) return refuse(c);
+    if (c->in[0].kind != TN_VALUE_MAP || c->in[1].items || c->in[1].members) return refuse(c);
     const tn_value *found = member(c->job, c->in[0], c->in[1]);
     return found ? *found : c->count == 3 ? c->in[2] : (tn_value){.kind = TN_VALUE_NONE};
 }

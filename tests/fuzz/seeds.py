@@ -58,6 +58,11 @@ def tokenizer():
     yield parts(bpe(pieces, ["▁ a"], added, fallback, normalizer=normalizer, decoder=decoder), sample)
     metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": True}
     yield parts(bpe(pieces, ["▁ a"], model=fallback, pre_tokenizer=metaspace, decoder=metaspace), sample)
+    llama = {"tokenizer_class": "LlamaTokenizer", "legacy": True, "model_max_length": 10**30}
+    named = {"pad_token": added[0], "extra_special_tokens": {"odd": "<o>"}, "additional_special_tokens": ["<e>"]}
+    yield parts(bpe(pieces, ["▁ a"], model=fallback), sample, llama | named | {"added_tokens_decoder": {"9": added[0]}})
+    prefix = {"add_prefix_space": True, "split_special_tokens": True}
+    yield parts(bpe(letters, pre_tokenizer=words), sample, prefix, {"model_type": "gpt2"}, named, {"<e>": 8, "1": 7})
     inst = "{% for m in messages %}{{ '[/INST]' + m.content + eos_token if loop.last else m.content }}{% endfor %}"
     for source in (CHATML, [{"name": "default", "template": inst}]):
         config = {"eos_token": {"content": "</s>"}, "chat_template": source}

@@ -1,4 +1,4 @@
-// tokenizer.json, a text, tokenizer_config.json and config.json. The text is encoded, decoded, and used in a chat.
+// tokenizer.json, a text, and the files beside it. The text is encoded, decoded, and used in a chat.
 #include <stdlib.h>
 
 #include "host/chat/chat.h"
@@ -41,6 +41,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const tn_slice text = fuzz_part(&input);
     fuzz_optional_file(&arena, "tokenizer_config.json", fuzz_part(&input));
     fuzz_optional_file(&arena, "config.json", fuzz_part(&input));
+    fuzz_optional_file(&arena, "special_tokens_map.json", fuzz_part(&input));
+    fuzz_optional_file(&arena, "added_tokens.json", fuzz_part(&input));
     tn_tokenizer *tokenizer = tn_tokenizer_open(fuzz_folder(), arena.error);
     if (tokenizer) use(tokenizer, text, arena.error);
     tn_tokenizer_free(tokenizer);

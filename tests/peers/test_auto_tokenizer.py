@@ -7,7 +7,7 @@ import pytest
 import transformers
 
 from support.families import folder_of, library_tokenizer
-from support.text import CHATML, FROM_DATA, chat, decode, jsonl_run, letters, rows_seen, tokenize
+from support.text import CHATML, FROM_DATA, chat, decode, jsonl_run, rows_seen, stream_of, tokenize
 
 TEXT = " One<s>two </s> three<|im_end|> four <a> <b>x<b>  <pad>\n<|endoftext|>five</s>"
 LLAMA, QWEN, GPT2 = ({"tokenizer_class": f"{name}Tokenizer"} for name in ("Llama", "Qwen2", "GPT2"))
@@ -73,6 +73,17 @@ def test_a_prompt_and_a_text_get_auto_tokenizers_ids(work, folder):
     assert decode(work, folder, ids) == theirs.decode(ids)
 
 
+@pytest.mark.parametrize("folder", ["llama", "llama, legacy", "gpt2, prefix", "decoder"], indirect=True)
+def test_a_chat_and_a_long_file_get_auto_tokenizers_ids(work, folder):
+    theirs, record = transformers.AutoTokenizer.from_pretrained(folder), chat(TEXT, "Six.", "And?", " seven")
+    (row,) = rows_seen(work, jsonl_run(work, folder, [record]))
+    assert row["input_ids"] == theirs.apply_chat_template(record["messages"], return_dict=False)
+    *learnt, rest = theirs.decode([label for label in row["labels"] if label != -100]).split("<|im_end|>")
+    assert ([turn.strip() for turn in learnt], rest) == (["Six.", "seven"], "")
+    wanted = theirs.encode(TEXT * 200, add_special_tokens=False)
+    assert stream_of(work, folder, TEXT.encode() * 200, len(wanted), cached_tokens=0) == wanted
+
+
 def test_smollm2s_digits_are_split_as_its_tokenizer_json_says(work):
     folder, text = folder_of("smollm2", work.folder), "Steps:\n\n1. Add  23."
     assert tokenize(work, folder, text) == library_tokenizer(folder).encode(text).ids
@@ -81,8 +92,10 @@ def test_smollm2s_digits_are_split_as_its_tokenizer_json_says(work):
 @pytest.mark.parametrize("model", [FROM_DATA, FROM_DATA | {"eos_token_id": 3}], ids=["no end", "another end"])
 def test_transformers_stops_a_model_from_scratch_where_it_was_taught_to(work, model):
     records, settings = [chat("q", "xy")], {"max_steps": 150, "learning_rate": 0.02, "optim": "adamw"}
-    run = work.train(jsonl_run(work, letters(work), records, settings | {"model": model | {"n_positions": 128}}))
+    folder = folder_of("llama2", work.folder)
+    (folder / "chat_template.jinja").write_text(CHATML)
+    run = work.train(jsonl_run(work, folder, records, settings | {"model": model | {"n_positions": 128}}))
     theirs = transformers.PreTrainedTokenizerFast.from_pretrained(run.output / "model")
     prompt = theirs.apply_chat_template(chat("q")["messages"], add_generation_prompt=True, return_tensors="pt")
     ids = transformers.AutoModelForCausalLM.from_pretrained(run.output / "model").generate(**prompt, max_new_tokens=9)
-    assert theirs.convert_ids_to_tokens(ids[0, prompt.input_ids.shape[1] :]) == ["x", "y", "<|im_end|>"]
+    assert theirs.decode(ids[0, prompt.input_ids.shape[1] :]) == "xy<|im_end|>"
