@@ -30,6 +30,7 @@ def template():
     yield "{% generation %}{{ range(1, 4) | join(', ') }}{{ {'k': 2}.get('j', 3) | default(4) }}{% endgeneration %}"
     yield "  {%+ if eos_token.startswith('<') and 'b'.endswith('b') in [true] %}{{- -5 | string -}} {% endif %}\n"
     yield "{% set a = namespace() %}{% set a.b = a %}{% for i in range(9) %}{{ a == a.b }}{{ [i] == [i] }}{% endfor %}"
+    yield "{{ 1 < 2 < 3 }}{{ '' | default('a', boolean=false) }}{{ (1,) == [1] }}{{ {'a': [1]} == {'a': [1]} }}"
 
 
 def sequence(key, *steps):
@@ -113,6 +114,8 @@ def binary():
 def text():
     records = [{"text": "a é\n😀", "x": [float("nan"), -float("inf"), -1.5]}, {"prompt": "a", "completion": "a aa"}]
     records.append(chat("a", "aa", system="a") | {"tools": None})
+    turns = [message | {"weight": 0, "name": "\ud83d", "train": None} for message in chat("a", "aa")["messages"]]
+    records.append({"messages": turns + chat("a", "a")["messages"], "weight": 1, "tools": "[]"})
     lines = "".join(json.dumps(record) + "\r\n" for record in records) + '{"text": "a", "y": [True, None]}'
     for number, encoding in enumerate(["utf-8", "utf-8-sig", "utf-16", "utf-16-be"]):
         yield bytes([1 + number % 2 * 2]) + lines.encode(encoding)
