@@ -245,10 +245,11 @@ void fuzz_dataset(const tn_plugin *plugin, const char *options, tn_tokenizer *to
     self->state = allocate(self, 1, (int64_t)plugin->state_size);
     const tn_node *given = tn_yaml_read_value(&own.arena, options, (tn_origin){"options", fuzz_folder()});
     const tn_options table = {plugin->options.items, plugin->options.count, plugin->name};
-    FUZZ_REQUIRE(given && tn_options_read(&own.arena, table, given, self->state) == TN_OK);
-    if (!plugin->create || plugin->create(self) == TN_OK)
+    FUZZ_REQUIRE(given);
+    const bool accepted = tn_options_read(&own.arena, table, given, self->state) == TN_OK; // a Git LFS pointer is not
+    if (accepted && (!plugin->create || plugin->create(self) == TN_OK))
         open_and_read(self, *(const tn_dataset_table *const *)plugin->tables.items);
-    if (plugin->destroy) plugin->destroy(self);
+    if (accepted && plugin->destroy) plugin->destroy(self);
     tn_chat_template_free(own.template);
     if (!tokenizer) tn_tokenizer_free(own.tokenizer);
     tn_arena_free(&own.arena);

@@ -10,7 +10,8 @@ enum { OF_RECORDS = 1 << 0, OTHER_OPTIONS = 1 << 1, OF_BYTES = 1 << 2, LONG = 7 
 static tn_tokenizer *chat_tokenizer(tn_arena *arena) {
     static const char merges[] =
         "{\"pre_tokenizer\": {\"type\": \"Metaspace\", \"replacement\": \"_\", \"prepend_scheme\": \"first\"},"
-        " \"added_tokens\": [{\"content\": \"<|im_start|>assistant\\n\"}, {\"content\": \"<|im_end|>\"}],"
+        " \"added_tokens\": [{\"content\": \"<|im_start|>assistant\\n\"}, {\"content\": \"<|im_end|>\"},"
+        " {\"content\": \"<|im_start|>\"}],"
         " \"model\": {\"vocab\": {\"?\": 0, \"_\": 1, \"a\": 2, \"aa\": 3, \"_aa\": 4}, \"unk_token\": \"?\","
         " \"merges\": [\"a a\", \"_ aa\"]}}";
     static const char config[] = "{\"eos_token\": \"<|im_end|>\", \"chat_template\": \"{% for m in messages %}"
