@@ -38,7 +38,8 @@ static bool has_members_of(tn_rendering *job, tn_value whole, tn_value part, boo
 
 static bool have_equal_contents(tn_rendering *job, tn_value a, tn_value b) {
     if (a.kind == TN_VALUE_TEXT) return tn_same(a.text, b.text);
-    if (a.kind == TN_VALUE_MAP) return has_members_of(job, a, b, true) && has_members_of(job, b, a, false);
+    if (a.kind == TN_VALUE_MAP && a.members && b.members)
+        return has_members_of(job, a, b, true) && has_members_of(job, b, a, false);
     for (int64_t i = 0; is_sequence(a) && i < a.number; i++)
         if (!equal(job, a.items[i], b.items[i])) return false;
     return a.members == b.members && a.used == b.used;

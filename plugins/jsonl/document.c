@@ -23,7 +23,7 @@ static tn_status set_tokens(const records *in, document *to, const tn_tokens *to
     if (!(to->tokens = tokens)) return TN_FAILED;
     const size_t bytes = (size_t)tokens->count * sizeof *to->targets;
     if (!(to->targets = malloc(bytes + 1))) {
-        in->self->host->fail(in->self, TN_FAILED, "out of memory");
+        (void)in->self->host->fail(in->self, TN_FAILED, "out of memory"); // which gives the status below
         return TN_FAILED;
     }
     memcpy(to->targets, tokens->targets, bytes);
@@ -121,7 +121,7 @@ static tn_status encode_record(const records *in, document *to) {
 void document_free(const records *in, document *old) {
     tn_get_data(in->self)->free_tokens(in->self, old->tokens);
     free(old->targets);
-    *old = (document){0};
+    memset(old, 0, sizeof *old);
 }
 
 tn_status document_next(records *in, int64_t most_tokens, document *next) {
