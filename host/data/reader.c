@@ -25,11 +25,10 @@ static void *read_batch(void *argument) {
 }
 
 static void join(tn_reader *reader) {
-    const tn_samples *source = reader->running ? reader->ahead.source : NULL;
-    if (!source) return;
+    if (!reader->lent) return;
     pthread_join(reader->thread, NULL);
-    reader->running = false;
-    tn_instance_take_back(source->dataset);
+    tn_instance_take_back(reader->lent);
+    reader->lent = NULL;
 }
 
 void tn_reader_stop(tn_reader *reader) {
@@ -90,9 +89,9 @@ static tn_status start(tn_reader *reader, tn_batch_position wanted) {
     dataset->caller.slot = TN_SLOT(read)->name;
     tn_instance_lend(dataset, reader->instances, &reader->engine);
     pthread_sigmask(SIG_BLOCK, &asynchronous, &usual);
-    reader->running = pthread_create(&reader->thread, NULL, read_batch, reader) == 0;
+    if (pthread_create(&reader->thread, NULL, read_batch, reader) == 0) reader->lent = dataset;
     pthread_sigmask(SIG_SETMASK, &usual, NULL);
-    if (reader->running) return TN_OK;
+    if (reader->lent) return TN_OK;
     tn_instance_take_back(dataset);
     reader->ahead.source = NULL;
     return TN_OK;
@@ -136,7 +135,7 @@ bool tn_reader_has_failed(tn_reader *reader) {
 
 // A process hook would edit the batch on the host, and leave the upload useless.
 tn_status tn_reader_upload_ahead(tn_reader *reader) {
-    if (!reader->running || !reader->instances->engine->device->remote) return TN_OK;
+    if (!reader->lent || !reader->instances->engine->device->remote) return TN_OK;
     TN_EACH(instance, reader->instances)
         if (instance->module.tables.process.table.id) return TN_OK;
     join(reader);

@@ -28,7 +28,7 @@ typedef struct tn_reader {
     tn_running caller;
     pthread_t thread, worker, starter; // the first two are one, as each side learns of it
     atomic_bool reading;
-    bool running;
+    tn_plugin_instance *lent; // the dataset, until the thread has been joined
 } tn_reader;
 
 // How many samples the batch has over all ranks.
