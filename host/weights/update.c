@@ -1,5 +1,6 @@
 #include "host/weights/update.h"
 
+#include "host/base/versioned.h"
 #include "host/engine/compute.h"
 #include "host/engine/exchange.h"
 #include "host/engine/values.h"
@@ -65,9 +66,16 @@ static tn_status check_state(tn_engine *engine, const tn_update *update, const t
     return tn_fail(engine->error, "an optimizer's tensors for %s must come from `state`", update->parameter->name);
 }
 
-tn_status tn_weight_adam(tn_instance *self, const tn_update *update, tn_tensor *mean, tn_tensor *square,
+// A plugin passes on the host's tn_update, or a changed copy. An old plugin's copy is shorter than its `size` says, so
+// only the members of ABI 1.0 can be trusted.
+static const tn_update *copy_in(tn_update *own, const tn_update *given) {
+    return memcpy(own, given, TN_SIZE_THROUGH(tn_update, epsilon));
+}
+
+tn_status tn_weight_adam(tn_instance *self, const tn_update *given, tn_tensor *mean, tn_tensor *square,
                          uint32_t flags) {
     tn_engine *engine = tn_engine_of(self);
+    const tn_update *update = copy_in(&(tn_update){0}, given);
     TN_TRY(check_state(engine, update, mean));
     TN_TRY(check_state(engine, update, square));
     tn_adam_args args = {.mean = tn_data(mean),
@@ -82,9 +90,10 @@ tn_status tn_weight_adam(tn_instance *self, const tn_update *update, tn_tensor *
     return finish(engine, update);
 }
 
-tn_status tn_weight_sgd(tn_instance *self, const tn_update *update, tn_tensor *velocity, double momentum,
+tn_status tn_weight_sgd(tn_instance *self, const tn_update *given, tn_tensor *velocity, double momentum,
                         uint32_t flags) {
     tn_engine *engine = tn_engine_of(self);
+    const tn_update *update = copy_in(&(tn_update){0}, given);
     if (velocity) TN_TRY(check_state(engine, update, velocity));
     tn_sgd_args args = {.velocity = tn_data(velocity), .momentum = (float)momentum, .nesterov = flags & TN_NESTEROV};
     TN_TRY(prepare(engine, update, &args.weights));

@@ -5,7 +5,6 @@
 
 tn_status tn_move_toward(tn_engine *engine, tn_tensor *to, tn_tensor *from, double share);
 tn_status tn_add_scaled(tn_engine *engine, tn_tensor *to, tn_tensor *from, double factor);
-tn_status tn_weight_adam(tn_instance *self, const tn_update *update, tn_tensor *mean, tn_tensor *square,
-                         uint32_t flags);
-tn_status tn_weight_sgd(tn_instance *self, const tn_update *update, tn_tensor *velocity, double momentum,
+tn_status tn_weight_adam(tn_instance *self, const tn_update *given, tn_tensor *mean, tn_tensor *square, uint32_t flags);
+tn_status tn_weight_sgd(tn_instance *self, const tn_update *given, tn_tensor *velocity, double momentum,
                         uint32_t flags);
