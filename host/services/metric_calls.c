@@ -36,12 +36,13 @@ tn_status tn_add_tensor_metric(tn_instance *self, const char *name, int32_t redu
                    : tn_error_of(self)->status;
 }
 
+// A dry run has no time to measure.
 tn_status tn_start_timer(tn_instance *self, const char *name) {
     tn_metrics *metrics = metrics_for(self, name);
-    return metrics ? tn_metrics_start_timer(metrics, name) : tn_error_of(self)->status;
+    return metrics && !tn_instances_of(self)->dry ? tn_metrics_start_timer(metrics, name) : tn_error_of(self)->status;
 }
 
 tn_status tn_stop_timer(tn_instance *self, const char *name) {
     tn_metrics *metrics = metrics_for(self, name);
-    return metrics ? tn_metrics_stop_timer(metrics, name) : tn_error_of(self)->status;
+    return metrics && !tn_instances_of(self)->dry ? tn_metrics_stop_timer(metrics, name) : tn_error_of(self)->status;
 }
