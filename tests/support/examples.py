@@ -1,5 +1,6 @@
 """The example plugins, built from an installation alone."""
 
+import fcntl
 import functools
 import os
 import subprocess
@@ -9,9 +10,15 @@ from support.tenter import BUILD
 
 @functools.cache
 def example_plugins():
-    stage = BUILD / "tests/stranger"
+    with (BUILD / "tests/stranger.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # two suites may run side by side
+        return build_examples(BUILD / "tests/stranger")
+
+
+def build_examples(stage):
     quietly = {"check": True, "stdout": subprocess.DEVNULL, "umask": 0o022}
-    subprocess.run(["meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", stage / "installed"], **quietly)
+    install = ["meson", "install", "-C", BUILD, "--no-rebuild", "--only-changed", "--destdir", stage / "installed"]
+    subprocess.run(install, **quietly)
     (package,) = stage.glob("installed/**/tenter.pc")
     (source,) = stage.glob("installed/**/examples/plugins")
     environment = os.environ | {"PKG_CONFIG_PATH": str(package.parent)}
