@@ -20,7 +20,7 @@ void tn_batch_clear(tn_batch *batch) {
 tn_status tn_batch_set_ids(tn_engine *engine, tn_batch *batch, const int64_t *ids, int64_t count) {
     free(batch->ids);
     if (!(batch->ids = tn_allocate(engine->error, count, sizeof *ids))) return TN_FAILED;
-    memcpy(batch->ids, ids, (size_t)count * sizeof *ids);
+    if (count) memcpy(batch->ids, ids, (size_t)count * sizeof *ids);
     batch->id_count = count;
     return TN_OK;
 }
