@@ -43,7 +43,7 @@ layers = [
     ['weights', 'parallel', [], 'buckets collect gather gradients placement storage update weight'],
     ['metrics', 'parallel formats', [], 'all_reduce metrics'],
     ['plugins', 'weights loader', [], 'call lifetime profile'],
-    ['model', 'plugins chat', [], 'build generate labels load model'],
+    ['model', 'plugins chat', [], 'build generate labels load merged model'],
     ['data', 'plugins chat', [], 'datasets reader sampler'],
     ['step', 'model data metrics', [], 'batch_loader batch_size executor loss_scale micro_batches passes step updater'],
     ['checkpoint', 'step', [dependency('libxxhash')],

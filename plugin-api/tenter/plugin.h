@@ -25,7 +25,7 @@
 
 #define TN_ABI_MAGIC UINT64_C(0x0a7265746e65547f)
 #define TN_ABI_MAJOR 1
-#define TN_ABI_MINOR 0
+#define TN_ABI_MINOR 1
 
 // Also the program's exit status.
 typedef int32_t tn_status;
