@@ -26,9 +26,10 @@ defines = [
 # The layers, from the bottom up. Each row has a folder, the folders that it may use (and through them, all that they
 # may), the outside libraries that it adds, and its C files.
 layers = [
-    ['config', 'base', [dependency('yaml-0.1')], 'foreign_keys node options overrides settings yaml_read yaml_write'],
-    ['formats', 'config', [jansson],
-        'config_keys generation_config json json_memory model_folder published rope_keys safetensors text_file'],
+    ['config', 'base', [dependency('yaml-0.1')], 'foreign_keys hub_cache node options overrides settings yaml_read yaml_write'],
+    ['formats', 'config', [jansson, dependency('libxxhash')],
+        '''adapter_folder checksum config_keys generation_config json json_memory model_folder published rope_keys
+        safetensors text_file'''],
     ['loader', 'config', [dependency('dl'), cc.find_library('ltdl', has_headers: 'ltdl.h')],
         'catalog detach elf_file home module old_tables probe search_path slots'],
     ['tokenizer', 'formats', [dependency('libpcre2-8', version: '>=10.40')],
@@ -40,14 +41,15 @@ layers = [
         ops_shape ops_sharded sharding tape tensor values'''],
     ['parallel', 'engine config', [dependency('threads')],
         'layout machine p2p requests stages timeline watchdog world'],
-    ['weights', 'parallel', [], 'buckets collect gather gradients placement storage update weight'],
+    ['weights', 'parallel', [], 'buckets collect gather gradients placement quantized storage update weight'],
     ['metrics', 'parallel formats', [], 'all_reduce metrics'],
     ['plugins', 'weights loader', [], 'call lifetime profile'],
-    ['model', 'plugins chat', [], 'build generate labels load merged model'],
+    ['model', 'plugins chat', [],
+        'adapter bitsandbytes build extend generate labels load merged model run sources submodules trace'],
     ['data', 'plugins chat', [], 'datasets reader sampler'],
     ['step', 'model data metrics', [], 'batch_loader batch_size executor loss_scale micro_batches passes step updater'],
-    ['checkpoint', 'step', [dependency('libxxhash')],
-        'changes checksum convert export fingerprint output record resume save save_state store'],
+    ['checkpoint', 'step', [],
+        'changes convert export fingerprint output record resume save save_state store'],
     ['services', 'step', [], 'data host metric_calls model_config models ops parameters profile'],
     ['worker', 'services', [], 'auto_batch dry_run worker'],
     ['plan', 'worker', [], 'layout plan sample'],

@@ -8,6 +8,7 @@ endif
 kernel_headers = declare_dependency(compile_args: view['kernels'], dependencies: base_headers)
 simd_sources = files(
     'cpu/simd/attention.c',
+    'cpu/simd/dequantize.c',
     'cpu/simd/elementwise.c',
     'cpu/simd/epilogue.c',
     'cpu/simd/indexing.c',
@@ -49,6 +50,7 @@ kernels_library = static_library(
         'host_memory.c',
         'host_runtime.c',
         'meter.c',
+        'nf4.c',
         'pool.c',
         'random.c',
         'reference/attention.c',

@@ -16,13 +16,16 @@ typedef struct tn_meter {
 } tn_meter;
 
 // Per element; 0 for a matrix that is absent.
-static double size(tn_matrix matrix) { return matrix.data ? (double)tn_dtype_size(matrix.dtype) : 0; }
+static double size(tn_matrix matrix) {
+    return !matrix.data ? 0 : matrix.dtype == TN_4_BIT ? 0.5 : (double)tn_dtype_size(matrix.dtype);
+}
+
 static tn_work moving(int64_t elements, double bytes_each) { return (tn_work){0, (double)elements * bytes_each}; }
 
 static tn_work work_of_matmul(const tn_matmul_args *a) {
     const double m = (double)a->m, n = (double)a->n, k = (double)a->k;
-    return (tn_work){2 * m * n * k,
-                     (m + n) * k * size(a->a) + m * n * (size(a->out) + size(a->preactivation) + size(a->addend))};
+    return (tn_work){2 * m * n * k, (m * size(a->a) + n * size(a->b)) * k +
+                                        m * n * (size(a->out) + size(a->preactivation) + size(a->addend))};
 }
 
 static tn_work work_of_map(const tn_map_args *a) {
@@ -56,6 +59,10 @@ static tn_work work_of_gather(const tn_gather_args *a) {
 static tn_work work_of_scatter(const tn_scatter_args *a) {
     return moving(a->rows * a->columns, size(a->x) + 2 * size(a->table));
 }
+static tn_work work_of_dequantize(const tn_dequantize_args *a) {
+    return moving(a->rows * a->columns, size(a->codes) + size(a->out));
+}
+static tn_work work_of_permute(const tn_permute_args *a) { return moving(a->count, size(a->x) + size(a->out)); }
 static tn_work work_of_patches(const tn_patches_args *a) {
     return moving(a->samples * a->channels * a->height * a->width, size(a->images) + size(a->out));
 }

@@ -24,6 +24,30 @@ TN_PORTABLE static inline tn_matrix tn_matrix_at(tn_matrix matrix, int64_t row, 
     return matrix;
 }
 
+// A matrix of this type has a 4-bit code for each element, the first of a pair in the high half of a byte. Its stride
+// counts elements, so a row may start in the middle of a byte or of a block.
+enum { TN_4_BIT = 0x104, TN_LEVELS = 16 };
+
+// What such codes stand for: the code's level times its block's scale, rounded to a type.
+typedef struct tn_quantization {
+    const float *levels; // [TN_LEVELS]
+    const float *scales; // one for each block of 1 << shift elements
+    int32_t shift;
+    tn_dtype rounding;
+} tn_quantization;
+
+TN_PORTABLE static inline int tn_code_at(const void *codes, int64_t index) {
+    return ((const uint8_t *)codes)[index / 2] >> (index % 2 ? 0 : 4) & 15;
+}
+
+// out[i][j] is what the code at first + i * codes.stride + j stands for.
+typedef struct tn_dequantize_args {
+    tn_matrix out; // [rows,columns]
+    tn_matrix codes;
+    tn_quantization quantization;
+    int64_t first, rows, columns;
+} tn_dequantize_args;
+
 // v = a b + bias, and then:
 //   with no activation      out = v + addend
 //   with one                out = activation(v) + addend, and preactivation = v
@@ -32,13 +56,14 @@ typedef struct tn_matmul_args {
     tn_matrix out;           // [m,n], fp32 or of a's type
     tn_matrix preactivation; // [m,n]
     tn_matrix a;             // [m,k], or [k,m] if transposed
-    tn_matrix b;             // [k,n], or [n,k] if transposed; of a's type
-    tn_matrix bias;          // [n], optional
-    tn_matrix addend;        // [m,n], optional; may be out
+    tn_matrix b;      // [k,n], or [n,k] if transposed. Of any type, TN_4_BIT too, and rounded to a's as it is read
+    tn_matrix bias;   // [n], optional
+    tn_matrix addend; // [m,n], optional; may be out
     int64_t m, n, k;
     int32_t activation;
     bool transpose_a, transpose_b;
     bool activation_gradient;
+    tn_quantization quantization; // of b, if it is TN_4_BIT
 } tn_matmul_args;
 
 typedef enum tn_map_function {
@@ -135,6 +160,20 @@ typedef struct tn_gather_args {
     int64_t rows, columns;
     const int32_t *order; // [rows], for scatter: sorted by id, and in their own order within one id
 } tn_gather_args, tn_scatter_args;
+
+// Writes `out` in order. A step along its axis i is one of strides[i] elements in x.
+typedef struct tn_permute_args {
+    tn_matrix out, x; // [count]
+    int64_t shape[TN_MAX_RANK], strides[TN_MAX_RANK];
+    int64_t rank, count;
+} tn_permute_args;
+
+TN_PORTABLE static inline int64_t tn_permuted_from(const tn_permute_args *args, int64_t index) {
+    int64_t from = 0;
+    for (int64_t axis = args->rank - 1; axis >= 0; index /= args->shape[axis--])
+        from += index % args->shape[axis] * args->strides[axis];
+    return from;
+}
 
 typedef struct tn_patches_args {
     tn_matrix out;    // [samples*(height/patch)*(width/patch),channels*patch*patch]
@@ -299,6 +338,7 @@ typedef struct tn_sgd_args {
 // Back ends and the harness are built from this list, so a kernel or a test that is missing does not link.
 #define TN_OPS(X)             \
     X(matmul)                 \
+    X(dequantize)             \
     X(map)                    \
     X(gate)                   \
     X(gate_backward)          \
@@ -312,6 +352,7 @@ typedef struct tn_sgd_args {
     X(reduce)                 \
     X(gather)                 \
     X(scatter)                \
+    X(permute)                \
     X(patches)                \
     X(layer_norm)             \
     X(layer_norm_backward)    \

@@ -1,10 +1,5 @@
 #include "kernels/random.h"
 
-uint64_t tn_key_text(uint64_t key, const char *text) {
-    for (; *text; text++) key = tn_key(key, (unsigned char)*text);
-    return tn_key(key, 0);
-}
-
 double tn_random_uniform(tn_random *random) { return ((double)(tn_random_bits(random) >> 12) + 0.5) * 0x1p-52; }
 
 // Box and Muller's transform.
@@ -38,4 +33,10 @@ void tn_random_fill_normal(float *values, int64_t first, int64_t count, uint64_t
         if (i >= 0) values[i] = (float)mean + radius * cosf(angle);
         if (i + 1 < count) values[i + 1] = (float)mean + radius * sinf(angle);
     }
+}
+
+void tn_random_fill_uniform(float *values, int64_t first, int64_t count, uint64_t key, double mean, double deviation) {
+    tn_random random = {key, (uint64_t)first};
+    for (int64_t i = 0; i < count; i++)
+        values[i] = (float)(mean + sqrt(3) * deviation * (2 * tn_random_uniform(&random) - 1));
 }

@@ -3,17 +3,7 @@
 #ifndef TN_KERNELS_RANDOM_H
 #define TN_KERNELS_RANDOM_H
 
-#include "host/base/scalar.h"
-
-// The mixing constants are SplitMix64's and MurmurHash3's.
-TN_PORTABLE static inline uint64_t tn_key(uint64_t key, uint64_t part) {
-    uint64_t x = key + (part + 1) * UINT64_C(0x9e3779b97f4a7c15);
-    x = (x ^ x >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
-    x = (x ^ x >> 27) * UINT64_C(0x94d049bb133111eb);
-    return x ^ x >> 31;
-}
-
-uint64_t tn_key_text(uint64_t key, const char *text);
+#include "host/base/keys.h"
 
 static inline uint64_t tn_random_bits(tn_random *random) { return tn_key(random->key, random->position++); }
 double tn_random_uniform(tn_random *random);
@@ -21,6 +11,8 @@ double tn_random_normal(tn_random *random);
 double tn_random_beta(tn_random *random, double a, double b);
 // Values `first` to first + count of a stream of mean + deviation * normal, drawn on all threads.
 void tn_random_fill_normal(float *values, int64_t first, int64_t count, uint64_t key, double mean, double deviation);
+// The same for a uniform distribution with that mean and deviation.
+void tn_random_fill_uniform(float *values, int64_t first, int64_t count, uint64_t key, double mean, double deviation);
 
 // One dropout site of one micro-batch.
 typedef struct tn_dropout {
@@ -37,7 +29,8 @@ TN_PORTABLE static inline uint32_t tn_dropout_row(const tn_dropout *dropout, int
                             (uint64_t)(dropout->first_head + head) << 32 | (uint64_t)position);
 }
 
-// Turns `x`, a row key plus a column times TN_DROPOUT_STRIDE, into that element's draw. A macro, to serve vectors too.
+// Turns `x`, a row key plus a column times TN_DROPOUT_STRIDE, into that element's draw, with MurmurHash3's constants.
+// It is a macro, to serve vectors too.
 #define TN_DROPOUT_STRIDE 0x9e3779b9U
 #define TN_DROPOUT_MIX(x) ((x) ^= (x) >> 16, (x) *= 0x85ebca6bU, (x) ^= (x) >> 13, (x) *= 0xc2b2ae35U, (x) ^= (x) >> 16)
 

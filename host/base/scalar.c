@@ -90,6 +90,8 @@ void tn_store(void *data, tn_dtype dtype, int64_t index, double value) { store(d
 void tn_convert(void *to, tn_dtype to_dtype, const void *from, tn_dtype from_dtype, int64_t count) {
     if (to_dtype == from_dtype)
         memcpy(to, from, (size_t)(count * tn_dtype_size(to_dtype)));
+    else if (to_dtype == TN_F32 && from_dtype == TN_BF16) // as constants, for the pair that large models load by
+        for (int64_t i = 0; i < count; i++) store(to, TN_F32, i, load(from, TN_BF16, i));
     else
         for (int64_t i = 0; i < count; i++) store(to, to_dtype, i, load(from, from_dtype, i));
 }

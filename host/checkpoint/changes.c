@@ -36,9 +36,8 @@ static void note_setting(const tn_instances *instances, tn_changes *changes, tn_
     changes->reading |= old && tn_word_in(key, "train_dataset*") && strcmp(key, "train_dataset.path") != 0;
     changes->reading |= strcmp(key, "tokenizer") == 0;
     changes->evaluation |= tn_word_in(key, "num_eval_steps|criterion*");
-    changes->memory |= tn_word_in(
-        key,
-        "mixed_precision.bf16|mixed_precision.fp16|gradient_checkpointing|fusion.*|hooks*|criterion*|*_parallelism.*");
+    changes->memory |= tn_word_in(key, "mixed_precision.bf16|mixed_precision.fp16|frozen_dtype|gradient_checkpointing|"
+                                       "fusion.*|hooks*|criterion*|*_parallelism.*");
     if ((!old || !now) && tn_word_in(key, "hooks.*")) return; // the list of hooks says that
     char what[512];
     snprintf(what, sizeof what, "%.100s was %.150s, and is now %.150s", key, old ? json_string_value(old) : "not set",
@@ -110,11 +109,15 @@ static void note_start(const tn_run_state *state, json_t *old, tn_changes *chang
     const json_t *now = json_object_get(state->fingerprint, "model");
     const char *path = settings->given_model_path;
     if (!old) return note_old_start(settings, changes);
-    const bool gone = path && strcmp(path, settings->model_path) != 0;
+    const bool adapted = state->model->adapter.instance,
+               gone = !adapted && path && strcmp(path, settings->model_path) != 0;
     if (!gone && !json_equal(json_object_get(old, "weights"), json_object_get(now, "weights"))) {
         char what[512];
         snprintf(what, sizeof what, "model.path is now %.400s", path ? path : "not set");
-        if (path && json_equal(json_object_get(old, "path"), json_object_get(now, "path")))
+        if (adapted)
+            object(objections, "the base has other weights than the run started with",
+                   "the adapter was trained on those");
+        else if (path && json_equal(json_object_get(old, "path"), json_object_get(now, "path")))
             tn_say("warning: the weights in model.path, %s, have changed since the run started from them; it goes on "
                    "with the checkpoint's",
                    path);

@@ -2,8 +2,10 @@
 
 #include "host/base/files.h"
 #include "host/base/folders.h"
+#include "host/formats/adapter_folder.h"
 #include "host/formats/generation_config.h"
 #include "host/formats/published.h"
+#include "host/model/adapter.h"
 #include "host/plugins/call.h"
 
 #include <inttypes.h>
@@ -70,12 +72,17 @@ tn_status tn_export_tensors(const tn_exporter *exporter, tn_arena *arena, const 
 }
 
 tn_status tn_export_weights(const tn_exporter *exporter, tn_arena *arena, const char *folder) {
+    const bool adapter = exporter->model->adapter.instance;
     tn_stored *list = NULL;
     for (int64_t i = exporter->model->weights.count - 1; i >= 0; i--) {
         const tn_weight *weight = exporter->model->weights.items[i];
-        tn_export_list(arena, &list, weight->parameter.name, (tn_holding){weight, weight->master, false});
+        if (adapter && !weight->name_in_adapter) continue;
+        tn_export_list(arena, &list,
+                       adapter ? tn_arena_format(arena, TN_ADAPTER_PREFIX "%s", weight->name_in_adapter)
+                               : weight->parameter.name,
+                       (tn_holding){weight, weight->master, false});
     }
-    return tn_export_tensors(exporter, arena, tn_path_join(arena, folder, "model.safetensors"), list);
+    return tn_export_tensors(exporter, arena, tn_path_join(arena, folder, tn_product_of(adapter)->weights_file), list);
 }
 
 tn_status tn_export_prepare(tn_exporter *exporter, const tn_settings *settings, const tn_datasets *data) {
@@ -83,7 +90,8 @@ tn_status tn_export_prepare(tn_exporter *exporter, const tn_settings *settings, 
     tn_arena *arena = exporter->instances->arena;
     const char *model = settings->model_path, *named = settings->tokenizer,
                *source = named && *named == '/' ? named : model;
-    if (model) TN_TRY(tn_folder_read_side_files(arena, model, TN_PROCESSING_FILES, &exporter->side_files));
+    TN_TRY(tn_folder_read_side_files(arena, settings->adapter_path, TN_PROCESSING_FILES, &exporter->side_files));
+    TN_TRY(tn_folder_read_side_files(arena, model, TN_PROCESSING_FILES, &exporter->side_files));
     if (data->chat_template) {
         const int32_t ends[] = {data->ends_documents || !model ? tn_tokenizer_end(tokenizer) : -1,
                                 tn_chat_turn_end(data->chat_template)};
@@ -99,7 +107,9 @@ tn_status tn_export_prepare(tn_exporter *exporter, const tn_settings *settings, 
 tn_status tn_export_description(const tn_exporter *exporter, tn_arena *arena, const char *folder) {
     for (const tn_side_file *file = exporter->side_files; file; file = file->next)
         TN_TRY(tn_write_bytes(arena, tn_path_join(arena, folder, file->name), file->content, file->bytes));
-    TN_TRY(tn_model_write_config(exporter->model, arena, folder));
+    const bool whole = !exporter->model->adapter.instance || exporter->model->on_demand;
+    TN_TRY(tn_model_write_config(exporter->model, arena, folder, whole));
+    if (!whole) TN_TRY(tn_adapter_write_config(exporter->model, arena, folder));
     return exporter->new_tokenizer ? tn_tokenizer_write(arena, folder, exporter->new_tokenizer) : TN_OK;
 }
 
@@ -113,7 +123,8 @@ static tn_status write_and_publish(const tn_exporter *exporter, tn_output *outpu
     TN_TRY(tn_world_share_failure(world, arena->error));
     TN_TRY(tn_export_weights(exporter, arena, partial));
     if (tn_world_leads(world) && tn_export_description(exporter, arena, partial) == TN_OK)
-        (void)tn_publish(arena, output->settings->output_dir, partial, exporter->instances->run->step); // shared below
+        (void)tn_publish(arena, output->settings->output_dir, partial, exporter->instances->run->step,
+                         output->adapter); // shared below
     return tn_world_share_failure(world, arena->error);
 }
 

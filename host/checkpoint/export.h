@@ -1,5 +1,5 @@
-// The model as a transformers folder. Weights and their states are collected from the ranks a stretch at a time, so a
-// file is the same in every layout, and no rank needs room for all of it.
+// The model as a transformers folder, or its adapter as a PEFT folder. Weights and their states are collected from the
+// ranks a stretch at a time, so a file is the same in every layout, and no rank needs room for all of it.
 #pragma once
 
 #include "host/checkpoint/output.h"
@@ -21,7 +21,7 @@ typedef struct tn_exporter {
 // At the start: reads the files that go from the source folders into each export, so that those may then move. The
 // datasets must be open, since generation_config.json gains the tokens that they teach the model to stop with.
 tn_status tn_export_prepare(tn_exporter *exporter, const tn_settings *settings, const tn_datasets *data);
-// Into a folder that exists: config.json, and the tokenizer's and the preprocessor's files.
+// Into a folder that exists: the config, and the tokenizer's and the preprocessor's files.
 tn_status tn_export_description(const tn_exporter *exporter, tn_arena *arena, const char *folder);
 
 // All ranks call the rest, and the first writes.
@@ -30,7 +30,7 @@ tn_status tn_export_description(const tn_exporter *exporter, tn_arena *arena, co
 void tn_export_list(tn_arena *arena, tn_stored **list, const char *name, tn_holding holding);
 // The first rank's list may end with bytes.
 tn_status tn_export_tensors(const tn_exporter *exporter, tn_arena *arena, const char *path, const tn_stored *tensors);
-// model.safetensors. It fails if a weight is not finite.
+// The model's or the adapter's. It fails if a weight is not finite.
 tn_status tn_export_weights(const tn_exporter *exporter, tn_arena *arena, const char *folder);
-// Fires on_export, and writes output_dir/model.
+// Fires on_export, and writes output_dir/model or output_dir/adapter.
 tn_status tn_export_model(const tn_exporter *exporter, tn_output *output);

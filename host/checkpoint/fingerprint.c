@@ -3,16 +3,14 @@
 #include "host/base/files.h"
 #include "host/base/folders.h"
 #include "host/base/globs.h"
-#include "host/base/words.h"
-#include "host/checkpoint/checksum.h"
 #include "host/engine/batch.h"
 #include "host/engine/values.h"
-#include "host/plugins/call.h"
+#include "host/formats/checksum.h"
 
 #include <sys/stat.h>
 
 // What a start may cost, however large the data is. These are part of the checkpoint's format.
-enum { FILE_BYTES = 256 << 20, ALL_BYTES = 1 << 30, FEWEST_BYTES = 1 << 20, WEIGHT_BYTES = 4 << 20, SAMPLES = 8 };
+enum { FILE_BYTES = 256 << 20, ALL_BYTES = 1 << 30, FEWEST_BYTES = 1 << 20, SAMPLES = 8 };
 
 typedef struct file_sums {
     uint64_t files, sizes;
@@ -57,8 +55,7 @@ static tn_status add_samples(tn_engine *engine, const tn_samples *samples, uint6
     tn_batch batch = {0};
     for (int64_t i = 0; i < count; i++)
         indices[i] = tn_sample_index(samples, (samples->count - 1) / tn_max(count - 1, 1) * i);
-    if (tn_batch_set_ids(engine, &batch, indices, count) == TN_OK)
-        (void)TN_CALL(samples->dataset, dataset, read, indices, count, &batch); // closing the scope reports it
+    (void)tn_samples_read(samples, engine, indices, count, &batch); // closing the scope reports it
     for (int64_t i = 0; i < batch.field_count && engine->error->status == TN_OK; i++) {
         tn_tensor *field = batch.fields[i].tensor;
         const void *values = tn_dtype_is_float(field->dtype) || field->rank > 2 ? NULL : tn_read(engine, field, TN_I64);
@@ -86,24 +83,12 @@ static json_t *fingerprint(tn_engine *engine, const tn_samples *samples, file_su
                      tn_checksum_spell(content).text);
 }
 
-json_t *tn_fingerprint_folder(const char *folder, const char *names, tn_error *error) {
-    tn_arena arena = {.error = error};
-    tn_entry_name *entry = NULL;
-    uint64_t total = 0, sum;
-    for ((void)tn_list_folder(&arena, folder, false, &entry); entry; entry = entry->next) // the error is sticky
-        if (tn_word_in(entry->name, names) &&
-            tn_checksum_file(tn_path_join(&arena, folder, entry->name), WEIGHT_BYTES, &sum, error) == TN_OK)
-            total += tn_key_text(sum, entry->name);
-    tn_arena_free(&arena);
-    return error->status == TN_OK ? json_string(tn_checksum_spell(total).text) : NULL;
-}
-
 // The path only tells a folder that has changed from another one, so it is kept as a sum too.
 static json_t *fingerprint_start(const tn_settings *settings, tn_error *error) {
     const char *folder = settings->model_path;
     return json_pack("{s:s,s:o}", "path",
                      tn_checksum_spell(tn_key_text(0, folder ? settings->given_model_path : "")).text, "weights",
-                     folder ? tn_fingerprint_folder(folder, "model*.safetensors", error) : json_null());
+                     folder ? tn_checksum_folder(folder, TN_WEIGHT_FILES, error) : json_null());
 }
 
 json_t *tn_fingerprint_run(const tn_datasets *data, tn_engine *engine) {

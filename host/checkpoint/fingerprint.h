@@ -9,7 +9,5 @@
 // Raised when a correction makes the same files and settings give other samples. The first release wrote none.
 enum { TN_DATA_REVISION = 1 };
 
-// The caller owns the results, which are NULL after a failure.
-// As text: a sum over pieces of the folder's files that have one of the `names`.
-json_t *tn_fingerprint_folder(const char *folder, const char *names, tn_error *error);
+// The caller owns the result, which is NULL after a failure.
 json_t *tn_fingerprint_run(const tn_datasets *data, tn_engine *engine);

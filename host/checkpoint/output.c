@@ -47,10 +47,12 @@ static const char *folder_of_copy(tn_arena *arena, const tn_settings *settings) 
 tn_status tn_output_check(tn_output *output) {
     tn_arena *arena = output->arena;
     const char *folder = output->settings->output_dir, *run_file = tn_path_join(arena, folder, "run.yaml");
-    const char *const sources[] = {output->settings->given_model_path, output->settings->given_tokenizer};
+    const char *const sources[] = {output->settings->given_model_path, output->settings->given_tokenizer,
+                                   output->settings->adapter_path};
+    const char *product = tn_product_of(output->adapter)->folder;
     TN_TRY(lock(output));
     const char *found = tn_path_exists(run_file)                               ? "run.yaml"
-                        : tn_path_exists(tn_path_join(arena, folder, "model")) ? "model"
+                        : tn_path_exists(tn_path_join(arena, folder, product)) ? product
                                                                                : NULL;
     if (found && !(tn_path_exists(run_file) && is_our_run_file(arena, run_file)))
         return tn_refuse(arena->error,
@@ -72,6 +74,7 @@ tn_status tn_output_check(tn_output *output) {
             copy, folder);
     for (int64_t i = 0; i < TN_COUNT(sources); i++)
         if (tn_path_lies_in(sources[i], tn_path_join(arena, folder, "model")) ||
+            tn_path_lies_in(sources[i], tn_path_join(arena, folder, "adapter")) ||
             tn_path_lies_in(sources[i], tn_path_join(arena, folder, TN_STORE_FOLDER)))
             return tn_refuse(arena->error, "the run starts from %s, which it would replace; choose another output_dir",
                              sources[i]);
@@ -103,8 +106,8 @@ static off_t length_through(FILE *log, int64_t last, int64_t evaluated) {
 static tn_status drop_later_work(tn_output *output, int64_t step) {
     tn_arena *arena = output->arena;
     const char *folder = output->settings->output_dir, *store = tn_path_join(arena, folder, TN_STORE_FOLDER);
-    if (output->resume && !step && tn_path_exists(tn_path_join(arena, folder, "model/model.safetensors")) &&
-        tn_published_step(folder) != 0)
+    const int64_t published = output->resume && !step ? tn_published_step(folder) : 0;
+    if (published > 0 || (published < 0 && tn_path_exists(tn_path_join(arena, folder, "model/model.safetensors"))))
         return tn_refuse(arena->error,
                          "output_dir %s has the model of a run that finished, and no checkpoint to go on from; choose "
                          "another folder, or pass --overwrite",

@@ -11,6 +11,7 @@ typedef struct tn_output {
     tn_arena *arena;
     const tn_settings *settings;
     bool resume, overwrite;
+    bool adapter; // the run gives one, and no model
 
     int lock;        // output_dir
     FILE *log;       // metrics.jsonl, or NULL

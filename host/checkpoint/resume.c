@@ -84,8 +84,10 @@ static tn_status restore(tn_resumer *from) {
             TN_TRY(load_state(from, instance, json_object_iter_key(item)));
     }
     TN_EACH(weight, instances->weights) {
-        weight->updates =
-            json_integer_value(json_object_get(json_object_get(parameters, weight->parameter.name), "updates"));
+        const json_t *entry = json_object_get(parameters, weight->parameter.name);
+        const char *exact = json_string_value(json_object_get(entry, "exact_as"));
+        weight->updates = json_integer_value(json_object_get(entry, "updates"));
+        if (exact) weight->exact_dtype = strcmp(exact, tn_dtype_name(TN_BF16)) == 0 ? TN_BF16 : TN_F16;
     }
     const tn_loss_scale fresh = *loss_scale;
     TN_TRY(tn_restore_progress(state, json_object_get(from->record, "progress")));

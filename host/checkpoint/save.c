@@ -21,6 +21,8 @@ static void record_weight(tn_saving *saving, const tn_weight *weight) {
     const tn_parameter *parameter = &weight->parameter;
     json_t *entry = tn_within(tn_within(saving->record, "parameters"), parameter->name);
     tn_saving_put(saving, entry, "updates", json_integer(weight->updates));
+    if (weight->exact_dtype && !weight->updates && !parameter->fixed)
+        tn_saving_put(saving, entry, "exact_as", json_string(tn_dtype_name(weight->exact_dtype)));
     for (int64_t i = 0; i < weight->freezer_count; i++) {
         const tn_plugin_instance *freezer = weight->freezers[i];
         tn_saving_put(saving, tn_within(entry, "frozen_by"), freezer->key, json_true());
@@ -62,7 +64,8 @@ static tn_status write_description(tn_saving *saving, const char *folder) {
 
 static tn_status begin(tn_saving *saving, tn_output *output, const char *store, const char **folder) {
     const int64_t step = saving->state->instances->run->step;
-    tn_saving_put(saving, saving->record, "format", json_integer(TN_CHECKPOINT_FORMAT));
+    tn_saving_put(saving, saving->record, "format",
+                  json_integer(output->adapter ? TN_CHECKPOINT_FORMAT : TN_MODEL_FORMAT));
     tn_saving_put(saving, saving->record, "written_by", json_string("tenter " TN_VERSION));
     tn_saving_put(saving, saving->record, "step", json_integer(step));
     TN_TRY(tn_output_check_in_place(output));

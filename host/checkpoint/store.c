@@ -12,7 +12,8 @@
 #include "host/base/console.h"
 #include "host/base/files.h"
 #include "host/base/folders.h"
-#include "host/checkpoint/checksum.h"
+#include "host/formats/adapter_folder.h"
+#include "host/formats/checksum.h"
 #include "host/formats/json.h"
 
 static const char checksums_file[] = "checksums.json", partial_suffix[] = ".partial";
@@ -86,8 +87,8 @@ static tn_status rename_aside(tn_arena *arena, const char *path, const char *nam
 
 // The list goes last, so that a removal that is cut short can be finished. Gives whether the folder is gone.
 static bool remove_own_files(const char *checkpoint) {
-    static const char *const usual[] = {"model.safetensors", "config.json", TN_STATE_FILE, TN_RECORD_FILE,
-                                        checksums_file};
+    static const char *const usual[] = {"model.safetensors", TN_ADAPTER_WEIGHTS, "config.json",
+                                        TN_STATE_FILE,       TN_RECORD_FILE,     checksums_file};
     if (unlink(checkpoint) == 0) return true; // it was a link, and what that led to is the user's
     tn_arena arena = {.error = &(tn_error){0}};
     json_t *files = tn_json_read(&arena, tn_path_join(&arena, checkpoint, checksums_file));
@@ -158,7 +159,7 @@ static tn_status check_file(tn_arena *arena, const char *path, const json_t *ent
 static tn_status check_files(tn_arena *arena, const char *checkpoint) {
     json_t *files = tn_json_read(arena, tn_path_join(arena, checkpoint, checksums_file));
     if (!json_object_get(files, TN_RECORD_FILE) || !json_object_get(files, TN_STATE_FILE) ||
-        !json_object_get(files, "model.safetensors"))
+        (!json_object_get(files, "model.safetensors") && !json_object_get(files, TN_ADAPTER_WEIGHTS)))
         tn_report(arena->error, TN_BAD_INPUT, "%s/%s leaves out a file", checkpoint, checksums_file);
     for (void *file = json_object_iter(files); file && arena->error->status == TN_OK;
          file = json_object_iter_next(files, file))

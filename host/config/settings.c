@@ -4,6 +4,7 @@
 #include "host/base/scalar.h"
 #include "host/base/words.h"
 #include "host/config/foreign_keys.h"
+#include "host/config/hub_cache.h"
 #include "host/config/options.h"
 
 #define S tn_settings
@@ -43,6 +44,7 @@ static const tn_option keys[] = {
            "clean steps after which it doubles"),
     NESTED(TN_OPTION_INTEGER, "mixed_precision.hysteresis", hysteresis, "2", 1, INFINITY,
            "overflows since then from which it halves"),
+    TN_TEXT(S, frozen_dtype, "", "auto|fp32|bf16|fp16|nf4", "how frozen weights are kept; auto is as they are stored"),
     TN_FLAG(S, gradient_checkpointing, "false", "run layers again in backward, and keep only their inputs"),
     NESTED_FLAG("fusion.optim", fuse_optimizer, "true", "scale, update and cast in one kernel"),
     NESTED_FLAG("fusion.model", fuse_model, "true", "run activations and additions inside products"),
@@ -112,8 +114,20 @@ static tn_status read_folder(tn_arena *arena, const tn_node *node, const char *w
                : tn_refuse(arena->error, "%s: %s, and %s is not a folder", node->origin.place, wanted, *path);
 }
 
+// A folder wins over a hub's model of the same name.
+static const char *model_path_of(tn_arena *arena, const tn_node *path) {
+    const char *folder = tn_option_path(arena, path);
+    const char *cached = folder && !tn_path_is_listed(folder) ? tn_hub_cache_find(arena, path->text, NULL) : NULL;
+    return cached ? cached : folder;
+}
+
 tn_status tn_read_model_path(tn_arena *arena, const tn_node *path, const char **folder) {
-    return read_folder(arena, path, "a model's path is a transformers folder on this machine", folder);
+    if (!(*folder = model_path_of(arena, path))) return tn_failure(arena->error);
+    if (tn_path_is_folder(*folder)) return TN_OK;
+    return tn_refuse(arena->error,
+                     "%s: a model's path is a transformers folder on this machine, and %s is not a folder. For a model "
+                     "of the Hugging Face Hub, first run: hf download %s",
+                     path->origin.place, *folder, path->text);
 }
 
 static tn_status read_model(tn_arena *arena, const tn_node *tree, tn_settings *settings) {
@@ -122,7 +136,7 @@ static tn_status read_model(tn_arena *arena, const tn_node *tree, tn_settings *s
     if (!path && !(type && type->text))
         return tn_refuse(arena->error, "%s: a run needs model: {path: FOLDER} or model: {model_type: NAME, ...}",
                          tn_settings_place(settings, "model"));
-    if (path) settings->given_model_path = settings->model_path = tn_option_path(arena, path);
+    if (path) settings->given_model_path = settings->model_path = model_path_of(arena, path);
     if (path && !settings->resuming) TN_TRY(tn_read_model_path(arena, path, &settings->model_path));
     settings->model.id = settings->model.name = type ? type->text : NULL;
     if (!(settings->model.options = entries_but(arena, node, "path|model_type", node->origin))) return TN_FAILED;

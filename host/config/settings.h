@@ -21,7 +21,7 @@ typedef struct tn_settings {
     double learning_rate, min_learning_rate, adam_beta1, adam_beta2, adam_epsilon, weight_decay, max_grad_norm;
     double num_train_epochs;
     int64_t warmup_steps, max_steps, eval_steps, num_eval_steps, logging_steps, save_steps, save_total_limit, seed;
-    const char *device, *output_dir;
+    const char *device, *output_dir, *frozen_dtype;
     int64_t bf16, fp16, gradient_checkpointing, fuse_optimizer, fuse_model, default_hooks;
     double initial_scale;
     int64_t growth_interval, hysteresis;
@@ -29,9 +29,11 @@ typedef struct tn_settings {
     double collective_timeout;
     tn_list log_ranks, plugin_dirs;
 
-    const char *tokenizer;  // "bytes", "chars", a folder, or NULL for the model's
-    const char *model_path; // or NULL to train from scratch
-    // As they were given. A resumed run puts a checkpoint in the two above, in place of a folder that has gone.
+    const char *tokenizer;    // "bytes", "chars", a folder, or NULL for the model's
+    const char *model_path;   // or NULL to train from scratch
+    const char *adapter_path; // the PEFT folder that the run starts from, or NULL; set-up finds it
+    // As they were given. A resumed run puts a checkpoint in place of a folder that has gone, and an adapter's folder
+    // gives way to its base.
     const char *given_tokenizer, *given_model_path;
     // The model's name is NULL if its folder is to tell, and its options are the run file's config keys.
     tn_choice model, train_dataset, eval_dataset, optimizer, lr_scheduler, schedule, split, criterion;
@@ -45,7 +47,7 @@ tn_node *tn_settings_write(tn_arena *arena, const tn_settings *settings);
 // Where a key was given, or else the run file.
 const char *tn_settings_place(const tn_settings *settings, const char *key);
 
-// The absolute path of a transformers folder on this machine.
+// The absolute path of a transformers folder on this machine, which may be named as on the Hugging Face Hub.
 tn_status tn_read_model_path(tn_arena *arena, const tn_node *path, const char **folder);
 // A choice from `name` or {name: {options}}. It takes "id" and "ranks" out of the options.
 tn_status tn_choice_read(tn_arena *arena, const tn_node *node, const char *role, tn_choice *choice);

@@ -2,6 +2,7 @@
 
 #include "host/base/console.h"
 #include "host/base/files.h"
+#include "host/engine/batch.h"
 #include "host/formats/json.h"
 #include "host/plugins/call.h"
 #include "host/plugins/lifetime.h"
@@ -181,4 +182,10 @@ tn_tokenizer *tn_datasets_tokenizer(tn_datasets *data, tn_error *error) {
     if (!data->tokenizer && (data->tokenizer = choose_tokenizer(data->settings, error)))
         data->chat_template = tn_chat_template_new(data->tokenizer, error);
     return data->chat_template ? data->tokenizer : NULL;
+}
+
+tn_status tn_samples_read(const tn_samples *samples, tn_engine *engine, const int64_t *indices, int64_t count,
+                          tn_batch *batch) {
+    TN_TRY(tn_batch_set_ids(engine, batch, indices, count));
+    return TN_CALL(samples->dataset, dataset, read, indices, count, batch);
 }

@@ -17,6 +17,10 @@ static inline int64_t tn_sample_index(const tn_samples *samples, int64_t positio
     return samples->indices ? samples->indices[position] : samples->first + position;
 }
 
+// On this thread, into an empty batch, by their indices in the dataset.
+tn_status tn_samples_read(const tn_samples *samples, tn_engine *engine, const int64_t *indices, int64_t count,
+                          tn_batch *batch);
+
 typedef struct tn_datasets {
     const tn_settings *settings; // the owner sets this
     tn_samples train, eval;

@@ -70,6 +70,26 @@ tn_tensor *tn_acquire(tn_engine *engine, tn_tensor *tensor) {
                                                          : tn_operand_as(engine, tensor, engine->dtype);
 }
 
+tn_tensor *tn_bind_weight(tn_engine *engine, tn_tensor *weight, tn_matmul_args *args) {
+    const tn_narrow *narrow = tn_narrow_of(weight);
+    tn_tensor *memory = narrow ? narrow->memory : tn_acquire(engine, weight);
+    if (!memory) return NULL;
+    if (narrow && narrow->transposed && args->b.dtype != TN_4_BIT) {
+        args->transpose_b = !args->transpose_b;
+        args->b.stride = weight->shape[0];
+    }
+    args->b.data = narrow ? narrow->values.data : tn_data(memory);
+    args->b.dtype = narrow ? narrow->values.dtype : memory->dtype;
+    if (narrow) args->quantization = narrow->quantization;
+    return memory;
+}
+
+tn_tensor *tn_writable(tn_engine *engine, tn_tensor *tensor) {
+    tn_leaf *leaf = tn_leaf_of(tensor);
+    return leaf && leaf->storage && leaf->storage->writing(engine, leaf) != TN_OK ? NULL
+                                                                                  : tn_materialize(engine, tensor);
+}
+
 tn_tensor *tn_defer_product(tn_engine *engine, int32_t rank, const int64_t *shape, const tn_matmul_args *args,
                             tn_tensor *a, tn_tensor *b, tn_tensor *bias) {
     tn_tensor *tensor = tn_handle(engine, engine->dtype, rank, shape);
@@ -97,6 +117,19 @@ tn_status tn_copy_tensor(tn_engine *engine, tn_matrix out, tn_tensor *x, bool ac
     args.out = (tn_matrix){out.data, out.dtype, args.n};
     if (accumulate) args.addend = args.out;
     return TN_LAUNCH(engine->device, matmul, &args);
+}
+
+tn_tensor *tn_permute(tn_engine *engine, const tn_tensor *x, const int32_t *axes) {
+    if (!x) return NULL;
+    tn_permute_args args = {.x = tn_rows(x, 0), .shape = {1}, .rank = tn_max(x->rank, 1), .count = x->count};
+    for (int32_t i = 0; i < x->rank; i++) {
+        args.shape[i] = x->shape[axes[i]];
+        args.strides[i] = 1;
+        for (int32_t later = axes[i] + 1; later < x->rank; later++) args.strides[i] *= x->shape[later];
+    }
+    tn_tensor *out = tn_device_tensor(engine, x->dtype, x->rank, args.shape);
+    args.out = tn_rows(out, 0);
+    return out && TN_LAUNCH(engine->device, permute, &args) == TN_OK ? out : NULL;
 }
 
 tn_tensor *tn_map(tn_engine *engine, tn_dtype dtype, tn_tensor *a, tn_tensor *b, tn_map_args args) {

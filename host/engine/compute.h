@@ -17,6 +17,11 @@ tn_tensor *tn_operand(tn_engine *engine, tn_tensor *tensor);
 tn_tensor *tn_operand_as(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype);
 // The same in the engine's type, for a product. A parameter's storage supplies that, and may keep it for the next use.
 tn_tensor *tn_acquire(tn_engine *engine, tn_tensor *tensor);
+// Makes a weight the product's right operand, whose stride and transposition are set. A narrow one stays as it is
+// stored. Gives the tensor that owns the memory. It may be called again, for the backward pass.
+tn_tensor *tn_bind_weight(tn_engine *engine, tn_tensor *weight, tn_matmul_args *args);
+// The tensor with values that may be changed in place.
+tn_tensor *tn_writable(tn_engine *engine, tn_tensor *tensor);
 tn_tensor *tn_upload(tn_engine *engine, const void *values, tn_dtype dtype, int64_t count);
 
 // A pending product in the engine's type. It keeps the operands that `args` points into; the bias may be NULL.
@@ -32,5 +37,7 @@ static inline tn_status tn_zero(tn_engine *engine, const tn_tensor *tensor) {
 tn_status tn_copy(tn_engine *engine, tn_matrix out, tn_matrix x, int64_t rows, int64_t columns, bool accumulate);
 // The same over all of a tensor, which may be pending; `out` is contiguous.
 tn_status tn_copy_tensor(tn_engine *engine, tn_matrix out, tn_tensor *x, bool accumulate);
+// A new tensor whose axis i is x's axes[i]. The axes must be valid, and x an operand.
+tn_tensor *tn_permute(tn_engine *engine, const tn_tensor *x, const int32_t *axes);
 // A new tensor shaped as `a`: args->function of a and b, where b may be NULL or smaller, and then repeats.
 tn_tensor *tn_map(tn_engine *engine, tn_dtype dtype, tn_tensor *a, tn_tensor *b, tn_map_args args);

@@ -56,7 +56,7 @@ typedef struct tn_engine {
 typedef struct tn_caller {
     tn_instance instance;
     tn_engine *engine;
-    bool keeps_shards; // it is the model, so its ops' results may stay sharded over a tensor group
+    bool keeps_shards; // it is the model or extends it, so its ops' results may stay sharded over a tensor group
     bool takes_loss;   // it is in the criterion's slot, so the head may be fused with its cross-entropy
     uint64_t key;      // tells instances' random numbers apart
     const char *slot;  // the name of the one that is running

@@ -82,24 +82,20 @@ static tn_tensor *shard_of_total(tn_engine *engine, tn_grid grid, tn_tensor *par
     return tn_reduce_scatter(group, tn_data(shard), tn_data(partial), starts, shard->dtype) == TN_OK ? shard : NULL;
 }
 
-static tn_status by_passing(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
-    return tn_gradient_add(engine, entry->inputs[0], gradient);
-}
-
 static tn_status by_adding_up(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
-    return by_passing(engine, entry, total(engine, gradient, true));
+    return tn_pass_gradient(engine, entry, total(engine, gradient, true));
 }
 
 static tn_status by_joining(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
-    return by_passing(engine, entry, tn_join_shards(engine, entry->record.args.grid, gradient));
+    return tn_pass_gradient(engine, entry, tn_join_shards(engine, entry->record.args.grid, gradient));
 }
 
 static tn_status by_cutting(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
-    return by_passing(engine, entry, own_shard(engine, entry->record.args.grid, gradient));
+    return tn_pass_gradient(engine, entry, own_shard(engine, entry->record.args.grid, gradient));
 }
 
 static tn_status by_adding_up_and_cutting(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
-    return by_passing(engine, entry, shard_of_total(engine, entry->record.args.grid, gradient));
+    return tn_pass_gradient(engine, entry, shard_of_total(engine, entry->record.args.grid, gradient));
 }
 
 // Gives a result its shape and its entry.
@@ -151,7 +147,7 @@ tn_tensor *tn_reduce_from_ranks(tn_engine *engine, tn_tensor *partial) {
     const tn_group *group = engine->groups[TN_TENSOR_GROUP];
     const tn_cut cut = {TN_BY_TOKENS, partial->count / tn_width(partial), 1};
     if (!engine->sequence_parallel || cut.parts < group->size)
-        return record(engine, total(engine, partial, false), *partial, partial, (tn_grid){0}, by_passing);
+        return record(engine, total(engine, partial, false), *partial, partial, (tn_grid){0}, tn_pass_gradient);
     const tn_grid grid = tn_grid_of(partial, cut);
     tn_tensor *shard = shard_of_total(engine, grid, partial);
     return tn_sharded(engine, partial, cut,

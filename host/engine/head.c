@@ -78,7 +78,7 @@ static tn_status correct(tn_engine *engine, const tn_entry *entry, tn_tensor *gr
         tn_map(engine, TN_F32, assumed, NULL, (tn_map_args){.function = TN_MAP_SCALE, .factor = -1});
     if (gradient) difference = tn_map(engine, TN_F32, difference, gradient, (tn_map_args){.function = TN_MAP_ADD});
     struct tn_head head = entry->record.args.head;
-    head.product.b.data = tn_data(tn_acquire(engine, entry->record.saved[1]));
+    (void)tn_bind_weight(engine, entry->record.saved[1], &head.product); // the error is checked below
     head.loss.losses = tn_data(tn_device_vector(engine, TN_F32, head.loss.rows));
     head.loss.log_sum_exp = tn_data(tn_device_vector(engine, TN_F32, head.loss.rows));
     head.loss.argmax = tn_data(tn_device_vector(engine, TN_I32, head.loss.rows));

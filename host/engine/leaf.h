@@ -17,12 +17,22 @@ typedef struct tn_storage {
     tn_tensor *(*acquire)(tn_engine *engine, tn_leaf *leaf, tn_dtype dtype);
     // The fp32 tensor that backward writes the gradient to, or adds it to if *accumulate is set.
     tn_tensor *(*gradient)(tn_engine *engine, tn_leaf *leaf, bool *accumulate);
-    // Called after the fp32 values were changed in place.
+    // Called before and after the fp32 values are changed in place. The first gives the handle those values, or fails.
+    tn_status (*writing)(tn_engine *engine, tn_leaf *leaf);
     tn_status (*written)(tn_engine *engine, tn_leaf *leaf);
 } tn_storage;
 
+// A frozen weight's values in fewer bits, which products and look-ups widen as they read them.
+typedef struct tn_narrow {
+    tn_tensor *memory; // held; NULL if it is stored in another way
+    tn_matrix values;  // in that memory
+    tn_quantization quantization;
+    bool transposed; // the codes are those of the weight's transpose
+} tn_narrow;
+
 struct tn_leaf {
     const tn_storage *storage; // NULL until the model is built
+    tn_narrow narrow;
     bool frozen;
     int64_t lowest_layer; // in which anything has used it; backward adds no more to its gradient below that
     tn_leaf *twin;        // during a dry run: the leaf that takes this one's place wherever a handle leads here

@@ -12,10 +12,13 @@ tn_tensor *tn_op_gate(tn_instance *self, tn_tensor *gate, tn_tensor *value, int3
 tn_tensor *tn_op_add(tn_instance *self, tn_tensor *a, tn_tensor *b);
 tn_tensor *tn_op_multiply(tn_instance *self, tn_tensor *a, tn_tensor *b);
 tn_tensor *tn_op_scale(tn_instance *self, tn_tensor *x, double factor);
+tn_tensor *tn_op_cast(tn_instance *self, tn_tensor *x, tn_dtype dtype);
 tn_tensor *tn_op_sum(tn_instance *self, tn_tensor *x);
 
 // ops_shape.c
 tn_tensor *tn_op_reshape(tn_instance *self, tn_tensor *x, int32_t rank, const int64_t *shape);
+tn_tensor *tn_op_detach(tn_instance *self, tn_tensor *x);
+tn_tensor *tn_op_permute(tn_instance *self, tn_tensor *x, const int32_t *axes);
 tn_tensor *tn_op_slice(tn_instance *self, tn_tensor *x, int32_t axis, int64_t start, int64_t length);
 tn_tensor *tn_op_concat(tn_instance *self, tn_tensor *a, tn_tensor *b, int32_t axis);
 tn_tensor *tn_op_embedding(tn_instance *self, tn_tensor *table, tn_tensor *ids, int64_t padding_row);

@@ -16,48 +16,50 @@ tn_matmul_args tn_input_gradient_product(const tn_matmul_args *forward, tn_matri
                             .m = forward->m,
                             .n = forward->k,
                             .k = forward->n,
-                            .transpose_b = !forward->transpose_b};
+                            .transpose_b = !forward->transpose_b,
+                            .quantization = forward->quantization};
 }
 
 static tn_status linear_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     tn_matmul_args product = entry->record.args.matmul, *forward = &product;
-    tn_tensor *x = entry->record.saved[0], *weight = tn_acquire(engine, entry->record.saved[1]);
+    tn_tensor *x = entry->record.saved[0], *weight = tn_bind_weight(engine, entry->record.saved[1], forward);
     if (!weight || !tn_materialize(engine, gradient)) return tn_failure(engine->error);
-    forward->b.data = tn_data(weight);
     const tn_matrix of_out = tn_rows(gradient, forward->n);
     TN_TRY(tn_gradient_add_rows(engine, entry->inputs[2], of_out, forward->m, forward->n));
     if (tn_linked(entry->inputs[1])) {
         const tn_matmul_args args = tn_weight_gradient_product(forward, of_out);
         TN_TRY(tn_gradient_add(engine, entry->inputs[1],
-                               tn_defer_product(engine, 1, &weight->count, &args, x, gradient, NULL)));
+                               tn_defer_product(engine, 1, (int64_t[]){args.m * args.n}, &args, x, gradient, NULL)));
     }
     if (!tn_linked(entry->inputs[0])) return TN_OK;
     const tn_matmul_args args = tn_input_gradient_product(forward, of_out);
     return tn_gradient_add(engine, entry->inputs[0],
-                           tn_defer_product(engine, 1, &x->count, &args, gradient, weight, NULL));
+                           tn_defer_product(engine, 1, (int64_t[]){args.m * args.n}, &args, gradient, weight, NULL));
 }
 
 tn_tensor *tn_op_linear(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, int32_t layout) {
     tn_engine *engine = tn_engine_of(self);
-    tn_tensor *a = tn_acquire(engine, x), *b = tn_acquire(engine, weight);
-    tn_tensor *offsets = bias ? tn_operand(engine, bias) : NULL;
-    if (!a || !b || (bias && !offsets)) return NULL;
+    tn_tensor *a = tn_acquire(engine, x), *offsets = bias ? tn_operand(engine, bias) : NULL;
+    if (!a || !weight || (bias && !offsets)) return tn_materialize(engine, NULL);
     const bool out_in = layout == TN_OUT_IN;
     const int64_t inputs = tn_width(x), outputs = out_in ? weight->shape[0] : tn_width(weight);
     if (x->rank < 1 || weight->rank < 2 || weight->count != inputs * outputs || (bias && bias->count != outputs))
         return tn_refuse_null(engine->error, "linear: input %s does not fit weight %s%s%s", TN_SHAPE(x),
                               TN_SHAPE(weight), bias ? " and bias " : "", bias ? TN_SHAPE(bias) : "");
-    const tn_matmul_args args = {.a = tn_rows(a, inputs),
-                                 .b = tn_rows(b, out_in ? inputs : outputs),
-                                 .bias = tn_rows(offsets, 0),
-                                 .m = x->count / inputs,
-                                 .n = outputs,
-                                 .k = inputs,
-                                 .transpose_b = out_in};
-    tn_tensor like = *x;
+    tn_matmul_args args = {.a = tn_rows(a, inputs),
+                           .b.stride = out_in ? inputs : outputs,
+                           .bias = tn_rows(offsets, 0),
+                           .m = x->count / inputs,
+                           .n = outputs,
+                           .k = inputs,
+                           .transpose_b = out_in};
+    tn_tensor like = *x, *b = tn_bind_weight(engine, weight, &args);
+    if (!b) return NULL;
     like.shape[like.rank - 1] = outputs;
     tn_tensor *out = tn_defer_product(engine, like.rank, like.shape, &args, a, b, offsets);
-    const tn_record record = {linear_backward, {a, tn_leaf_of(weight) ? weight : b}, .args.matmul = args};
+    const tn_leaf *leaf = tn_leaf_of(weight); // only the weight's gradient reads the input
+    const tn_record record = {
+        linear_backward, {leaf && leaf->frozen ? NULL : a, leaf ? weight : b}, .args.matmul = args};
     return tn_tape_record(engine, out, &record, x, weight, bias);
 }
 
@@ -217,6 +219,14 @@ tn_tensor *tn_op_scale(tn_instance *self, tn_tensor *x, double factor) {
     const tn_map_args map = {.function = TN_MAP_SCALE, .factor = (float)factor};
     tn_tensor *out = tn_map(engine, x->dtype, x, NULL, map);
     return tn_tape_record(engine, out, &(tn_record){scale_backward, .args.map = map}, x, NULL, NULL);
+}
+
+tn_tensor *tn_op_cast(tn_instance *self, tn_tensor *x, tn_dtype dtype) {
+    tn_engine *engine = tn_engine_of(self);
+    if (dtype && dtype != TN_F32)
+        return tn_fail_null(engine->error, "cast: the type must be TN_F32, or 0 for the run's");
+    tn_tensor *out = tn_operand_as(engine, x = tn_operand(engine, x), dtype ? dtype : engine->dtype);
+    return out == x ? x : tn_tape_record(engine, out, &(tn_record){.backward = tn_pass_gradient}, x, NULL, NULL);
 }
 
 // Repeats the one element along a row, and that row down the input.

@@ -18,6 +18,37 @@ tn_tensor *tn_op_reshape(tn_instance *self, tn_tensor *x, int32_t rank, const in
     return view;
 }
 
+tn_tensor *tn_op_detach(tn_instance *self, tn_tensor *x) {
+    tn_engine *engine = tn_engine_of(self);
+    tn_tensor *values = tn_materialize(engine, x);
+    // What is written in place would change under a view.
+    if (values && tn_body_of(values)->role >= TN_ROLE_PARAMETER)
+        return tn_map(engine, TN_F32, values, NULL, (tn_map_args){.function = TN_MAP_SCALE, .factor = 1});
+    tn_tensor *view = tn_view(engine, values);
+    if (view) tn_body_of(view)->link = (tn_link){0};
+    return view;
+}
+
+static tn_status permute_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
+    tn_tensor *shaped = tn_view(engine, tn_materialize(engine, gradient));
+    if (shaped) *shaped = entry->record.args.permute.like;
+    return tn_gradient_add(engine, entry->inputs[0], tn_permute(engine, shaped, entry->record.args.permute.axes));
+}
+
+tn_tensor *tn_op_permute(tn_instance *self, tn_tensor *x, const int32_t *axes) {
+    tn_engine *engine = tn_engine_of(self);
+    if (!(x = tn_operand(engine, x))) return NULL;
+    tn_record record = {.backward = permute_backward};
+    for (int32_t i = 0, seen = 0; i < x->rank; seen |= 1 << axes[i++]) {
+        if (!axes || axes[i] < 0 || axes[i] >= x->rank || seen >> axes[i] & 1)
+            return tn_refuse_null(engine->error, "permute: the axes must name each of %s once", TN_SHAPE(x));
+        record.args.permute.axes[axes[i]] = i;
+    }
+    tn_tensor *out = tn_permute(engine, x, axes);
+    if (out) record.args.permute.like = *out;
+    return tn_tape_record(engine, out, &record, x, NULL, NULL);
+}
+
 // Around an axis, a tensor is a matrix: the axes before it make the rows.
 static int64_t rows_before(const tn_tensor *x, int32_t axis) {
     int64_t rows = 1;
@@ -155,7 +186,9 @@ tn_tensor *tn_op_embedding(tn_instance *self, tn_tensor *table, tn_tensor *ids, 
 tn_tensor *tn_embed_rows(tn_instance *self, tn_tensor *table, int64_t first, int64_t rows, tn_tensor *ids,
                          int64_t padding_row) {
     tn_engine *engine = tn_engine_of(self);
-    if (!(table = tn_operand(engine, table))) return NULL;
+    const tn_narrow *narrow = tn_narrow_of(table);
+    if (narrow && narrow->values.dtype == TN_4_BIT) narrow = NULL;
+    if (!narrow && !(table = tn_operand(engine, table))) return NULL;
     const int32_t *checked = tn_checked_ids(engine, ids, rows, false, "id");
     tn_tensor *own = checked ? tn_host_tensor(engine, TN_I32, 1, &ids->count) : NULL;
     if (!own) return NULL;
@@ -166,8 +199,12 @@ tn_tensor *tn_embed_rows(tn_instance *self, tn_tensor *table, int64_t first, int
     tn_tensor like = *ids, *uploaded = tn_upload(engine, tn_data(own), TN_I32, ids->count);
     const int64_t width = like.shape[like.rank++] = table->shape[1];
     tn_tensor *out = uploaded ? tn_device_tensor(engine, engine->dtype, like.rank, like.shape) : NULL;
-    const tn_gather_args args = {
-        tn_rows(out, width), tn_rows(table, width), tn_data(uploaded), ids->count, width, NULL};
+    const tn_gather_args args = {tn_rows(out, width),
+                                 tn_rows(narrow ? narrow->memory : table, width),
+                                 tn_data(uploaded),
+                                 ids->count,
+                                 width,
+                                 NULL};
     if (!out || TN_LAUNCH(engine->device, gather, &args) != TN_OK) return NULL;
     return tn_tape_record(engine, out,
                           &(tn_record){embedding_backward, {uploaded, own}, .args.sizes = {width, padding_row - first}},

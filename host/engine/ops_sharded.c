@@ -196,3 +196,13 @@ tn_tensor *tn_sharded_concat(tn_instance *self, tn_tensor *a, tn_tensor *b, int3
     a = whole(self, a);
     return tn_op_concat(self, a, whole(self, b), axis);
 }
+
+tn_tensor *tn_sharded_permute(tn_instance *self, tn_tensor *x, const int32_t *axes) {
+    return tn_op_permute(self, whole(self, x), axes);
+}
+
+tn_tensor *tn_sharded_detach(tn_instance *self, tn_tensor *x) { return as(self, x, tn_op_detach(self, own(self, x))); }
+
+tn_tensor *tn_sharded_cast(tn_instance *self, tn_tensor *x, tn_dtype dtype) {
+    return as(self, x, tn_op_cast(self, own(self, x), dtype));
+}

@@ -22,3 +22,6 @@ tn_tensor *tn_sharded_sum(tn_instance *self, tn_tensor *x);
 tn_tensor *tn_sharded_reshape(tn_instance *self, tn_tensor *x, int32_t rank, const int64_t *shape);
 tn_tensor *tn_sharded_slice(tn_instance *self, tn_tensor *x, int32_t axis, int64_t start, int64_t length);
 tn_tensor *tn_sharded_concat(tn_instance *self, tn_tensor *a, tn_tensor *b, int32_t axis);
+tn_tensor *tn_sharded_permute(tn_instance *self, tn_tensor *x, const int32_t *axes);
+tn_tensor *tn_sharded_detach(tn_instance *self, tn_tensor *x);
+tn_tensor *tn_sharded_cast(tn_instance *self, tn_tensor *x, tn_dtype dtype);

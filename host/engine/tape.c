@@ -150,6 +150,10 @@ tn_status tn_gradient_add(tn_engine *engine, tn_link link, tn_tensor *gradient) 
     return tn_copy_tensor(engine, target.matrix, gradient, target.accumulate);
 }
 
+tn_status tn_pass_gradient(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
+    return tn_gradient_add(engine, entry->inputs[0], gradient);
+}
+
 tn_status tn_gradient_add_rows(tn_engine *engine, tn_link link, tn_matrix gradient, int64_t rows, int64_t columns) {
     if (!tn_linked(link)) return TN_OK;
     tn_target target;

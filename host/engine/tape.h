@@ -37,6 +37,10 @@ typedef struct tn_record {
         int64_t sizes[5];
         tn_grid grid;
         struct {
+            tn_tensor like;
+            int32_t axes[TN_MAX_RANK];
+        } permute;
+        struct {
             tn_own_op op;
             tn_caller *caller;
             _Alignas(max_align_t) char arguments[TN_MOST_ARGUMENT_BYTES];
@@ -109,5 +113,7 @@ tn_status tn_gradient_target(tn_engine *engine, tn_link link, int64_t columns, t
 tn_status tn_gradient_zeroed(tn_engine *engine, tn_link link, int64_t columns, tn_matrix *matrix);
 // Adds a whole tensor, without a copy where it can. NULL stands for an earlier failure.
 tn_status tn_gradient_add(tn_engine *engine, tn_link link, tn_tensor *gradient);
+// The backward function of an op that changes no value.
+tn_status tn_pass_gradient(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient);
 // Adds the sum of a matrix's rows.
 tn_status tn_gradient_add_rows(tn_engine *engine, tn_link link, tn_matrix gradient, int64_t rows, int64_t columns);

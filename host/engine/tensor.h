@@ -65,6 +65,12 @@ static inline tn_leaf *tn_leaf_of(const tn_tensor *tensor) {
     return tensor ? tn_leaf_in_use(tn_body_of(tn_local(tensor))->link.leaf) : NULL;
 }
 
+// NULL unless it is the handle of a weight that is stored so.
+static inline const tn_narrow *tn_narrow_of(const tn_tensor *tensor) {
+    const tn_leaf *leaf = tensor && !tn_body_of(tensor)->buffer && !tn_is_sharded(tensor) ? tn_leaf_of(tensor) : NULL;
+    return leaf && leaf->narrow.memory ? &leaf->narrow : NULL;
+}
+
 static inline bool tn_on_host(const tn_tensor *tensor) {
     return tn_body_of(tensor)->buffer && !tn_body_of(tensor)->buffer->device;
 }

@@ -49,7 +49,7 @@ tn_status tn_edits_commit(tn_engine *engine, tn_scope scope) {
 }
 
 void *tn_edit(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) {
-    if (!(tensor = tn_materialize(engine, tensor))) return NULL;
+    if (!(tensor = tn_writable(engine, tensor))) return NULL;
     if (!tn_on_host(tensor)) return edit_a_copy(engine, tensor, dtype);
     tn_buffer *buffer = tn_body_of(tensor)->buffer;
     tn_hold(&buffer->mirror, NULL);

@@ -30,12 +30,6 @@ static const struct {
 };
 
 json_t *tn_folder_read_config(tn_arena *arena, const char *folder) {
-    if (tn_path_is_listed(tn_path_join(arena, folder, "adapter_config.json")))
-        return tn_refuse_null(
-            arena->error,
-            "%s holds an adapter (adapter_config.json), which is not implemented; merge it into the weights "
-            "with PEFT's merge_and_unload, or use a folder without it",
-            folder);
     json_t *config = tn_json_read(arena, tn_path_join(arena, folder, "config.json"));
     if (json_object_size(json_object_get(config, "auto_map")))
         tn_say(
@@ -124,7 +118,9 @@ tn_status tn_folder_read_side_files(tn_arena *arena, const char *folder, tn_side
     tn_arena mapped = {.error = arena->error};
     for (int64_t i = 0; i < TN_COUNT(side_files); i++) {
         const char *path = tn_path_join(&mapped, folder, side_files[i].name);
-        if (side_files[i].kind != which || !tn_path_is_listed(path)) continue;
+        const tn_side_file *earlier = *files;
+        while (earlier && earlier->name != side_files[i].name) earlier = earlier->next;
+        if (side_files[i].kind != which || earlier || !tn_path_is_listed(path)) continue;
         int64_t bytes;
         const void *content = read_side_file(&mapped, path, &bytes);
         tn_side_file *file = content ? tn_arena_allocate(arena, 1, (int64_t)sizeof *file + bytes) : NULL;

@@ -6,7 +6,7 @@
 
 #include "host/formats/safetensors.h"
 
-// Its config.json, which the caller owns. A folder that transformers would load with an adapter on top is refused.
+// Its config.json, which the caller owns.
 json_t *tn_folder_read_config(tn_arena *arena, const char *folder);
 // Refuses a name for a new folder that asks for a file in some format, such as model.gguf. A final slash says that a
 // folder is meant.
@@ -24,5 +24,5 @@ typedef struct tn_side_file {
     struct tn_side_file *next;
 } tn_side_file;
 
-// Reads those that the folder has into memory, and puts them before those in *files.
+// Reads those that the folder has and *files lacks into memory, and adds them. The folder may be NULL.
 tn_status tn_folder_read_side_files(tn_arena *arena, const char *folder, tn_side_files which, tn_side_file **files);

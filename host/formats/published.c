@@ -4,15 +4,26 @@
 
 #include "host/base/files.h"
 #include "host/base/folders.h"
+#include "host/formats/adapter_folder.h"
 #include "host/formats/json.h"
 
-static const char list_file[] = ".model.json", weights_file[] = "model.safetensors";
+static const char list_file[] = ".model.json";
+
+const tn_product_kind *tn_product_of(bool adapter) {
+    static const tn_product_kind kinds[] = {{"model", "model.safetensors"}, {"adapter", TN_ADAPTER_WEIGHTS}};
+    return &kinds[adapter];
+}
+
+static const tn_product_kind *listed_kind(const json_t *list) {
+    return tn_product_of(json_is_true(json_object_get(list, "adapter")));
+}
 
 int64_t tn_published_step(const char *output_dir) {
     tn_arena arena = {.error = &(tn_error){0}};
     json_t *list = tn_json_read(&arena, tn_path_join(&arena, output_dir, list_file));
-    const bool whole =
-        list && tn_path_exists(tn_path_join(&arena, tn_path_join(&arena, output_dir, "model"), weights_file));
+    const tn_product_kind *kind = listed_kind(list);
+    const bool whole = list && tn_path_exists(tn_path_join(&arena, tn_path_join(&arena, output_dir, kind->folder),
+                                                           kind->weights_file));
     const int64_t step = whole ? json_integer_value(json_object_get(list, "step")) : -1;
     json_decref(list);
     tn_arena_free(&arena);
@@ -21,11 +32,12 @@ int64_t tn_published_step(const char *output_dir) {
 
 void tn_unpublish(const char *output_dir) {
     tn_arena arena = {.error = &(tn_error){0}};
-    const char *folder = tn_path_join(&arena, output_dir, "model"), *path = tn_path_join(&arena, output_dir, list_file);
-    json_t *list = folder ? tn_json_read(&arena, path) : NULL;
-    if (list) {
+    const char *path = tn_path_join(&arena, output_dir, list_file);
+    json_t *list = tn_json_read(&arena, path);
+    const char *folder = list ? tn_path_join(&arena, output_dir, listed_kind(list)->folder) : NULL;
+    if (folder) {
         const json_t *files = json_object_get(list, "files");
-        tn_remove_within(&arena, folder, weights_file);
+        tn_remove_within(&arena, folder, listed_kind(list)->weights_file);
         for (size_t i = 0; i < json_array_size(files); i++)
             tn_remove_within(&arena, folder, json_string_value(json_array_get(files, i)));
         rmdir(folder);
@@ -35,12 +47,13 @@ void tn_unpublish(const char *output_dir) {
     tn_arena_free(&arena);
 }
 
-static tn_status write_list(tn_arena *arena, const char *output_dir, const tn_entry_name *entry, int64_t step) {
+static tn_status write_list(tn_arena *arena, const char *output_dir, const tn_entry_name *entry, int64_t step,
+                            bool adapter) {
     json_t *files = json_array();
     for (; entry; entry = entry->next)
         if (!entry->is_folder) json_array_append_new(files, json_string(entry->name));
     return tn_json_write(arena, tn_path_join(arena, output_dir, list_file),
-                         json_pack("{s:I,s:o}", "step", (json_int_t)step, "files", files));
+                         json_pack("{s:I,s:b,s:o}", "step", (json_int_t)step, "adapter", adapter, "files", files));
 }
 
 // model/ may be a link to another file system.
@@ -51,12 +64,13 @@ static tn_status bring(tn_arena *arena, const char *folder, const char *from, co
     return tn_sync(folder, arena->error);
 }
 
-tn_status tn_publish(tn_arena *arena, const char *output_dir, const char *from, int64_t step) {
-    const char *folder = tn_path_join(arena, output_dir, "model");
+tn_status tn_publish(tn_arena *arena, const char *output_dir, const char *from, int64_t step, bool adapter) {
+    const char *folder = tn_path_join(arena, output_dir, tn_product_of(adapter)->folder);
+    const char *weights_file = tn_product_of(adapter)->weights_file;
     tn_entry_name *entries;
     TN_TRY(tn_list_folder(arena, from, true, &entries));
     tn_unpublish(output_dir);
-    TN_TRY(write_list(arena, output_dir, entries, step));
+    TN_TRY(write_list(arena, output_dir, entries, step, adapter));
     TN_TRY(tn_sync(from, arena->error));
     if (!tn_path_exists(folder)) return tn_move(arena, folder, from);
     for (const tn_entry_name *entry = entries; entry; entry = entry->next) {

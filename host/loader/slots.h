@@ -3,7 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
-#include <tenter/model.h>
+#include <tenter/extend.h>
 #include <tenter/optimizer.h>
 #include <tenter/schedule.h>
 
@@ -19,6 +19,7 @@ typedef struct tn_tables {
     tn_dataset_table dataset;
     tn_optimizer_table optimizer;
     tn_lr_table lr;
+    tn_extend_table extend;
 } tn_tables;
 
 // Which ranks run a slot, and so whose metrics count. A figure is to be counted once for each data replica.
@@ -38,6 +39,7 @@ enum {
     TN_REVERSED = 1 << 2,    // or in the opposite order, so that pairs nest
     TN_SEES_LOGITS = 1 << 3, // and so may take a multiple of their memory
     TN_HAS_EFFECTS = 1 << 4, // it may write a file or send a message, so a dry run calls it only with TN_MAY_REHEARSE
+    TN_IN_MODEL = 1 << 5,    // it computes part of a layer, so its ops' results may stay sharded
     TN_BEFORE = TN_HOOK | TN_HAS_EFFECTS,
     TN_AFTER = TN_BEFORE | TN_REVERSED
 };
@@ -48,7 +50,10 @@ enum {
     X(dataset,   open,                  TN_IN_SETUP,  TN_APART,       TN_REQUIRED) \
     X(dataset,   class_of,              TN_IN_SETUP,  TN_APART,       0) \
     X(model,     build,                 TN_IN_SETUP,  TN_APART,       TN_REQUIRED) \
+    X(extend,    declare,               TN_IN_SETUP,  TN_APART,       TN_HOOK) \
     X(schedule,  chunks,                TN_IN_SETUP,  TN_APART,       0) \
+    X(extend,    initialize,            TN_IN_SETUP,  TN_OWN_SHARE,   TN_HOOK) \
+    X(extend,    merge,                 TN_IN_SETUP,  TN_APART,       0) \
     X(callback,  on_train_check,        TN_IN_SETUP,  TN_TOGETHER,    TN_HOOK) \
     X(schedule,  pre_processing,        TN_IN_SETUP,  TN_TOGETHER,    0) \
     X(callback,  on_checkpoint_load,    TN_IN_LOOP,   TN_TOGETHER,    TN_BEFORE) \
@@ -62,7 +67,10 @@ enum {
     X(process,   process_micro_batch,   TN_IN_LOAD,   TN_APART,       TN_HOOK) \
     X(schedule,  plan,                  TN_IN_LOAD,   TN_APART,       TN_REQUIRED) \
     X(step,      before_forward,        TN_IN_PASS,   TN_FIRST_CHUNK, TN_BEFORE) \
-    X(model,     forward,               TN_IN_PASS,   TN_OWN_SHARE,   TN_REQUIRED) \
+    X(extend,    around_layer,          TN_IN_PASS,   TN_OWN_SHARE,   TN_HOOK | TN_IN_MODEL) \
+    X(model,     forward,               TN_IN_PASS,   TN_OWN_SHARE,   TN_REQUIRED | TN_IN_MODEL) \
+    X(extend,    around_embedding,      TN_IN_PASS,   TN_OWN_SHARE,   TN_HOOK | TN_IN_MODEL) \
+    X(extend,    around_linear,         TN_IN_PASS,   TN_OWN_SHARE,   TN_HOOK | TN_IN_MODEL) \
     X(step,      after_layer,           TN_IN_PASS,   TN_OWN_SHARE,   TN_AFTER | TN_SEES_LOGITS) \
     X(step,      after_forward,         TN_IN_PASS,   TN_LAST_CHUNK,  TN_AFTER | TN_SEES_LOGITS) \
     X(step,      post_helper_func,      TN_IN_PASS,   TN_OWN_SHARE,   TN_BEFORE | TN_SEES_LOGITS) \

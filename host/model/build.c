@@ -51,10 +51,7 @@ static tn_tensor *share_parameter(tn_instance *self, tn_tensor *parameter) {
     const building *it = building_of(self);
     tn_weight *weight = tn_weight_at(tn_leaf_of(parameter));
     if (!it || !weight) return tn_fail_null(tn_engine_of(self)->error, "`share` needs a parameter");
-    if (tn_grow(it->arena->error, &weight->sharers, weight->sharer_count, sizeof *weight->sharers) != TN_OK)
-        return NULL;
-    weight->sharers[weight->sharer_count++] = it->model->layer_count - 1;
-    return parameter;
+    return tn_weight_share(weight, it->model->layer_count - 1, it->arena->error) == TN_OK ? parameter : NULL;
 }
 
 static const char *config_value(tn_instance *self, const char *key) {
@@ -81,7 +78,8 @@ static int64_t count_labels(tn_instance *self) {
     return it && tn_labels_decide(&it->model->labels, it->data) == TN_OK ? it->model->labels.count : 0;
 }
 
-static tn_status check_names(const tn_model *model, tn_arena *arena) {
+tn_status tn_model_check_names(const tn_model *model) {
+    tn_arena *arena = model->instance->home->arena;
     const int64_t count = model->weights.count;
     const char **names = tn_arena_allocate(arena, count + 1, sizeof *names);
     if (!names) return TN_FAILED;
@@ -99,7 +97,7 @@ tn_status tn_model_build(tn_model *model, const tn_data_info *data) {
     tn_instances *instances = model->instance->list;
     building it = {model, instances->arena, data};
     TN_TRY(TN_CALL_WITH(model->instance, NULL, &it, model, build, &builder, data));
-    TN_TRY(check_names(model, it.arena));
+    TN_TRY(tn_model_check_names(model));
     instances->run->layers = model->layer_count;
     return model->layer_count ? TN_OK
                               : tn_fail(it.arena->error, "model %s declared no layer", model->instance->choice.name);

@@ -4,6 +4,7 @@
 #include "host/engine/kv_cache.h"
 #include "host/engine/ops.h"
 #include "host/engine/values.h"
+#include "host/model/run.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -40,7 +41,7 @@ static tn_status draw(tn_engine *engine, const tn_generation *how, const float *
 }
 
 // The last position's logits, for `count` more tokens from `position` on.
-static tn_tensor *next_logits(const tn_model *model, tn_kv_cache *cache, const int32_t *ids, int64_t count,
+static tn_tensor *next_logits(tn_model *model, tn_kv_cache *cache, const int32_t *ids, int64_t count,
                               int64_t position) {
     tn_engine *engine = model->instance->caller.engine;
     const int64_t shape[] = {1, count};
@@ -65,9 +66,8 @@ static int64_t most_positions(const tn_model *model) {
 }
 
 // `ids` has room for max_tokens more. When the context is full, it goes on from the later half.
-static tn_status continue_text(const tn_model *model, const tn_tokenizer *tokenizer, int32_t turn_end,
-                               tn_kv_cache *cache, const tn_generation *how, int32_t *ids, int64_t count,
-                               tn_decoder *decoder) {
+static tn_status continue_text(tn_model *model, const tn_tokenizer *tokenizer, int32_t turn_end, tn_kv_cache *cache,
+                               const tn_generation *how, int32_t *ids, int64_t count, tn_decoder *decoder) {
     tn_engine *engine = model->instance->caller.engine;
     tn_random random = {tn_key_text(model->instance->list->seed, "generate"), 0};
     const int64_t most = most_positions(model), end = count + how->max_tokens;
@@ -94,8 +94,7 @@ static tn_status continue_text(const tn_model *model, const tn_tokenizer *tokeni
     return engine->error->status;
 }
 
-tn_status tn_generate(const tn_model *model, tn_tokenizer *tokenizer, tn_chat_template *template,
-                      const tn_generation *how) {
+tn_status tn_generate(tn_model *model, tn_tokenizer *tokenizer, tn_chat_template *template, const tn_generation *how) {
     tn_error *error = model->instance->arena.error;
     const tn_text text = {how->prompt, (int64_t)strlen(how->prompt), .path = "--prompt"};
     tn_ids prompt;

@@ -13,5 +13,4 @@ typedef struct tn_generation {
 } tn_generation;
 
 // Prints what follows the prompt to stdout.
-tn_status tn_generate(const tn_model *model, tn_tokenizer *tokenizer, tn_chat_template *template,
-                      const tn_generation *how);
+tn_status tn_generate(tn_model *model, tn_tokenizer *tokenizer, tn_chat_template *template, const tn_generation *how);

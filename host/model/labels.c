@@ -213,13 +213,3 @@ tn_status tn_labels_decide(tn_labels *own, const tn_data_info *data) {
     TN_TRY(write_keys(own));
     return check_label2id(own);
 }
-
-bool tn_labels_renew(const tn_labels *own, const char *parameter, bool in_folder) {
-    // The loss of a head that nothing has trained would mean nothing.
-    if (!own->training) return false;
-    const bool relabelled = own->read && (own->other_classes || own->count != own->stored);
-    if (in_folder && !relabelled) return false;
-    tn_say("head    %s is new, since %s %s", parameter, own->folder,
-           in_folder ? "has it for other labels" : "has none");
-    return true;
-}

@@ -28,5 +28,12 @@ tn_status tn_labels_of_classes(tn_labels *own, bool first, const char *place, co
                                int64_t *labels);
 // Fixes `count`, and writes the config's keys.
 tn_status tn_labels_decide(tn_labels *own, const tn_data_info *data);
-// Whether this parameter of a pretrained model's head starts anew. If so, tells the user.
-bool tn_labels_renew(const tn_labels *own, const char *parameter, bool in_folder);
+// Whether they are others than the folder's head is for.
+static inline bool tn_labels_are_new(const tn_labels *own) {
+    return own->read && (own->other_classes || own->count != own->stored);
+}
+// Whether a parameter of a pretrained model's head starts anew. The loss of a head that nothing has trained would mean
+// nothing, so it does so only in training.
+static inline bool tn_labels_renew(const tn_labels *own, bool in_folder) {
+    return own->training && (!in_folder || tn_labels_are_new(own));
+}

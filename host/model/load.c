@@ -1,77 +1,47 @@
 #include "host/model/load.h"
 
-#include "host/base/console.h"
-#include "host/base/words.h"
-#include "host/formats/model_folder.h"
+#include "host/model/sources.h"
+#include "host/plugins/call.h"
+#include "host/weights/storage.h"
 
-// Takes the tensor for a parameter out of the list.
-static const tn_stored *take(tn_stored **list, const char *name, const char *prefix) {
-    const char *bare = prefix && strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : name;
-    while (*list && strcmp((*list)->name, name) != 0 && strcmp((*list)->name, bare) != 0) list = &(*list)->next;
-    const tn_stored *found = *list;
-    if (found) *list = found->next;
-    return found;
-}
-
-// Tied weights may be on disk under either name, or under both if they are equal.
-static const tn_stored *take_parameter(tn_error *error, tn_stored **list, const tn_weight *weight, const char *prefix) {
-    const tn_stored *stored = take(list, weight->parameter.name, prefix),
-                    *twin = weight->spec.alias ? take(list, weight->spec.alias, prefix) : NULL;
-    if (!stored || !twin) return stored ? stored : twin;
-    if (twin->tensor.dtype != stored->tensor.dtype || twin->tensor.count != stored->tensor.count ||
-        memcmp(twin->data, stored->data, (size_t)tn_bytes(&twin->tensor)) != 0)
-        tn_report(error, TN_BAD_INPUT,
-                  "%s: %s differs from %s, though the config ties them; to use both, give the model "
-                  "tie_word_embeddings: false",
-                  twin->file, twin->name, stored->name);
-    tn_stored_forget(twin);
-    return stored;
-}
-
-static tn_status load_weights(tn_model *model, tn_arena *files, const char *folder, bool exact) {
-    const tn_model_table *table = &model->instance->module.tables.model;
+tn_status tn_model_fill_weight(const tn_model *model, tn_weight *weight) {
     tn_engine *engine = model->instance->caller.engine;
-    tn_stored *unused = NULL;
-    TN_TRY(tn_folder_read_weights(files, folder, &unused));
-    TN_EACH(weight, &model->weights) {
-        const tn_tensor *wanted = weight->parameter.value;
-        const tn_stored *stored = take_parameter(files->error, &unused, weight, table->optional_prefix);
-        TN_TRY(files->error->status);
-        if (!exact && weight->spec.flags & TN_HEAD && tn_labels_renew(&model->labels, weight->parameter.name, stored)) {
-            TN_TRY(tn_weight_fill(engine, weight, NULL, TN_F32, model->instance->list->seed));
-            continue;
-        }
-        if (!stored) return tn_refuse(files->error, "the weights in %s lack %s", folder, weight->parameter.name);
-        const tn_tensor *found = &stored->tensor;
-        if (!tn_dtype_is_float(found->dtype) || found->rank != wanted->rank ||
-            memcmp(found->shape, wanted->shape, sizeof found->shape) != 0)
-            return tn_refuse(files->error, "%s: %s is %s %s, and the config calls for floats %s", stored->file,
-                             stored->name, tn_dtype_name(found->dtype), TN_SHAPE(found), TN_SHAPE(wanted));
-        TN_TRY(tn_weight_fill(engine, weight, stored->data, found->dtype, 0));
-        tn_stored_forget(stored);
-    }
-    for (; unused; unused = unused->next)
-        if (!tn_word_in(unused->name, table->ignored_tensors))
-            tn_say("warning: %s: %s is not a parameter of this model, and is left out", unused->file, unused->name);
+    const tn_source *source = &model->sources->items[weight->index];
+    const tn_stored *stored = source->stored;
+    if (!stored) return tn_weight_fill(engine, weight, NULL, TN_F32, model->instance->list->seed);
+    TN_TRY(source->parts.state ? tn_4_bit_fill(engine, weight, stored, &source->parts)
+                               : tn_weight_fill(engine, weight, stored->data, stored->tensor.dtype, 0));
+    tn_stored_forget(stored);
     return TN_OK;
 }
 
-// Unless the weights are to be `exact`, a head may start anew.
-static tn_status load(tn_model *model, const char *folder, bool exact) {
-    tn_arena files = {.error = model->instance->arena.error};
-    const tn_status status = load_weights(model, &files, folder, exact);
-    tn_arena_free(&files);
-    return status;
+// An extension declares a submodule's parameters one after another.
+static tn_status initialize_extensions(const tn_model *model) {
+    const tn_weight *last = NULL;
+    TN_EACH(weight, &model->weights) {
+        if (!weight->declarer || weight->copy_of || model->sources->items[weight->index].stored ||
+            (last && last->beside == weight->beside && last->declarer == weight->declarer))
+            continue;
+        tn_plugin_instance *extension = tn_instance_of((tn_instance *)weight->declarer);
+        if (tn_weight_is_here(weight)) TN_TRY(TN_CALL(extension, extend, initialize, weight->beside));
+        last = weight;
+    }
+    return TN_OK;
 }
 
-tn_status tn_model_restore(tn_model *model, const char *folder) { return load(model, folder, true); }
+// At the least, since the type that a frozen weight is stored in is not known yet.
+static double bytes_of(const tn_model *model, const tn_weight *weight) {
+    const bool narrow = weight->leaf.storage == &tn_narrow_storage;
+    const bool coded = weight->quantizable && (model->quantized || weight->frozen_dtype == TN_4_BIT);
+    return tn_weight_is_here(weight) ? (double)weight->master->count * (!narrow ? 4 : coded ? 0.5 : 2) : 0;
+}
 
 // Before any memory is taken, since the system may grant far more than it has.
 static tn_status check_size(const tn_model *model, const tn_engine *engine) {
     const char *folder = model->folder;
     double bytes = 0;
-    TN_EACH(weight, &model->weights) bytes += tn_weight_is_here(weight) ? (double)tn_bytes(weight->master) : 0;
-    if (engine->device->counting || bytes <= (double)engine->device->memory_bytes) return TN_OK;
+    TN_EACH(weight, &model->weights) bytes += bytes_of(model, weight);
+    if (engine->device->counting || model->on_demand || bytes <= (double)engine->device->memory_bytes) return TN_OK;
     return tn_refuse(engine->error,
                      "%s%s: the model's weights alone would take %.0f MiB, and there are %.0f; check its sizes, or "
                      "shard it over more ranks",
@@ -79,10 +49,33 @@ static tn_status check_size(const tn_model *model, const tn_engine *engine) {
                      bytes / 0x1p20, (double)engine->device->memory_bytes / 0x1p20);
 }
 
-tn_status tn_model_fill(tn_model *model) {
-    tn_engine *engine = model->instance->caller.engine;
-    TN_TRY(check_size(model, engine));
-    if (model->folder) return load(model, model->folder, false);
-    TN_EACH(weight, &model->weights) TN_TRY(tn_weight_fill(engine, weight, NULL, TN_F32, model->instance->list->seed));
-    return TN_OK;
+static tn_status fill_all(tn_model *model, const char *folder, const char *adapter, bool exact) {
+    TN_TRY(tn_sources_find(model->sources, model, folder, adapter, exact));
+    TN_EACH(weight, &model->weights) {
+        // A folder that is quantized already says which matrices are to stay as they are.
+        if (model->quantized && weight->frozen_dtype == TN_4_BIT) weight->frozen_dtype = 0;
+        if (!model->on_demand || weight->declarer) TN_TRY(tn_model_fill_weight(model, weight));
+    }
+    return initialize_extensions(model);
+}
+
+static void close_files(void *sources) { tn_arena_free(&((tn_sources *)sources)->files); }
+
+static tn_status load(tn_model *model, const char *folder, const char *adapter, bool exact) {
+    tn_arena *arena = model->instance->home->arena;
+    TN_TRY(check_size(model, model->instance->caller.engine));
+    model->sources =
+        tn_arena_allocate(arena, 1, (int64_t)sizeof(tn_sources) + model->weights.count * (int64_t)sizeof(tn_source));
+    if (!model->sources) return TN_FAILED;
+    model->sources->files.error = arena->error;
+    TN_TRY(tn_arena_defer(arena, close_files, model->sources));
+    const tn_status status = fill_all(model, folder, adapter, exact);
+    if (!model->on_demand) close_files(model->sources);
+    return status;
+}
+
+tn_status tn_model_fill(tn_model *model) { return load(model, model->folder, model->adapter.folder, false); }
+
+tn_status tn_model_restore(tn_model *model, const char *checkpoint) {
+    return model->adapter.instance ? load(model, model->folder, checkpoint, true) : load(model, checkpoint, NULL, true);
 }

@@ -1,13 +1,11 @@
 #include "host/model/model.h"
 
 #include "host/base/files.h"
-#include "host/engine/compute.h"
-#include "host/engine/exchange.h"
+#include "host/formats/adapter_folder.h"
 #include "host/formats/config_keys.h"
 #include "host/formats/json.h"
 #include "host/formats/model_folder.h"
 #include "host/formats/rope_keys.h"
-#include "host/plugins/call.h"
 #include "host/plugins/lifetime.h"
 
 #include <stdlib.h>
@@ -22,6 +20,13 @@ static const char inherited_keys[] =
     "num_labels:integer|id2label:names|label2id:ids|problem_type:text|output_hidden_states:flag|"
     "output_attentions:flag|chunk_size_feed_forward:integer|is_encoder_decoder:flag";
 
+// The tensors say all that is needed to read them, and an export is not quantized. Any other method stays in the
+// config, and is refused there.
+static bool take_4_bit_config(json_t *config) {
+    const json_t *how = json_object_get(config, "quantization_config");
+    return json_is_true(json_object_get(how, "load_in_4bit")) && json_object_del(config, "quantization_config") == 0;
+}
+
 // The folder's config, or an empty one, as settings.
 static tn_node *read_config(tn_model *model, tn_arena *arena, tn_choice *choice) {
     const char *folder = model->folder;
@@ -29,6 +34,7 @@ static tn_node *read_config(tn_model *model, tn_arena *arena, tn_choice *choice)
         folder ? (tn_origin){tn_path_join(arena, folder, "config.json"), folder} : choice->options->origin;
     model->config = folder ? tn_folder_read_config(arena, folder) : json_object();
     if (!model->config) return tn_fail_null(arena->error, "out of memory");
+    model->quantized = take_4_bit_config(model->config);
     tn_node *config = tn_json_to_node(arena, model->config, origin);
     const tn_node *type = tn_node_find(config, "model_type");
     if (!choice->name && !(choice->id = choice->name = type ? type->text : NULL))
@@ -36,9 +42,12 @@ static tn_node *read_config(tn_model *model, tn_arena *arena, tn_choice *choice)
     return config;
 }
 
-tn_status tn_model_open(tn_model *model, tn_instances *instances, tn_choice choice, const char *folder) {
+tn_status tn_model_open(tn_model *model, tn_instances *instances, tn_choice choice, const char *folder,
+                        const char *adapter) {
     tn_arena *arena = instances->arena;
     model->folder = folder;
+    model->adapter.folder = adapter;
+    if (adapter) TN_TRY(tn_adapter_match_base(arena, adapter, folder, choice.options));
     tn_node *config = read_config(model, arena, &choice);
     model->labels = (tn_labels){arena, folder, choice.options, model->config, .training = instances->run->training};
     if (!config || !tn_node_put(config, "model_type", tn_node_scalar(arena, choice.id, true, config->origin)))
@@ -65,46 +74,24 @@ void tn_model_close(tn_model *model) {
     tn_weights_free(&model->weights);
     json_decref(model->config);
     json_decref(model->files);
+    json_decref(model->adapter.config);
+    json_decref(model->adapter.base);
+    free(model->extensions.items);
     free(model->layers);
     *model = (tn_model){0};
 }
 
-tn_tensor *tn_as_outputs(tn_engine *engine, tn_tensor *tensor, bool logits) {
-    if (logits && tn_fusable(engine, tn_local(tensor))) return tensor;
-    return tn_is_sharded(tensor) && tn_materialize(engine, tn_local(tensor)) ? tensor : tn_operand(engine, tensor);
+void tn_model_lend(const tn_model *model, tn_instances *list, tn_engine *engine) {
+    tn_instance_lend(model->instance, list, engine);
+    TN_EACH(extension, &model->extensions) tn_instance_lend(extension, list, engine);
 }
 
-tn_tensor *tn_model_run_layer(const tn_model *model, int64_t layer, tn_tensor *x, bool whole) {
-    tn_plugin_instance *instance = model->instance;
-    tn_engine *engine = instance->caller.engine;
-    tn_tensor *out = NULL;
-    tn_call call = {instance, TN_SLOT(forward), .kept = &out};
-    engine->pass->layer = layer;
-    if (tn_call_enter(&call))
-        out = instance->module.tables.model.forward(TN_SELF(instance), layer, engine->pass->batch, x);
-    out = tn_as_outputs(engine, whole ? tn_whole(engine, out) : out, layer == model->layer_count - 1);
-    return tn_call_leave(&call, TN_OK) == TN_OK ? out : NULL;
+void tn_model_take_back(const tn_model *model) {
+    tn_instance_take_back(model->instance);
+    TN_EACH(extension, &model->extensions) tn_instance_take_back(extension);
 }
 
-tn_tensor *tn_model_predict(const tn_model *model, const tn_batch *inputs, struct tn_kv_cache *cache) {
-    tn_engine *engine = model->instance->caller.engine;
-    struct tn_tape *outer_tape = engine->tape;
-    tn_batch batch = {0};
-    tn_pass *outer_pass = engine->pass, pass = {&batch, .kv_cache = cache};
-    tn_tensor *x = NULL;
-    engine->tape = NULL;
-    engine->pass = &pass;
-    tn_status status = tn_batch_share(engine, &batch, inputs);
-    for (int64_t layer = 0; layer < model->layer_count && status == TN_OK; layer++)
-        status = TN_SCOPED(engine, tn_hold(&x, tn_model_run_layer(model, layer, x, false)));
-    engine->tape = outer_tape;
-    engine->pass = outer_pass;
-    tn_batch_clear(&batch);
-    x = tn_scope_adopt(engine, x);
-    return status == TN_OK ? x : NULL;
-}
-
-tn_status tn_model_write_config(tn_model *model, tn_arena *arena, const char *folder) {
+static tn_status write_config(tn_model *model, tn_arena *arena, const char *folder) {
     json_t *config = model->config;
     tn_plugin_instance *instance = model->instance;
     tn_node *options = tn_node_new(arena, TN_NODE_MAP, instance->choice.options->origin);
@@ -116,7 +103,11 @@ tn_status tn_model_write_config(tn_model *model, tn_arena *arena, const char *fo
                   json_object_set_new(config, "model_type", json_string(instance->choice.id));
     for (const tn_node *option = options->first; option; option = option->next)
         failed = failed || json_object_set_new(config, option->key, tn_json_from_node(option));
-    TN_TRY(tn_json_write(arena, tn_path_join(arena, folder, "config.json"), failed ? NULL : json_incref(config)));
+    return tn_json_write(arena, tn_path_join(arena, folder, "config.json"), failed ? NULL : json_incref(config));
+}
+
+tn_status tn_model_write_config(tn_model *model, tn_arena *arena, const char *folder, bool whole) {
+    if (whole) TN_TRY(write_config(model, arena, folder));
     // Numbers such as 1 / 255 must read back to the bit.
     for (void *file = json_object_iter(model->files); file; file = json_object_iter_next(model->files, file))
         TN_TRY(tn_json_write_exactly(arena, tn_path_join(arena, folder, json_object_iter_key(file)),

@@ -88,9 +88,11 @@ bool tn_call_enter(tn_call *call) {
     call->outer_caller = *engine->running;
     call->outer_slot = caller->slot;
     call->outer_on_some_ranks = engine->on_some_ranks;
+    call->outer_draws = caller->draws;
     instance->call = call;
     caller->slot = call->slot->name;
     caller->takes_loss = call->slot == TN_SLOT(loss);
+    caller->keeps_shards = call->slot->flags & TN_IN_MODEL;
     caller->draws = 0;
     *engine->running = caller;
     const tn_status status = gather(instance, false);
@@ -130,6 +132,8 @@ tn_status tn_call_leave(tn_call *call, tn_status status) {
     *engine->running = call->outer_caller;
     instance->caller.slot = call->outer_slot;
     instance->caller.takes_loss = false;
+    instance->caller.keeps_shards = call->outer && call->outer->slot->flags & TN_IN_MODEL;
+    instance->caller.draws = call->outer_draws;
     instance->call = call->outer;
     return engine->error->status;
 }

@@ -24,6 +24,7 @@ typedef struct tn_call {
     struct tn_call *outer;  // of the same instance
     const tn_caller *outer_caller;
     const char *outer_slot;
+    uint64_t outer_draws;
     bool outer_on_some_ranks;
 } tn_call;
 

@@ -29,8 +29,9 @@ static tn_status admit(tn_plugin_instance *instance) {
     bool included = true;
     if (!(TN_SELF(instance)->state = tn_arena_allocate(&instance->arena, 1, (int64_t)plugin->state_size)))
         return TN_FAILED;
-    if (ranks && (!instance->hook || instance->module.tables.process.table.id ||
-                  plugin->needs & (TN_WRITES_LOGITS | TN_WRITES_GRADIENTS | TN_WRITES_PARAMETERS)))
+    if (ranks &&
+        (!instance->hook || instance->module.tables.process.table.id || instance->module.tables.extend.table.id ||
+         plugin->needs & (TN_WRITES_LOGITS | TN_WRITES_GRADIENTS | TN_WRITES_PARAMETERS)))
         return tn_refuse(instance->arena.error, "%s: %s takes part in the training, so it must run on all ranks",
                          ranks->origin.place, instance->choice.name);
     if (ranks) TN_TRY(tn_layout_includes(instance->list->layout, ranks, &included, instance->arena.error));
@@ -71,8 +72,8 @@ tn_plugin_instance *tn_instance_start(tn_instances *instances, const tn_choice *
 static tn_status adopt_hook(tn_instances *instances, const tn_plugin *plugin, tn_module *module) {
     tn_error *error = instances->arena->error;
     TN_TRY(tn_module_adopt(instances->arena, plugin, module));
-    if (module->options.count || tn_module_tables(module) & ~tn_table_set(TN_HOOK_TABLES))
-        return tn_refuse(error, "it may have no options, and only the tables %s", TN_HOOK_TABLES);
+    if (module->options.count || tn_module_tables(module) & ~tn_table_set(TN_ATTACHED_TABLES))
+        return tn_refuse(error, "it may have no options, and only the tables %s", TN_ATTACHED_TABLES);
     TN_EACH(other, instances)
         if (other->hook && strcmp(other->choice.id, module->descriptor.name) == 0)
             return tn_refuse(error, "the run already has a hook called %s", other->choice.id);

@@ -3,7 +3,8 @@
 
 #include "host/plugins/instances.h"
 
-#define TN_HOOK_TABLES "process|step|callback"
+#define TN_ATTACHED_TABLES "process|step|callback" // that a hook may have if it is part of the program
+#define TN_HOOK_TABLES TN_ATTACHED_TABLES "|extend"
 
 // Opens the plugin, which must have one of `tables` ("step|callback"). `role` is its key, or NULL for a hook.
 tn_plugin_instance *tn_instance_open(tn_instances *instances, const tn_choice *choice, const char *tables,

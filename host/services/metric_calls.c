@@ -9,7 +9,9 @@ static tn_metrics *metrics_for(tn_instance *self, const char *name) {
     if (tn_word_in(name,
                    "split|step|epoch|loss|grad_norm|learning_rate|step_seconds|samples|tokens|skipped|loss_scale"))
         return tn_fail_null(tn_error_of(self), "the figure \"%s\" is the host's own", name);
-    return tn_require_main_thread(self, "a metric") == TN_OK ? tn_context_of(self)->metrics : NULL;
+    return tn_require_main_thread(self, "a metric") == TN_OK && !tn_context_of(self)->model->tracing
+               ? tn_context_of(self)->metrics
+               : NULL;
 }
 
 // Of the ranks of a data replica that run a slot, the one whose value counts sees what a single process would.

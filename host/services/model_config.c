@@ -30,6 +30,8 @@ static const char *read_file(tn_instance *self, const char *file, const char **p
     if (check_name(arena->error, file) != TN_OK) return NULL;
     json_t *changed = is_config(file) ? model->config : json_object_get(model->files, file);
     *place = model->folder ? tn_path_join(arena, model->folder, file) : model->instance->choice.options->origin.place;
+    const char *adapters = is_config(file) ? NULL : tn_path_join(arena, model->adapter.folder, file);
+    if (tn_path_is_listed(adapters)) *place = adapters;
     if (changed && !is_config(file)) *place = context->data->train.dataset->choice.options->origin.place;
     if (changed) return text_of(arena, json_incref(changed));
     return model->folder && tn_path_is_listed(*place) ? text_of(arena, tn_json_read(arena, *place)) : NULL;

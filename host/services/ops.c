@@ -1,13 +1,31 @@
-// "ops/1": the engine's differentiable ops.
+// "ops/1": the engine's differentiable ops. The model's own products and look-ups go through its extensions.
 #include "host/engine/ops.h"
 #include "host/engine/ops_sharded.h"
+#include "host/model/run.h"
+#include "host/services/context.h"
 #include "host/services/metric_calls.h"
 #include "host/services/services.h"
 
+// NULL unless `self` is its plugin.
+static tn_model *model_of(tn_instance *self) {
+    tn_model *model = tn_context_of(self)->model;
+    return model->instance == tn_instance_of(self) ? model : NULL;
+}
+
+static tn_tensor *linear(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, int32_t layout) {
+    return model_of(self) ? tn_model_linear(model_of(self), x, weight, bias, layout)
+                          : tn_sharded_linear(self, x, weight, bias, layout);
+}
+
+static tn_tensor *embedding(tn_instance *self, tn_tensor *table, tn_tensor *ids, int64_t padding_row) {
+    return model_of(self) ? tn_model_embedding(model_of(self), table, ids, padding_row)
+                          : tn_sharded_embedding(self, table, ids, padding_row);
+}
+
 const tn_ops tn_op_service_table = {
     .size = sizeof tn_op_service_table,
-    .linear = tn_sharded_linear,
-    .embedding = tn_sharded_embedding,
+    .linear = linear,
+    .embedding = embedding,
     .layer_norm = tn_sharded_layer_norm,
     .rms_norm = tn_sharded_rms_norm,
     .rotary = tn_sharded_rotary,
@@ -33,4 +51,7 @@ const tn_ops tn_op_service_table = {
     .row_weights = tn_op_row_weights,
     .count_matches = tn_op_count_matches,
     .add_metric = tn_add_tensor_metric,
+    .permute = tn_sharded_permute,
+    .detach = tn_sharded_detach,
+    .cast = tn_sharded_cast,
 };

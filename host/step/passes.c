@@ -3,6 +3,7 @@
 #include "host/base/console.h"
 #include "host/engine/compute.h"
 #include "host/engine/exchange.h"
+#include "host/model/run.h"
 #include "host/plugins/call.h"
 
 #include <inttypes.h>

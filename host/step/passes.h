@@ -9,7 +9,7 @@
 typedef struct tn_passes {
     // The owner sets these.
     tn_instances *instances;
-    const tn_model *model;
+    tn_model *model;
     tn_plugin_instance *criterion;
     tn_metrics *metrics;
     bool recompute; // gradient checkpointing

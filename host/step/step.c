@@ -3,6 +3,7 @@
 #include "host/plugins/call.h"
 #include "host/plugins/profile.h"
 #include "host/weights/gradients.h"
+#include "host/weights/storage.h"
 
 #include <inttypes.h>
 
@@ -104,6 +105,7 @@ tn_status tn_step_run(tn_step *step, const tn_samples *source, int64_t index) {
     const double clipping = step->updater.settings->max_grad_norm;
     step->position = (tn_batch_position){source, run->training ? run->epoch : 0, index * run->batch_size};
     step->instances->in_batch = true;
+    if (run->training) TN_TRY(tn_weights_narrow_frozen(step->instances->weights, step->instances->engine));
     if (tn_instance_fires(schedule, TN_SLOT(forward_backward_step))) {
         TN_TRY(
             TN_CALL_WITH(schedule, NULL, step, schedule, forward_backward_step, &parts, !run->training, true, false));

@@ -1,6 +1,7 @@
 #include "host/trainer/banner.h"
 
 #include "host/base/console.h"
+#include "host/formats/published.h"
 
 #include <inttypes.h>
 
@@ -16,11 +17,20 @@ void tn_print_banner(const tn_worker *worker) {
                              : "fp32",
            slow ? " (slow: no instructions for it here, so it only saves memory)" : "");
     if (run->world.size > 1) tn_say("ranks   %s", tn_describe_layout(worker).text);
-    int64_t parameters = 0;
-    TN_EACH(weight, &worker->model.weights) parameters += weight->parameter.value->count;
+    int64_t parameters = 0, adapted = 0;
+    TN_EACH(weight, &worker->model.weights) {
+        parameters += weight->declarer ? 0 : weight->parameter.value->count;
+        adapted += weight->name_in_adapter ? weight->parameter.value->count : 0;
+    }
     const char *source = worker->settings->model_path;
     tn_say("model   %s, %" PRId64 " parameters, from %s", worker->model.instance->choice.id, parameters,
            source ? source : "scratch");
+    const tn_adapter *adapter = &worker->model.adapter;
+    if (adapter->instance)
+        tn_say("adapter %s, %" PRId64 " parameters, from %s", adapter->instance->choice.id, adapted,
+               adapter->folder ? adapter->folder : "scratch");
+    if (adapter->instance && !source)
+        tn_say("warning: the adapter's base has random weights, which are not saved; give the model a path");
     if (run->training)
         tn_say("data    %" PRId64 " samples to train on and %" PRId64 " to evaluate; %" PRId64 " steps of %" PRId64,
                run->train_samples, run->eval_samples, run->total_steps, run->batch_size);
@@ -38,15 +48,16 @@ void tn_print_banner(const tn_worker *worker) {
 }
 
 void tn_print_summary(const tn_worker *worker, int64_t steps, double seconds, bool exported) {
+    const char *product = tn_product_of(worker->model.adapter.instance)->folder;
     if (exported)
-        tn_say("done    %" PRId64 " steps in %.1f s; the model is in %s/model", steps, seconds,
-               worker->settings->output_dir);
+        tn_say("done    %" PRId64 " steps in %.1f s; the %s is in %s/%s", steps, seconds, product,
+               worker->settings->output_dir, product);
     else
         tn_say("done    %" PRId64 " steps in %.1f s", steps, seconds);
     tn_say("memory  %.1f MiB of tensors at the peak%s", (double)tn_device_peak_bytes(worker->engine.device) / 0x1p20,
            worker->run.world.size > 1 ? ", on rank 0" : "");
     TN_EACH(instance, &worker->instances)
-        if (instance->hook)
+        if (instance->hook && !instance->module.tables.extend.table.id) // whose time includes what it wraps
             tn_say("hook    %-16s %9.1f ms in %" PRId64 " calls, %.2f%% of the run", instance->choice.id,
                    instance->seconds * 1e3, instance->calls, 100 * instance->seconds / seconds);
 }

@@ -13,7 +13,8 @@ tn_status tn_trainer_generate(tn_trainer *trainer, const tn_generation *how) {
     tn_worker *worker = &trainer->worker;
     TN_TRY(tn_set_up(trainer, TN_TO_GENERATE, TN_NO_OUTPUT));
     tn_datasets *data = &worker->data;
-    if (!(data->tokenizer = tn_tokenizer_open(trainer->settings.model_path, &trainer->error)) ||
+    const char *folder = trainer->settings.tokenizer ? trainer->settings.tokenizer : trainer->settings.model_path;
+    if (!(data->tokenizer = tn_tokenizer_open(folder, &trainer->error)) ||
         !(data->chat_template = tn_chat_template_new(data->tokenizer, &trainer->error)))
         return tn_failure(&trainer->error);
     return tn_generate(&worker->model, data->tokenizer, data->chat_template, how);

@@ -1,6 +1,9 @@
 #include "host/trainer/hooks.h"
 
 #include "host/base/console.h"
+#include "host/formats/adapter_folder.h"
+#include "host/model/adapter.h"
+#include "host/model/extend.h"
 #include "host/plugins/lifetime.h"
 
 static bool is_named(const tn_choice *choice, const char *name) {
@@ -33,14 +36,31 @@ static tn_status check_removed(tn_trainer *trainer) {
 }
 
 static tn_status start_hook(tn_trainer *trainer, const tn_choice *choice) {
-    if (is_removed(trainer, choice)) return TN_OK;
-    return tn_instance_start(&trainer->worker.instances, choice, TN_HOOK_TABLES, NULL) ? TN_OK
-                                                                                       : tn_failure(&trainer->error);
+    return is_removed(trainer, choice) ? TN_OK : tn_model_start_hook(&trainer->worker.model, choice);
+}
+
+static bool extends(const tn_trainer *trainer, const tn_choice *hook) {
+    for (const tn_found *found = trainer->catalog.found; found < trainer->catalog.found + trainer->catalog.count;
+         found++)
+        if (strcmp(found->about.name, hook->name) == 0) return found->about.tables & tn_table_set("extend");
+    return false;
+}
+
+const char *tn_hooks_adapter(tn_trainer *trainer) {
+    for (const tn_choice *hook = trainer->settings.hooks; hook; hook = hook->next) {
+        const tn_node *path = tn_node_find(hook->options, "path");
+        const char *folder = path && path->text && extends(trainer, hook) && !is_removed(trainer, hook)
+                                 ? tn_option_path(&trainer->arena, path)
+                                 : NULL;
+        if (tn_folder_is_adapter(folder)) return folder;
+    }
+    return NULL;
 }
 
 tn_status tn_start_hooks(tn_trainer *trainer) {
     TN_TRY(check_removed(trainer));
     for (const tn_choice *hook = trainer->settings.hooks; hook; hook = hook->next) TN_TRY(start_hook(trainer, hook));
+    TN_TRY(tn_adapter_start(&trainer->worker.model));
     for (int64_t i = 0; i < trainer->catalog.count && trainer->settings.default_hooks; i++) {
         const tn_found *found = &trainer->catalog.found[i];
         const tn_probe *about = &found->about;

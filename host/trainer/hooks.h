@@ -5,3 +5,5 @@
 #include "host/trainer/state.h"
 
 tn_status tn_start_hooks(tn_trainer *trainer);
+// The PEFT folder that an extension among the hooks has as its `path`, or NULL.
+const char *tn_hooks_adapter(tn_trainer *trainer);

@@ -1,8 +1,7 @@
 #include "host/trainer/ranks.h"
 
 #include "host/base/launch.h"
-#include "host/checkpoint/checksum.h"
-#include "host/checkpoint/fingerprint.h"
+#include "host/formats/checksum.h"
 #include "host/formats/json.h"
 #include "host/parallel/machine.h"
 
@@ -78,8 +77,8 @@ static json_t *describe(tn_trainer *trainer) {
     }
     if (trainer->worker.model.instance && trainer->settings.model_path)
         json_object_set_new(run, "the checksum of the model's folder",
-                            tn_fingerprint_folder(trainer->settings.model_path,
-                                                  "model*.safetensors|config.json|tokenizer.json", &trainer->error));
+                            tn_checksum_folder(trainer->settings.model_path,
+                                               "model*.safetensors|config.json|tokenizer.json", &trainer->error));
     return run;
 }
 

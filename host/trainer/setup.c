@@ -1,9 +1,13 @@
 #include "host/trainer/setup.h"
 
 #include "host/base/clock.h"
+#include "host/base/files.h"
 #include "host/checkpoint/fingerprint.h"
 #include "host/config/overrides.h"
+#include "host/formats/adapter_folder.h"
+#include "host/model/adapter.h"
 #include "host/model/build.h"
+#include "host/model/extend.h"
 #include "host/model/load.h"
 #include "host/plugins/call.h"
 #include "host/trainer/hooks.h"
@@ -41,6 +45,33 @@ static void size_run(tn_run *run, const tn_settings *settings, const tn_datasets
     run->total_steps = settings->max_steps >= 0 ? settings->max_steps : (int64_t)fmin(steps, 0x1p62);
 }
 
+// An adapter's folder may be named in place of its base, or by its hook. It brings its own tokenizer, if it has one.
+static tn_status find_adapter(tn_trainer *trainer) {
+    tn_settings *settings = &trainer->settings;
+    const bool as_model = tn_folder_is_adapter(settings->model_path);
+    const char *adapter = settings->adapter_path = as_model ? settings->model_path : tn_hooks_adapter(trainer);
+    if (as_model) settings->model_path = tn_adapter_base(&trainer->arena, adapter);
+    if (!settings->tokenizer && tn_path_is_listed(tn_path_join(&trainer->arena, adapter, "tokenizer.json")))
+        settings->tokenizer = adapter;
+    return trainer->error.status;
+}
+
+static tn_status build_model(tn_worker *worker) {
+    tn_model *model = &worker->model;
+    const tn_samples *samples = worker->data.train.count ? &worker->data.train : &worker->data.eval;
+    TN_TRY(tn_model_build(model, &worker->data.info));
+    if (model->weights.frozen_dtype == TN_4_BIT && !model->weights.inference && !model->adapter.instance)
+        return tn_refuse(worker->error, "%s: nf4 is for the base of an adapter; add hooks: [lora]",
+                         tn_settings_place(worker->settings, "frozen_dtype"));
+    if (!samples->count || !tn_model_needs_tracing(model)) return tn_model_extend(model, NULL);
+    tn_batch sample = {0};
+    tn_status status = TN_SCOPED(&worker->engine, tn_samples_read(samples, &worker->engine,
+                                                                  &(int64_t){tn_sample_index(samples, 0)}, 1, &sample));
+    if (status == TN_OK) status = tn_model_extend(model, &sample);
+    tn_batch_clear(&sample);
+    return status;
+}
+
 // All that a rank does by itself.
 static tn_status prepare(tn_trainer *trainer) {
     const tn_settings *settings = &trainer->settings;
@@ -49,13 +80,17 @@ static tn_status prepare(tn_trainer *trainer) {
     TN_TRY(tn_worker_open_device(worker));
     if (writes && tn_world_leads(&worker->world)) TN_TRY(tn_output_check(&trainer->output));
     if (settings->resuming) TN_TRY(tn_resume_replace_folders(&trainer->arena, &trainer->settings));
-    TN_TRY(tn_model_open(&worker->model, &worker->instances, settings->model, settings->model_path));
-    if (trainer->purpose == TN_TO_GENERATE) return tn_model_build(&worker->model, &worker->data.info);
+    TN_TRY(find_adapter(trainer));
+    TN_TRY(tn_model_open(&worker->model, &worker->instances, settings->model, settings->model_path,
+                         settings->adapter_path));
+    if (trainer->purpose == TN_TO_GENERATE) return tn_adapter_start(&worker->model) ?: build_model(worker);
     TN_TRY(tn_worker_start_roles(worker));
     TN_TRY(tn_start_hooks(trainer));
+    trainer->output.adapter = worker->model.adapter.instance;
+    if (writes && trainer->output.adapter && tn_world_leads(&worker->world)) TN_TRY(tn_output_check(&trainer->output));
     TN_TRY(tn_datasets_open(&worker->data, &worker->instances));
     size_run(&worker->run, settings, &worker->data);
-    TN_TRY(tn_model_build(&worker->model, &worker->data.info));
+    TN_TRY(build_model(worker));
     TN_TRY(tn_resolve_plugins(&trainer->arena, trainer->resolved, worker));
     if (!writes) return TN_OK;
     if (!(trainer->state.fingerprint = tn_fingerprint_run(&worker->data, &worker->engine)))

@@ -175,22 +175,22 @@ tn_status tn_trainer_train(tn_trainer *trainer, uint32_t flags) {
 }
 
 // A run file names the model that training starts from, and so does the copy in output_dir.
-static void warn_of_untrained_model(tn_arena *arena, const tn_settings *settings) {
-    const char *path = settings->model_path, *output = settings->output_dir;
+static void warn_of_untrained_model(tn_arena *arena, const tn_settings *settings, const tn_product_kind *product) {
+    const char *path = settings->given_model_path, *output = settings->output_dir;
     const tn_node *named = tn_node_find(tn_node_find(settings->tree, "model"), "path");
     if (!path)
         tn_say("warning: the model has random weights; for those of a run, pass --set model.path=OUTPUT_DIR/model");
     else if (named->origin.base && tn_path_exists(tn_path_join(arena, output, TN_STORE_FOLDER)) &&
-             !tn_path_lies_in(path, output))
-        tn_say("warning: this scores the starting model, %s; for the trained one, pass --set model.path=%s/model", path,
-               output);
+             !tn_path_lies_in(path, output) && !tn_path_lies_in(settings->adapter_path, output))
+        tn_say("warning: this scores the starting model, %s; for the trained one, pass --set model.path=%s/%s", path,
+               output, product->folder);
 }
 
 static tn_status evaluate(tn_trainer *trainer) {
     if (!trainer->purpose) {
         TN_TRY(tn_set_up(trainer, TN_TO_EVALUATE, TN_NO_OUTPUT));
         tn_print_banner(&trainer->worker);
-        warn_of_untrained_model(&trainer->arena, &trainer->settings);
+        warn_of_untrained_model(&trainer->arena, &trainer->settings, tn_product_of(trainer->output.adapter));
     }
     if (!trainer->worker.data.eval.dataset)
         return tn_refuse(&trainer->error, "the run has no eval_dataset or eval_fraction");

@@ -1,5 +1,7 @@
 #include "host/weights/collect.h"
 
+#include "host/engine/compute.h"
+
 // The elements that one rank has of the stretch. They lie side by side there, since shards keep the whole's order.
 typedef struct contribution {
     int32_t rank;
@@ -13,9 +15,15 @@ static tn_status download(tn_engine *engine, const tn_holding *holding, const co
     if (!holding->tensor)
         return tn_fail(engine->error, "a plugin has a state for %s on some ranks only",
                        holding->weight->parameter.name);
-    TN_TRY(device->runtime->download(device, values,
-                                     (const float *)tn_data(holding->tensor) + own->first - own->held_from,
-                                     own->count * (int64_t)sizeof *values));
+    const tn_narrow *narrow = tn_narrow_of(holding->tensor); // of 16 bits, since others are never saved
+    tn_matrix from =
+        tn_matrix_at(narrow ? narrow->values : tn_rows(holding->tensor, 0), 0, own->first - own->held_from);
+    if (narrow) {
+        const tn_matrix wide = tn_rows(tn_device_vector(engine, TN_F32, own->count), 0);
+        TN_TRY(wide.data ? tn_copy(engine, wide, from, 1, own->count, false) : tn_failure(engine->error));
+        from = wide;
+    }
+    TN_TRY(device->runtime->download(device, values, from.data, own->count * (int64_t)sizeof *values));
     return device->runtime->wait(device);
 }
 
@@ -23,7 +31,7 @@ static tn_status bring(tn_world *world, tn_engine *engine, const tn_holding *hol
                        float *values) {
     tn_group *all = world->groups[TN_WORLD];
     const int32_t rank = tn_group_rank(all);
-    if (rank == from->rank) TN_TRY(download(engine, holding, from, values));
+    if (rank == from->rank) TN_TRY(TN_SCOPED(engine, download(engine, holding, from, values)));
     if (from->rank == 0) return TN_OK;
     if (rank == from->rank) return tn_send(all, values, from->count, TN_F32, 0, NULL);
     return rank == 0 ? tn_receive(all, values, from->count, TN_F32, from->rank, NULL) : TN_OK;

@@ -26,7 +26,7 @@ static tn_tensor *assemble(tn_engine *engine, const tn_gather *gather, tn_tensor
     const tn_weight *usual = &gather->usual;
     const tn_tensor *like = usual->parameter.value;
     tn_group *stages = gather->extent == TN_WHOLE_EVERYWHERE ? engine->groups[TN_PIPELINE_GROUP] : NULL;
-    if (!tn_weight_is_here(usual)) held = tn_device_vector(engine, TN_F32, like->count);
+    held = tn_weight_is_here(usual) ? tn_materialize(engine, held) : tn_device_vector(engine, TN_F32, like->count);
     if (tn_weight_is_here(usual) && piece) held = shard_from_pieces(engine, gather, held);
     if (tn_weight_is_here(usual) && usual->cut.parts) held = tn_join_shards(engine, tn_grid_of(like, usual->cut), held);
     if (!held || tn_broadcast(stages, tn_data(held), like->count, TN_F32, usual->home)) return NULL;
@@ -48,6 +48,7 @@ static tn_tensor *gathered(tn_engine *engine, const tn_gather *gather, tn_tensor
 
 tn_status tn_gather_open(tn_engine *engine, tn_gather *gather, tn_weight *weight) {
     if (gather->extent != TN_OWN_ELEMENTS) (void)tn_weight_gradient(engine, weight); // to apply its scale
+    if (!weight->parameter.fixed) TN_TRY(tn_weight_writing(engine, weight));
     gather->usual = *weight;
     tn_tensor *value = gathered(engine, gather, weight->master, false, TN_ROLE_PARAMETER, gather->value);
     tn_tensor *gradient = value && weight->has_gradient
@@ -104,7 +105,7 @@ static tn_status keep_changes(tn_engine *engine, const tn_gather *gather, tn_wei
         state->piece = gather->pieces;
         if (whole) TN_TRY(keep_state(engine, gather, weight, state));
     }
-    if (!tn_weight_is_here(weight) || shown->master == weight->master) return TN_OK;
+    if (!tn_weight_is_here(weight) || weight->parameter.fixed || shown->master == weight->master) return TN_OK;
     TN_TRY(whole ? keep_shard(engine, weight, weight->master, shown->master) : tn_join_pieces(engine, weight->master));
     if (whole && weight->has_gradient) TN_TRY(keep_shard(engine, weight, weight->gradient, shown->gradient));
     if (!whole && weight->has_gradient && weight->gradient_scale != gather->usual.gradient_scale)

@@ -48,8 +48,12 @@ static tn_status find_holders(const tn_weights *weights, tn_weight *weight, tn_e
     return engine->error->status;
 }
 
-static void choose_storage(tn_weight *weight, bool here) {
-    weight->leaf.storage = here ? &tn_resident_storage : &tn_other_stage_storage;
+static void choose_storage(const tn_weights *weights, tn_weight *weight, bool here) {
+    const bool narrow =
+        weight->parameter.fixed || (weights->inference && !weight->name_in_adapter && !weight->declarer);
+    const bool as_asked = weights->frozen_dtype != TN_4_BIT || (narrow && weight->quantizable);
+    weight->frozen_dtype = as_asked ? weights->frozen_dtype : 0;
+    weight->leaf.storage = !here ? &tn_other_stage_storage : narrow ? &tn_narrow_storage : &tn_resident_storage;
 }
 
 tn_status tn_weights_place(tn_weights *weights, tn_engine *engine, tn_world *world, tn_arena *arena, tn_stages *stages,
@@ -65,7 +69,8 @@ tn_status tn_weights_place(tn_weights *weights, tn_engine *engine, tn_world *wor
     weights->sharded = world->layout.in[TN_TENSOR_GROUP].size * stages->stages > 1;
     TN_EACH(weight, weights) {
         TN_TRY(shard(engine, weight));
-        choose_storage(weight, world->dry || tn_stage_holds(stages, world->layout.in[TN_PIPELINE_GROUP].rank, weight));
+        choose_storage(weights, weight,
+                       world->dry || tn_stage_holds(stages, world->layout.in[TN_PIPELINE_GROUP].rank, weight));
         if (world->dry) continue;
         weight->home = (int32_t)tn_stage_of_layer(stages, weight->parameter.layer);
         TN_TRY(find_holders(weights, weight, engine, world, stages));
@@ -74,7 +79,7 @@ tn_status tn_weights_place(tn_weights *weights, tn_engine *engine, tn_world *wor
 }
 
 void tn_weights_keep_whole(tn_weights *weights) {
-    TN_EACH(weight, weights) choose_storage(weight, true);
+    TN_EACH(weight, weights) choose_storage(weights, weight, true);
 }
 
 static tn_status pair(tn_weight *weight, tn_weights *twins, tn_engine *engine) {
@@ -82,7 +87,11 @@ static tn_status pair(tn_weight *weight, tn_weights *twins, tn_engine *engine) {
     if (!twin) return tn_failure(engine->error);
     weight->leaf.twin = &twin->leaf;
     TN_TRY(shard(engine, twin));
-    choose_storage(twin, true);
+    tn_weight_fix(twin, weight->parameter.fixed);
+    twin->inputs_first = weight->inputs_first;
+    // Of another stage's weight, only the size matters here, and that is taken off again.
+    twin->frozen_dtype = weight->leaf.narrow.values.dtype;
+    twin->leaf.storage = weight->leaf.narrow.memory ? &tn_narrow_storage : &tn_resident_storage;
     TN_TRY(tn_weight_freeze(engine, twin, weight, weight->leaf.frozen));
     return tn_weight_fill(engine, twin, NULL, TN_F32, 0);
 }

@@ -14,6 +14,8 @@ static tn_status pair_up(tn_engine *engine, const char *service, tn_tensor **to,
         return tn_fail(engine->error, "%s needs a state, a parameter or a gradient, and a tensor of its size", service);
     if (tn_is_sharded(whole) && memcmp(whole->shape, (*from)->shape, sizeof whole->shape) != 0)
         return tn_fail(engine->error, "%s cannot cut %s as it has cut %s", service, TN_SHAPE(*from), TN_SHAPE(whole));
+    tn_leaf *leaf = tn_leaf_of(whole);
+    if (leaf && leaf->storage) TN_TRY(tn_weight_writing(engine, tn_weight_at(leaf)));
     *to = !tn_body_of(tn_local(whole))->buffer && engine->groups[TN_PIPELINE_GROUP]
               ? NULL
               : tn_materialize(engine, tn_local(whole));

@@ -19,7 +19,8 @@ tn_weight *tn_weights_declare(tn_weights *weights, tn_engine *engine, const char
         free(weight);
         return NULL;
     }
-    *weight = (tn_weight){.spec = *spec, .master = tn_retain(value), .leaf.lowest_layer = layer};
+    *weight =
+        (tn_weight){.spec = *spec, .index = weights->count - 1, .master = tn_retain(value), .leaf.lowest_layer = layer};
     weight->spec.cut = cut;
     weight->parameter = (tn_parameter){.size = sizeof weight->parameter,
                                        .name = memcpy(weight + 1, name, (size_t)name_size),
@@ -30,6 +31,12 @@ tn_weight *tn_weights_declare(tn_weights *weights, tn_engine *engine, const char
     tn_body_of(value)->link.leaf = &weight->leaf;
     tn_body_of(value)->role = TN_ROLE_PARAMETER;
     return weight;
+}
+
+tn_status tn_weight_share(tn_weight *weight, int64_t layer, tn_error *error) {
+    TN_TRY(tn_grow(error, &weight->sharers, weight->sharer_count, sizeof *weight->sharers));
+    weight->sharers[weight->sharer_count++] = layer;
+    return TN_OK;
 }
 
 void tn_weights_free(tn_weights *weights) {
@@ -44,6 +51,7 @@ void tn_weights_free(tn_weights *weights) {
         tn_release(weight->master);
         tn_release(weight->parameter.value);
         tn_release(weight->copy);
+        tn_release(weight->leaf.narrow.memory);
         tn_release(weight->gradient);
         free(weight);
     }
@@ -55,10 +63,11 @@ void tn_weights_free(tn_weights *weights) {
 tn_status tn_weights_swap(tn_weights *weights, tn_engine *engine, tn_stand_in stand_in) {
     TN_EACH(weight, weights) {
         const tn_state *state = tn_weight_find_state(weight, stand_in.owner, stand_in.state);
-        if (!state || !tn_weight_is_here(weight)) continue;
+        if (!state || !tn_weight_is_here(weight) || weight->parameter.fixed) continue;
         if (state->piece)
             return tn_refuse(engine->error, "the optimizer's %s cannot stand in for the weights under zero_1",
                              state->name);
+        TN_TRY(tn_weight_writing(engine, weight));
         tn_buffer *one = tn_body_of(weight->master)->buffer, *other = tn_body_of(state->tensor)->buffer;
         tn_block *block = one->block;
         one->data = (one->block = other->block)->data;
@@ -77,8 +86,9 @@ tn_status tn_weight_freeze(tn_engine *engine, tn_weight *weight, const void *own
         weight->has_gradient = false;
         tn_hold(&weight->gradient, NULL);
     }
-    weight->parameter.frozen = weight->leaf.frozen = weight->freezer_count > 0;
-    return TN_OK;
+    const bool was_frozen = weight->leaf.frozen;
+    weight->parameter.frozen = weight->leaf.frozen = weight->parameter.fixed || weight->freezer_count > 0;
+    return was_frozen && !weight->leaf.frozen ? tn_weight_writing(engine, weight) : TN_OK;
 }
 
 tn_tensor *tn_weight_new_tensor(tn_engine *engine, const tn_weight *weight, const tn_tensor *like, tn_dtype dtype,
@@ -99,6 +109,12 @@ tn_state *tn_weight_find_state(const tn_weight *weight, const void *owner, const
     return NULL;
 }
 
+static tn_status start_state(tn_engine *engine, const tn_weight *weight, const tn_tensor *state, tn_state_start start) {
+    if (start != TN_SHADOW) return tn_zero(engine, state);
+    tn_tensor *values = tn_materialize(engine, weight->master);
+    return values ? tn_copy_tensor(engine, tn_rows(state, 0), values, false) : tn_failure(engine->error);
+}
+
 tn_state *tn_weight_state(tn_engine *engine, tn_weight *weight, const void *owner, const char *name,
                           tn_state_start start) {
     tn_state *state = tn_weight_find_state(weight, owner, name);
@@ -113,15 +129,14 @@ tn_state *tn_weight_state(tn_engine *engine, tn_weight *weight, const void *owne
     state = &weight->states[weight->state_count++];
     *state = (tn_state){owner, copy, tn_retain(tensor), .piece = start == TN_ZEROED_PIECE};
     if (!tn_weight_is_here(weight)) return state;
-    const tn_status status = start == TN_SHADOW ? tn_copy_tensor(engine, tn_rows(tensor, 0), weight->master, false)
-                                                : tn_zero(engine, tensor);
-    return status == TN_OK ? state : NULL;
+    return TN_SCOPED(engine, start_state(engine, weight, tensor, start)) == TN_OK ? state : NULL;
 }
 
 static int64_t bytes_of(const tn_tensor *tensor) { return tensor && tn_body_of(tensor)->buffer ? tn_bytes(tensor) : 0; }
 
 tn_footprint tn_weight_footprint(const tn_weights *weights, const tn_weight *weight) {
-    tn_footprint bytes = {bytes_of(weight->master), bytes_of(weight->copy), bytes_of(weight->gradient), 0, 0};
+    tn_footprint bytes = {bytes_of(weight->master) + bytes_of(weight->leaf.narrow.memory), bytes_of(weight->copy),
+                          bytes_of(weight->gradient), 0, 0};
     for (const tn_state *state = weight->states; state < weight->states + weight->state_count; state++)
         *(state->owner == weights->optimizer ? &bytes.optimizer : &bytes.hooks) += bytes_of(state->tensor);
     return bytes;

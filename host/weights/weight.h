@@ -24,8 +24,21 @@ typedef struct tn_weight {
     tn_parameter parameter;
     tn_leaf leaf;
     tn_parameter_spec spec;
+    int64_t index;    // in its list
     int64_t *sharers; // the later layers that use it
     int64_t sharer_count;
+
+    // What an extension has made of it.
+    const void *declarer;            // the extension, or NULL if it is the model's
+    const void *beside;              // the submodule that it was declared for
+    const char *name_in_adapter;     // NULL unless it is saved in one
+    const struct tn_weight *copy_of; // whose values it starts with, or NULL
+
+    // How it may be stored while it is frozen.
+    tn_dtype frozen_dtype; // 0 for the type that it came in
+    tn_dtype exact_dtype;  // a 16-bit type that it came in, until it is changed; or 0
+    bool quantizable;      // it is a matrix that bitsandbytes would quantize
+    bool inputs_first;     // its layout is TN_IN_OUT
 
     // Where it is.
     tn_cut cut;        // with no parts unless there is a tensor group
@@ -33,7 +46,7 @@ typedef struct tn_weight {
     tn_group *holders; // if several stages do
 
     // Held: what this rank has of it. The others, and the states, are shaped as the master.
-    tn_tensor *master;   // fp32
+    tn_tensor *master;   // fp32; a mere handle while it is narrow
     tn_tensor *copy;     // in the engine's 16-bit type, once a product has used it
     tn_tensor *gradient; // fp32, once it has had one
     // A step's first gradient overwrites the last step's, so nothing is zeroed.
@@ -62,6 +75,8 @@ typedef struct tn_weights {
     tn_weight **items;
     int64_t count;
     bool sharded;          // by tensor or pipeline parallelism
+    tn_dtype frozen_dtype; // the run's: 0, a float type or TN_4_BIT
+    bool inference;        // none will learn
     bool zero_1;           // each data replica has a piece of the optimizer's states
     const void *optimizer; // the owner of those
     tn_stand_in stand_ins[TN_STAND_IN_USES];
@@ -84,6 +99,8 @@ static inline bool tn_states_are_pieces(const tn_weights *weights, const void *o
 // Without storage or values.
 tn_weight *tn_weights_declare(tn_weights *weights, tn_engine *engine, const char *name, int64_t layer,
                               const tn_parameter_spec *spec);
+// Notes that another layer uses it too.
+tn_status tn_weight_share(tn_weight *weight, int64_t layer, tn_error *error);
 void tn_weights_free(tn_weights *weights);
 // Each weight that has the stand-in's state changes values with it. One without an owner does nothing.
 tn_status tn_weights_swap(tn_weights *weights, tn_engine *engine, tn_stand_in stand_in);
@@ -93,9 +110,16 @@ static inline tn_status tn_weight_fill(tn_engine *engine, tn_weight *weight, con
                                        uint64_t seed) {
     return weight->leaf.storage->fill(engine, &weight->leaf, values, dtype, seed);
 }
-// After the master was changed in place.
+// Before and after the master is changed in place.
+static inline tn_status tn_weight_writing(tn_engine *engine, tn_weight *weight) {
+    return weight->leaf.storage->writing(engine, &weight->leaf);
+}
 static inline tn_status tn_weight_written(tn_engine *engine, tn_weight *weight) {
     return weight->leaf.storage->written(engine, &weight->leaf);
+}
+// For the whole run. It comes before the weights are placed.
+static inline void tn_weight_fix(tn_weight *weight, bool fixed) {
+    weight->parameter.fixed = weight->parameter.frozen = weight->leaf.frozen = fixed;
 }
 tn_status tn_weight_freeze(tn_engine *engine, tn_weight *weight, const void *owner, bool frozen);
 // Uninitialized, and a mere handle unless the weight is here.

@@ -43,6 +43,7 @@ static tn_status start_hooks(tn_worker *dry, const tn_instances *live) {
     TN_EACH(instance, live) {
         bool in_passes = false;
         TN_EACH_SLOT(slot) in_passes |= slot->phase == TN_IN_PASS && tn_slot_is_filled(slot, &instance->module.tables);
+        if (instance->module.tables.extend.table.id) continue; // it is lent, with the model
         if (in_passes && instance->hook && instance->path && instance->module.descriptor.flags & TN_MAY_REHEARSE)
             TN_TRY(tn_instance_copy(&dry->instances, instance));
     }
@@ -126,13 +127,14 @@ static tn_status open_dry(tn_worker *dry, tn_worker *live, tn_error *error) {
 static tn_status measure(const trial *it, int64_t samples, need *found) {
     tn_worker *live = it->live, dry = {0};
     tn_error error = {0};
-    tn_plugin_instance *borrowed[] = {live->model.instance, live->step.executor.passes.criterion,
-                                      live->step.executor.schedule};
+    tn_plugin_instance *borrowed[] = {live->step.executor.passes.criterion, live->step.executor.schedule};
     tn_status status = open_dry(&dry, live, &error);
     for (int64_t i = 0; i < TN_COUNT(borrowed); i++) tn_instance_lend(borrowed[i], &dry.instances, &dry.engine);
+    tn_model_lend(&live->model, &dry.instances, &dry.engine);
     if (status == TN_OK) status = TN_SCOPED(&dry.engine, count(it, &dry, samples, found));
     tn_worker_stop(&dry);
     for (int64_t i = 0; i < TN_COUNT(borrowed); i++) tn_instance_take_back(borrowed[i]);
+    tn_model_take_back(&live->model);
     live->engine.tapes_made = tn_max((int64_t)live->engine.tapes_made, (int64_t)dry.engine.tapes_made);
     tn_weights_unpair(&live->model.weights, &dry.model.weights);
     tn_worker_free(&dry);

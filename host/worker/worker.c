@@ -43,6 +43,16 @@ void tn_worker_init(tn_worker *worker, tn_error *error, const tn_settings *setti
     step->micro_batches.stages = &worker->stages;
 }
 
+static tn_dtype frozen_dtype_named(const char *name) {
+    static const struct {
+        const char *name;
+        tn_dtype dtype;
+    } types[] = {{"fp32", TN_F32}, {"bf16", TN_BF16}, {"fp16", TN_F16}, {"nf4", TN_4_BIT}};
+    for (int64_t i = 0; name && i < TN_COUNT(types); i++)
+        if (strcmp(name, types[i].name) == 0) return types[i].dtype;
+    return 0;
+}
+
 tn_status tn_worker_configure(tn_worker *worker, int32_t rank, int32_t ranks) {
     const tn_settings *settings = worker->settings;
     tn_engine *engine = &worker->engine;
@@ -58,6 +68,8 @@ tn_status tn_worker_configure(tn_worker *worker, int32_t rank, int32_t ranks) {
     worker->step.executor.passes.recompute = settings->gradient_checkpointing;
     if (settings->fp16) worker->step.updater.loss_scale.exponent = ilogb(settings->initial_scale);
     engine->dtype = settings->bf16 ? TN_BF16 : settings->fp16 ? TN_F16 : TN_F32;
+    worker->model.weights.inference = !worker->run.training;
+    worker->model.weights.frozen_dtype = frozen_dtype_named(settings->frozen_dtype);
     engine->fuse_model = settings->fuse_model;
     engine->fuse_optimizer = settings->fuse_optimizer;
     engine->sequence_parallel = settings->sequence_parallel;
@@ -118,7 +130,6 @@ tn_status tn_worker_place_model(tn_worker *worker) {
     tn_plugin_instance *schedule = worker->step.executor.schedule;
     const int64_t layers = worker->model.layer_count;
     TN_TRY(tn_world_connect(&worker->world, &worker->engine));
-    worker->model.instance->caller.keeps_shards = true;
     *stages = (tn_stages){worker->run.pipeline.size, .chunks = 1};
     if (stages->stages > 1) TN_TRY(TN_CALL(schedule, schedule, chunks, &stages->chunks));
     if (stages->chunks < 1 || stages->chunks > layers / stages->stages)

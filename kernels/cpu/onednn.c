@@ -1,5 +1,7 @@
 #include "kernels/cpu/onednn.h"
 
+#include "kernels/bands.h"
+
 #include <dnnl.h>
 #include <stdlib.h>
 
@@ -146,6 +148,7 @@ static tn_status matmul(tn_device *device, const tn_matmul_args *args) {
     tn_onednn *onednn = ((tn_cpu *)device)->onednn;
     if (args->a.dtype != TN_BF16 && !(args->a.dtype == TN_F32 && onednn->fp32_too))
         return onednn->own.matmul(device, args);
+    if (args->b.dtype != args->a.dtype) return tn_multiply_by_bands(device, args, matmul);
     const bool bare = !args->bias.data && !args->activation;
     const bool accumulate = bare && args->addend.data == args->out.data;
     const bool direct = accumulate || (bare && !args->addend.data);

@@ -1,4 +1,5 @@
 // Gives cuBLASLt as much of a product's epilogue as it will take, and the rest to a kernel of ours.
+#include "kernels/bands.h"
 #include "kernels/cuda/cublas.h"
 
 enum { ALIGNED = 8, WORTH_SPLITTING = 256 };
@@ -85,6 +86,7 @@ static bool is_ragged(int64_t size) { return size >= WORTH_SPLITTING && size % A
 // The fast algorithms need rows whose lengths are multiples of 8 too. So a size such as GPT-2's 50,257 is cut into an
 // aligned body and a thin tail.
 tn_status tn_cuda_matmul(tn_device *device, const tn_matmul_args *args) {
+    if (args->b.dtype != args->a.dtype) return tn_multiply_by_bands(device, args, tn_cuda_matmul);
     if (args->a.dtype == TN_F32 || !tn_cuda_aligned(args->a) || !tn_cuda_aligned(args->b) ||
         !tn_cuda_aligned(args->out))
         return multiply(device, args);

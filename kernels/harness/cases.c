@@ -1,6 +1,7 @@
 // One case per op. Each draw is a statement of its own, so that every compiler draws in the same order.
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "kernels/harness/trial.h"
 
@@ -63,6 +64,38 @@ static tn_targets draw_targets(tn_trial *trial, int64_t rows, int64_t classes) {
     return targets;
 }
 
+// Random codes for `count` elements, which stand for values of about that size.
+static tn_matrix draw_codes(tn_trial *trial, int64_t count, int64_t stride, double size, tn_quantization *how) {
+    how->shift = (int32_t)tn_trial_between(trial, 0, 7);
+    how->rounding = (tn_dtype)tn_trial_between(trial, TN_F32, TN_F16);
+    how->levels = floats(trial, "levels", TN_LEVELS, 1);
+    how->scales = floats(trial, "scales", ((count - 1) >> how->shift) + 1, size);
+    uint8_t *bytes = tn_allocate(trial->device->error, (count + 1) / 2, 1);
+    for (int64_t i = 0; bytes && i < (count + 1) / 2; i++) bytes[i] = (uint8_t)tn_random_bits(&trial->random);
+    const tn_matrix codes = {tn_trial_array(trial, "codes", TN_U8, (count + 1) / 2, bytes), TN_4_BIT, stride};
+    free(bytes);
+    return codes;
+}
+
+tn_status tn_case_dequantize(tn_trial *trial) {
+    tn_dequantize_args args = {.first = trial->aligned ? 64 : tn_trial_between(trial, 0, 70)};
+    draw_shape(trial, &args.rows, &args.columns);
+    const int64_t stride = args.columns + 8 * tn_trial_between(trial, 0, 2);
+    args.codes = draw_codes(trial, args.first + (args.rows - 1) * stride + args.columns, stride, 1, &args.quantization);
+    args.out = mixed(trial, "out", args.rows, args.columns, false);
+    return TN_TRIAL_RUN(trial, dequantize, &args);
+}
+
+// Half of the time it is a frozen weight, of any type.
+static void draw_right_operand(tn_trial *trial, tn_matmul_args *args) {
+    const tn_dtype types[] = {TN_F32, TN_BF16, TN_F16, TN_4_BIT, TN_4_BIT};
+    const tn_dtype dtype = tn_trial_coin(trial) ? trial->dtype : types[tn_trial_between(trial, 0, TN_COUNT(types) - 1)];
+    const int64_t rows = args->transpose_b ? args->n : args->k, columns = args->n + args->k - rows;
+    const double size = 1 / sqrt((double)args->k);
+    args->b = dtype == TN_4_BIT ? draw_codes(trial, rows * columns, columns, size, &args->quantization)
+                                : tn_trial_matrix(trial, "b", dtype, rows, columns, size);
+}
+
 tn_status tn_case_matmul(tn_trial *trial) {
     // A large trial is long in m alone, in n and k, or in k alone, which keeps the reference's time down.
     const bool tall = tn_trial_between(trial, 0, 3) == 0;
@@ -81,8 +114,7 @@ tn_status tn_case_matmul(tn_trial *trial) {
     const int64_t m = args.m, n = args.n, k = args.k;
     DESCRIBE(trial, "m %" PRId64 ", n %" PRId64 ", k %" PRId64, m, n, k);
     args.a = args.transpose_a ? input(trial, "a", k, m) : input(trial, "a", m, k);
-    args.b = tn_trial_matrix(trial, "b", trial->dtype, args.transpose_b ? n : k, args.transpose_b ? k : n,
-                             1 / sqrt((double)k));
+    draw_right_operand(trial, &args);
     const int64_t addend = tn_trial_between(trial, 0, 2);
     args.out = mixed(trial, "out", m, n, addend == 1);
     if (addend) args.addend = addend == 1 ? args.out : mixed(trial, "addend", m, n, true);
@@ -258,6 +290,20 @@ tn_status tn_case_scatter(tn_trial *trial) {
     tn_scatter_args args = draw_gather(trial, true);
     args.rows -= args.rows > 1 && tn_trial_coin(trial); // so that one is left out
     return TN_TRIAL_RUN(trial, scatter, &args);
+}
+
+tn_status tn_case_permute(tn_trial *trial) {
+    tn_permute_args args = {.rank = tn_trial_between(trial, 1, 3), .count = 1};
+    const int64_t innermost = tn_trial_between(trial, 0, args.rank - 1);
+    for (int64_t i = 0; i < args.rank; i++) {
+        const int64_t axis = (innermost + i) % args.rank;
+        args.strides[axis] = args.count;
+        args.count *= args.shape[axis] = tn_trial_size(trial, 20, 40);
+    }
+    DESCRIBE(trial, "%" PRId64 " elements on %" PRId64 " axes", args.count, args.rank);
+    args.x = mixed(trial, "x", 1, args.count, true);
+    args.out = mixed(trial, "out", 1, args.count, false);
+    return TN_TRIAL_RUN(trial, permute, &args);
 }
 
 tn_status tn_case_patches(tn_trial *trial) {

@@ -27,12 +27,16 @@ static double slope(int32_t activation, double x) {
     }
 }
 
-// A malloc'ed [rows,columns] of a matrix, or of its transpose.
-static double *widen(tn_error *error, tn_matrix matrix, int64_t rows, int64_t columns, bool transpose) {
-    double *values = tn_allocate(error, rows * columns, sizeof *values);
+// A malloc'ed [rows,k] of one of a product's operands, or of its transpose.
+static double *widen(tn_error *error, const tn_matmul_args *args, tn_matrix matrix, int64_t rows, bool transpose) {
+    double *values = tn_allocate(error, rows * args->k, sizeof *values);
     for (int64_t i = 0; values && i < rows; i++)
-        for (int64_t j = 0; j < columns; j++)
-            values[i * columns + j] = transpose ? get(matrix, j, i) : get(matrix, i, j);
+        for (int64_t j = 0; j < args->k; j++) {
+            const int64_t index = transpose ? j * matrix.stride + i : i * matrix.stride + j;
+            const double value =
+                matrix.dtype == TN_4_BIT ? dequantized(matrix.data, &args->quantization, index) : get(matrix, 0, index);
+            values[i * args->k + j] = matrix.dtype == args->a.dtype ? value : rounded(args->a.dtype, value);
+        }
     return values;
 }
 
@@ -54,8 +58,8 @@ static void multiply(const tn_matmul_args *args, const double *a, const double *
 }
 
 tn_status tn_reference_matmul(tn_device *device, const tn_matmul_args *args) {
-    double *a = widen(device->error, args->a, args->m, args->k, args->transpose_a);
-    double *b = widen(device->error, args->b, args->n, args->k, !args->transpose_b);
+    double *a = widen(device->error, args, args->a, args->m, args->transpose_a);
+    double *b = widen(device->error, args, args->b, args->n, !args->transpose_b);
     const tn_status status = a && b ? TN_OK : TN_FAILED;
     if (status == TN_OK) multiply(args, a, b);
     free(a);

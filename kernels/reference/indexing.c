@@ -27,3 +27,18 @@ tn_status tn_reference_patches(tn_device *device, const tn_patches_args *args) {
                         get(args->images, (b * args->channels + c) * args->height + y, x));
     return TN_OK;
 }
+
+tn_status tn_reference_permute(tn_device *device, const tn_permute_args *args) {
+    (void)device;
+    for (int64_t i = 0; i < args->count; i++) set(args->out, 0, i, get(args->x, 0, tn_permuted_from(args, i)));
+    return TN_OK;
+}
+
+tn_status tn_reference_dequantize(tn_device *device, const tn_dequantize_args *args) {
+    (void)device;
+    for (int64_t i = 0; i < args->rows; i++)
+        for (int64_t j = 0; j < args->columns; j++)
+            set(args->out, i, j,
+                dequantized(args->codes.data, &args->quantization, args->first + i * args->codes.stride + j));
+    return TN_OK;
+}

@@ -18,6 +18,15 @@ static inline double get(tn_matrix matrix, int64_t row, int64_t column) {
     return matrix.data ? tn_load(matrix.data, matrix.dtype, row * matrix.stride + column) : 0;
 }
 
+static inline double rounded(tn_dtype dtype, double value) {
+    tn_store(&value, dtype, 0, value);
+    return tn_load(&value, dtype, 0);
+}
+
+static inline double dequantized(const void *codes, const tn_quantization *how, int64_t index) {
+    return rounded(how->rounding, how->levels[tn_code_at(codes, index)] * how->scales[index >> how->shift]);
+}
+
 static inline void set(tn_matrix matrix, int64_t row, int64_t column, double value) {
     if (matrix.data) tn_store(matrix.data, matrix.dtype, row * matrix.stride + column, value);
 }

@@ -13,7 +13,9 @@ enum {
     // Of a task's head. In training it starts anew if the folder lacks it, or if the labels are not the folder's.
     TN_HEAD = 1 << 1,
     // Its layer only looks up rows of it, so it does not count when a pipeline's stages are balanced.
-    TN_LOOKED_UP = 1 << 2
+    TN_LOOKED_UP = 1 << 2,
+    // It starts from a uniform distribution with the given mean and deviation, not a normal one. Since ABI 1.1.
+    TN_UNIFORM = 1 << 3
 };
 
 // How tensor parallelism may cut a parameter; all zero leaves it whole on each rank. Cutting a weight's outputs makes
@@ -78,6 +80,9 @@ typedef struct tn_model_table {
     // Optional: more model types that it serves, as "a|b", unless a plugin has that name. An option called model_type
     // tells it which one it has.
     const char *model_types;
+    // Optional, since ABI 1.1: how transformers renames modules as it loads them, which gives the names that an adapter
+    // has. It is a list of replacements, "old=new|old=new", that are made in this order.
+    const char *renamed_modules;
 } tn_model_table;
 
 // Another model beside the one that is trained, such as a teacher. It is whole on each rank that opens it.

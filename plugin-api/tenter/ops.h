@@ -83,6 +83,15 @@ typedef struct tn_ops {
 
     // tn_host.add_metric for a one-element tensor, which is fetched later, with the step's loss.
     tn_status (*add_metric)(tn_instance *self, const char *name, int32_t reduction, tn_tensor *sum, double weight);
+
+    // The rest are since ABI 1.1.
+
+    // Axis i of the result is x's axes[i].
+    tn_tensor *(*permute)(tn_instance *self, tn_tensor *x, const int32_t *axes);
+    // The same values as a constant, through which no gradient passes.
+    tn_tensor *(*detach)(tn_instance *self, tn_tensor *x);
+    // As TN_F32, or as the run's type if `dtype` is 0.
+    tn_tensor *(*cast)(tn_instance *self, tn_tensor *x, tn_dtype dtype);
 } tn_ops;
 
 static inline const tn_ops *tn_get_ops(tn_instance *self) { return (const tn_ops *)self->host->service(self, "ops/1"); }

@@ -8,10 +8,11 @@
 typedef struct tn_parameter {
     uint64_t size;
     const char *name;
-    tn_tensor *value; // the fp32 master copy; an edit reaches every other copy
+    tn_tensor *value; // as fp32, however it is stored; an edit reaches every copy
     int64_t layer;
     int64_t frozen;
     double rate_scale, decay_scale; // factors on the run's learning rate and weight decay
+    int64_t fixed; // since ABI 1.1: it is an adapter's base, so it is frozen for the whole run and cannot be changed
 } tn_parameter;
 
 // One parameter's update, with its scales applied.

@@ -105,6 +105,13 @@ static tn_status build(tn_instance *self, const tn_model_builder *builder, const
     return builder->set_config(self, "architectures", "[\"GPT2LMHeadModel\"]");
 }
 
+static tn_tensor *count_up(tn_instance *self, int64_t length) {
+    tn_tensor *positions = self->host->new_tensor(self, TN_I64, 1, &length);
+    int64_t *values = self->host->edit(self, positions, TN_I64);
+    for (int64_t i = 0; values && i < length; i++) values[i] = i;
+    return positions;
+}
+
 static tn_tensor *embed(tn_instance *self, tn_batch *inputs) {
     const gpt2 *model = self->state;
     const tn_ops *ops = tn_get_ops(self);
@@ -115,8 +122,8 @@ static tn_tensor *embed(tn_instance *self, tn_batch *inputs) {
                          "input_ids must be [B,T] with T at most n_positions (%" PRId64 "), but T is %" PRId64,
                          model->n_positions, ids->shape[1]);
     if (!ids) return NULL;
-    tn_tensor *positions = given ? ops->embedding(self, model->positions, given, TN_NO_ROW)
-                                 : ops->slice(self, model->positions, 0, 0, ids->shape[1]);
+    tn_tensor *positions =
+        ops->embedding(self, model->positions, given ? given : count_up(self, ids->shape[1]), TN_NO_ROW);
     tn_tensor *x = ops->add(self, ops->embedding(self, model->tokens, ids, TN_NO_ROW), positions);
     tn_tensor *types = self->host->field(self, inputs, "token_type_ids");
     if (types) x = ops->add(self, x, ops->embedding(self, model->tokens, types, TN_NO_ROW));

@@ -15,7 +15,9 @@ typedef struct keep_best {
 // The copies are made now, so that micro_batch_size: auto leaves room for them.
 static tn_status on_train_start(tn_instance *self) {
     const tn_parameter_services *parameters = tn_get_parameters(self);
-    for (int64_t i = 0; parameters->at(self, i); i++) parameters->shadow(self, parameters->at(self, i), "best");
+    const tn_parameter *parameter;
+    for (int64_t i = 0; (parameter = parameters->at(self, i)); i++)
+        if (!parameter->fixed) parameters->shadow(self, parameter, "best");
     return TN_OK;
 }
 
@@ -32,7 +34,8 @@ static tn_status on_validation_end(tn_instance *self, const tn_figures *figures)
     state->best.step = self->run->step;
     const tn_parameter *parameter;
     for (int64_t i = 0; (parameter = parameters->at(self, i)); i++)
-        parameters->move_toward(self, parameters->shadow(self, parameter, "best"), parameter->value, 1);
+        if (!parameter->fixed)
+            parameters->move_toward(self, parameters->shadow(self, parameter, "best"), parameter->value, 1);
     return parameters->stand_in(self, "best", TN_FOR_EXPORT);
 }
 

@@ -187,6 +187,8 @@ static const tn_model_table model_table = {
     .passive_keys = "num_labels|id2label|label2id|encoder_stride:integer|pooler_output_size:integer|pooler_act:text|"
                     "is_causal:flag=false",
     .ignored_tensors = "*pooler.*",
+    .renamed_modules = "encoder.layer.=layers.|attention.query=q_proj|attention.key=k_proj|attention.value=v_proj|"
+                       "attention.output.dense=attention.o_proj|intermediate.dense=mlp.fc1|output.dense=mlp.fc2",
     .optional_prefix = "vit.",
 };
 static const tn_table *const tables[] = {&model_table.table};

@@ -40,3 +40,20 @@ tn_status SIMD(patches)(tn_device *device, const tn_patches_args *args) {
             }
     return TN_OK;
 }
+
+tn_status SIMD(permute)(tn_device *device, const tn_permute_args *args) {
+    const int64_t columns = args->shape[args->rank - 1], step = args->strides[args->rank - 1];
+#pragma omp parallel for num_threads(tn_cpu_threads(device, args->count)) schedule(static)
+    for (int64_t first = 0; first < args->count; first += columns) {
+        const tn_matrix to = at(args->out, 0, first), from = at(args->x, 0, tn_permuted_from(args, first));
+        if (step == 1) copy_row(to, from, columns, false);
+        for (int64_t j = 0; j < columns && step != 1; j += LANES) {
+            vec x = {0};
+            for (int64_t i = 0; i < tn_min(LANES, columns - j); i++)
+                x[i] = from.dtype == TN_F32 ? ((float *)from.data)[(j + i) * step]
+                                            : row_load(from, (j + i) * step, (j + i) * step + 1)[0];
+            row_store(to, j, columns, x);
+        }
+    }
+    return TN_OK;
+}

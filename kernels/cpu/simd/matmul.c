@@ -44,14 +44,21 @@ static blocking choose_blocking(const tn_matmul_args *args, int64_t threads) {
 
 // One thread's memory, as offsets in floats.
 typedef struct workspace {
-    int64_t right, left, sums, size;
+    int64_t right, left, sums, converted, size;
 } workspace;
+
+// Packing widens 16-bit values to fp32 by itself. For any other pair of types, each tile is converted first.
+static bool needs_converting(const tn_matmul_args *args) {
+    const tn_dtype left = args->a.dtype, right = args->b.dtype;
+    return right != left && (left != TN_F32 || right == TN_4_BIT || is_paired(right));
+}
 
 static workspace lay_out(const tn_matmul_args *args, const blocking *blocks) {
     const int64_t words = words_of(blocks->depth, is_paired(args->a.dtype));
     workspace space = {.left = right_floats(blocks->columns, words)};
     space.sums = space.left + left_floats(LEFT_ROWS, words);
-    space.size = space.sums + (blocks->depth < args->k ? blocks->rows : TILE_ROWS) * blocks->columns;
+    space.converted = space.sums + (blocks->depth < args->k ? blocks->rows : TILE_ROWS) * blocks->columns;
+    space.size = space.converted + (needs_converting(args) ? blocks->depth * blocks->columns : 0);
     return space;
 }
 
@@ -104,7 +111,7 @@ static void want_operands(lookahead *ahead, const block *b, int64_t row) {
         want(ahead, left, tn_min(TILE_ROWS, b->bottom - first), depth);
 
     const int64_t parts = tn_min(strips, LAST_STRIPS), part = strip - (strips - parts);
-    if (part < 0 || !b->next_depth) return;
+    if (part < 0 || !b->next_depth || args->b.dtype == TN_4_BIT) return;
     const tn_matrix right = right_part(args, b->k + b->depth, b->column);
     if (args->transpose_b)
         want_share(ahead, right, b->columns, b->next_depth, part, parts);
@@ -112,10 +119,25 @@ static void want_operands(lookahead *ahead, const block *b, int64_t row) {
         want_share(ahead, right, b->next_depth, b->columns, part, parts);
 }
 
+// The slice of the right operand, in a type that can be packed.
+static tn_matrix right_slice(const block *b, float *memory) {
+    const tn_matmul_args *args = b->args;
+    if (!needs_converting(args)) return right_part(args, b->k, b->column);
+    const int64_t rows = args->transpose_b ? b->columns : b->depth, columns = b->depth + b->columns - rows;
+    const int64_t first = args->transpose_b ? b->column * args->b.stride + b->k : b->k * args->b.stride + b->column;
+    const tn_matrix out = {memory, args->a.dtype, columns};
+    if (args->b.dtype == TN_4_BIT)
+        SIMD(dequantize_rows)(&(tn_dequantize_args){out, args->b, args->quantization, first, rows, columns}, 0, rows);
+    for (int64_t i = 0; i < rows && args->b.dtype != TN_4_BIT; i++)
+        for (int64_t j = 0; j < columns; j += LANES)
+            row_store(at(out, i, 0), j, columns, row_load(at(args->b, i, first), j, columns));
+    return out;
+}
+
 static void run_slice(const block *b, const blocking *blocks, progress *taken, float *memory) {
     const tn_matmul_args *args = b->args;
     const workspace space = lay_out(args, blocks);
-    const right_tiles right = SIMD(pack_right)(memory + space.right, right_part(args, b->k, b->column), b->depth,
+    const right_tiles right = SIMD(pack_right)(memory + space.right, right_slice(b, memory + space.converted), b->depth,
                                                b->columns, args->transpose_b);
     const tn_matrix all_sums = floats(memory + space.sums, blocks->columns);
     lookahead ahead;
@@ -153,6 +175,7 @@ static int64_t count_spans(const tn_matmul_args *args) {
     enum { SMALL_OUTPUT = 256 * 256, MOST = 16 };
     const int64_t shortest = 3 * tn_max(128, tn_max(args->m, args->n));
     int64_t spans = 1;
+    if (args->b.dtype == TN_4_BIT) return 1; // a span could start inside a byte
     while (args->m * args->n <= SMALL_OUTPUT && spans < MOST && 2 * spans * shortest <= args->k) spans *= 2;
     return spans;
 }

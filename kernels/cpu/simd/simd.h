@@ -19,6 +19,8 @@
 TN_OPS(SIMD_KERNEL)
 #undef SIMD_KERNEL
 double SIMD(peak_flops)(const tn_device *device, tn_dtype dtype);
+// Rows [first, end), on the calling thread.
+void SIMD(dequantize_rows)(const tn_dequantize_args *args, int64_t first, int64_t end);
 // On the calling thread. It stays accurate for a row as long as a vocabulary.
 float SIMD(sum_of_row)(tn_matrix row, int64_t columns);
 

@@ -160,6 +160,19 @@ INLINE vec vec_load(const void *at) {
 
 INLINE void vec_store(void *at, vec x) { memcpy(at, &x, sizeof x); }
 
+// table[index] for each lane, of a table of 16.
+INLINE vec vec_look_up(const float *table, vec_int index) {
+#if defined(__AVX512F__)
+    return _mm512_permutexvar_ps((__m512i)index, vec_load(table));
+#elif defined(__AVX2__)
+    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(vec_load(table), (__m256i)index),
+                            _mm256_permutevar8x32_ps(vec_load(table + 8), (__m256i)index),
+                            (__m256)((vec_bits)index << 28));
+#else
+    return (vec){table[index[0]], table[index[1]], table[index[2]], table[index[3]]};
+#endif
+}
+
 INLINE vec_halves halves_load(const void *at, int64_t count) {
     if (count < LANES) return halves_load_some(at, count);
     vec_halves x;

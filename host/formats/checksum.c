@@ -1,4 +1,4 @@
-#include "host/checkpoint/checksum.h"
+#include "host/formats/checksum.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,7 +10,10 @@
 #include <xxhash.h>
 
 #include "host/base/files.h"
+#include "host/base/folders.h"
+#include "host/base/keys.h"
 #include "host/base/scalar.h"
+#include "host/base/words.h"
 
 enum { PIECE_BYTES = 256 << 10 };
 
@@ -52,4 +55,17 @@ tn_checksum_text tn_checksum_spell(uint64_t sum) {
     tn_checksum_text out;
     snprintf(out.text, sizeof out.text, "%016" PRIx64, sum);
     return out;
+}
+
+json_t *tn_checksum_folder(const char *folder, const char *names, tn_error *error) {
+    enum { BYTES = 4 << 20 }; // of each file; this is part of the checkpoint's format
+    tn_arena arena = {.error = error};
+    tn_entry_name *entry = NULL;
+    uint64_t total = 0, sum;
+    for ((void)tn_list_folder(&arena, folder, false, &entry); entry; entry = entry->next) // the error is sticky
+        if (tn_word_in(entry->name, names) &&
+            tn_checksum_file(tn_path_join(&arena, folder, entry->name), BYTES, &sum, error) == TN_OK)
+            total += tn_key_text(sum, entry->name);
+    tn_arena_free(&arena);
+    return error->status == TN_OK ? json_string(tn_checksum_spell(total).text) : NULL;
 }

@@ -1,6 +1,8 @@
 // XXH3 checksums of files.
 #pragma once
 
+#include <jansson.h>
+
 #include "host/base/error.h"
 
 // A file longer than `most_bytes` is judged by that much of it, in pieces from start to end.
@@ -12,3 +14,8 @@ typedef struct tn_checksum_text {
     char text[17];
 } tn_checksum_text;
 tn_checksum_text tn_checksum_spell(uint64_t sum);
+
+#define TN_WEIGHT_FILES "model*.safetensors"
+// As text, which the caller owns: a sum over pieces of the folder's files that have one of the `names`. NULL after a
+// failure.
+json_t *tn_checksum_folder(const char *folder, const char *names, tn_error *error);

@@ -1,0 +1,17 @@
+// A model's forward pass, layer by layer, with its extensions around its layers and its ops. An op goes through each
+// extension that wraps it, in the run file's order, and then to the engine.
+#pragma once
+
+#include "host/model/model.h"
+
+// Runs one layer in the engine's pass. With `whole`, outputs that are sharded are all-gathered.
+tn_tensor *tn_model_run_layer(tn_model *model, int64_t layer, tn_tensor *x, bool whole);
+// A layer's outputs as they are handed on: with values, except that logits stay a pending product, so that the
+// criterion can take them in chunks.
+tn_tensor *tn_as_outputs(tn_engine *engine, tn_tensor *tensor, bool logits);
+// Runs all layers in a pass of their own, with no step hook, dropout or tape. The cache may be NULL.
+tn_tensor *tn_model_predict(tn_model *model, const tn_batch *inputs, struct tn_kv_cache *cache);
+
+// The two ops, when it is the model's plugin that calls them.
+tn_tensor *tn_model_linear(tn_model *model, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, int32_t layout);
+tn_tensor *tn_model_embedding(tn_model *model, tn_tensor *table, tn_tensor *ids, int64_t padding_row);
