@@ -68,6 +68,7 @@ void tn_chat_template_free(tn_chat_template *template) {
     free(template);
 }
 
+tn_slice tn_chat_template_source(const tn_chat_template *template) { return template->source; }
 int32_t tn_chat_turn_end(const tn_chat_template *template) { return template->ready ? template->closer_id : -1; }
 
 static tn_slice content_of(const tn_message *message) { return (tn_slice){message->content, message->bytes}; }

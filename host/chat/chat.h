@@ -11,6 +11,9 @@ typedef struct tn_chat_template tn_chat_template;
 tn_chat_template *tn_chat_template_new(tn_tokenizer *tokenizer, tn_error *error);
 void tn_chat_template_free(tn_chat_template *template); // accepts NULL
 
+// Its Jinja text, which is empty if the folder has none.
+tn_slice tn_chat_template_source(const tn_chat_template *template);
+
 // A chat of one user's message, up to where the assistant's answer starts.
 tn_status tn_chat_encode_prompt(tn_chat_template *template, const tn_text *prompt, tn_ids *ids, tn_error *error);
 // A whole chat. `targets` has the ids of the assistant's turns and of their ends, and TN_IGNORED_LABEL for the others.

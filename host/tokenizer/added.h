@@ -10,6 +10,7 @@ typedef struct tn_added_token {
     int32_t id;
     bool normalized, single_word, lstrip, rstrip;
     bool split; // it is found, and then left as text
+    bool special;
 } tn_added_token;
 
 typedef struct tn_added_set {

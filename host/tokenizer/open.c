@@ -49,7 +49,8 @@ static tn_status read_added_tokens(tn_tokenizer *tokenizer, const json_t *list) 
                                 json_is_true(json_object_get(entry, "single_word")),
                                 json_is_true(json_object_get(entry, "lstrip")),
                                 json_is_true(json_object_get(entry, "rstrip")),
-                                splits && json_is_true(json_object_get(entry, "special"))};
+                                splits && json_is_true(json_object_get(entry, "special")),
+                                json_is_true(json_object_get(entry, "special"))};
         if (token.id < 0) token.id = (int32_t)next_id++;
         tokenizer->size = tn_max(tokenizer->size, token.id + 1);
         if (token.normalized) TN_TRY(normalize_token(tokenizer, &token));

@@ -118,3 +118,7 @@ tn_status tn_pattern_next(tn_pattern *pattern, tn_slice text, tn_match *match, t
     *match = TN_NO_MATCH; // an empty match does not count just after another match
     return at < text.bytes ? search(pattern, text, at + tn_character_bytes(text.at[at]), match, error) : TN_OK;
 }
+
+bool tn_pattern_is(const tn_pattern *pattern, const char *source, bool regex) {
+    return (pattern->code != NULL) == regex && tn_spells(tn_pile_text(&pattern->source), source);
+}

@@ -10,6 +10,8 @@ tn_pattern *tn_pattern_new(tn_slice source, bool regex, tn_error *error);
 // From the "pattern" of a component: {"String": ...} or {"Regex": ...}.
 tn_pattern *tn_pattern_read(const json_t *component, tn_error *error);
 void tn_pattern_free(tn_pattern *pattern); // accepts NULL
+// Whether tn_pattern_new made it from just these.
+bool tn_pattern_is(const tn_pattern *pattern, const char *source, bool regex);
 
 typedef struct tn_match {
     int64_t start, end;

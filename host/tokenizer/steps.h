@@ -6,6 +6,9 @@
 
 enum { TN_MOST_TEXT_STEPS = 32 };
 
+// What ByteLevel splits by.
+#define TN_BYTE_LEVEL_WORDS "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+
 typedef enum tn_text_action {
     TN_TEXT_UNICODE,     // a normal form
     TN_TEXT_PREPEND,     // `text`

@@ -2,9 +2,6 @@
 
 #include "host/base/scalar.h"
 
-// What ByteLevel splits by.
-static const char gpt2_words[] = "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
-
 tn_status tn_refuse_component(tn_error *error, const char *kind, const json_t *component, const char *implemented) {
     return tn_refuse(error, "the %s \"%.*s\" is not implemented (there are %s)", kind,
                      TN_QUOTED(tn_json_text(component, "type")), implemented);
@@ -52,7 +49,8 @@ static tn_status add_isolating(tn_arena *arena, tn_text_steps *steps, const char
 static tn_status read_byte_level(tn_arena *arena, tn_text_steps *steps, const json_t *component) {
     if (!json_is_false(json_object_get(component, "add_prefix_space")))
         TN_TRY(add(arena, steps, (tn_text_step){TN_TEXT_PREPEND, .text = tn_slice_of(" "), .unless_there = true}));
-    if (!json_is_false(json_object_get(component, "use_regex"))) TN_TRY(add_isolating(arena, steps, gpt2_words));
+    if (!json_is_false(json_object_get(component, "use_regex")))
+        TN_TRY(add_isolating(arena, steps, TN_BYTE_LEVEL_WORDS));
     return add(arena, steps, (tn_text_step){.action = TN_TEXT_SPELL_BYTES});
 }
 

@@ -77,3 +77,7 @@ tn_status tn_pile_add(tn_pile *pile, const void *items, int64_t count, int64_t s
     pile->count += count;
     return TN_OK;
 }
+
+tn_slice tn_spell_byte(uint8_t byte, char room[2]) {
+    return (tn_slice){room, utf8proc_encode_char(tn_byte_spelling(byte), (uint8_t *)room)};
+}

@@ -52,6 +52,8 @@ static inline int tn_character_bytes(char lead) {
 bool tn_is_space(int32_t character);
 // ByteLevel spells a printable byte as itself, and the others as the code points from 256 on.
 int32_t tn_byte_spelling(uint8_t byte);
+// The same as UTF-8, in `room`.
+tn_slice tn_spell_byte(uint8_t byte, char room[2]);
 
 // Puts the place of the text's byte `at` before the message; a negative `at` means the text as a whole.
 tn_status tn_locate_in_text(tn_error *error, const tn_text *text, int64_t at);
