@@ -58,6 +58,7 @@ more_sources = {
         'workers.c',
     ],
     'jsonl': ['document.c', 'fields.c', 'records.c'],
+    'llama': ['gguf.c'],
     'report': ['chart.c', 'history.c', 'markup.c', 'page.c'],
     'tensorboard': ['events.c'],
     'text': ['stretch.c'],

@@ -83,7 +83,8 @@ enum {
     X(callback,  on_validation_end,     TN_IN_LOOP,   TN_TOGETHER,    TN_AFTER) \
     X(callback,  on_checkpoint_save,    TN_IN_LOOP,   TN_TOGETHER,    TN_BEFORE) \
     X(callback,  on_train_end,          TN_IN_LOOP,   TN_TOGETHER,    TN_AFTER) \
-    X(callback,  on_export,             TN_IN_LOOP,   TN_TOGETHER,    TN_BEFORE)
+    X(callback,  on_export,             TN_IN_LOOP,   TN_TOGETHER,    TN_BEFORE) \
+    X(model,     describe_gguf,         TN_IN_SETUP,  TN_APART,       0)
 // clang-format on
 
 typedef struct tn_slot {

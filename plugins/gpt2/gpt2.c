@@ -158,6 +158,39 @@ static tn_tensor *forward(tn_instance *self, int64_t layer, tn_batch *inputs, tn
     return tn_get_ops(self)->linear(self, normalize(self, x, model->ln_f), model->head, NULL, TN_OUT_IN);
 }
 
+static tn_status describe_gguf(tn_instance *self, const tn_gguf_builder *gguf) {
+    static const struct {
+        const char *from, *to;
+        uint64_t flags;
+    } names[] = {{"transformer.wte.*", "token_embd.*", 0},
+                 {"transformer.wpe.*", "position_embd.*", TN_GGUF_FP32},
+                 {"transformer.h.*.ln_1.*", "blk.*.attn_norm.*", 0},
+                 {"transformer.h.*.attn.c_attn.*", "blk.*.attn_qkv.*", TN_GGUF_TRANSPOSED},
+                 {"transformer.h.*.attn.c_proj.*", "blk.*.attn_output.*", TN_GGUF_TRANSPOSED},
+                 {"transformer.h.*.ln_2.*", "blk.*.ffn_norm.*", 0},
+                 {"transformer.h.*.mlp.c_fc.*", "blk.*.ffn_up.*", TN_GGUF_TRANSPOSED},
+                 {"transformer.h.*.mlp.c_proj.*", "blk.*.ffn_down.*", TN_GGUF_TRANSPOSED},
+                 {"transformer.ln_f.*", "output_norm.*", 0},
+                 {"lm_head.*", "output.*", 0}};
+    const gpt2 *model = self->state;
+    if (tn_activation_named(model->activation_function) != TN_GELU_TANH)
+        return self->host->fail(self, TN_BAD_INPUT, "activation_function is %s, and llama.cpp would run gelu_new",
+                                model->activation_function);
+    if (!model->scale_attn_weights || model->scale_attn_by_inverse_layer_idx)
+        return self->host->fail(self, TN_BAD_INPUT, "llama.cpp would not honour %s",
+                                model->scale_attn_weights ? "scale_attn_by_inverse_layer_idx"
+                                                          : "scale_attn_weights: false");
+    gguf->architecture(self, "gpt2");
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        tn_gguf_rename(self, gguf, names[i].from, names[i].to, names[i].flags);
+    gguf->integer(self, "context_length", model->n_positions);
+    gguf->integer(self, "embedding_length", model->n_embd);
+    gguf->integer(self, "block_count", model->n_layer);
+    gguf->integer(self, "feed_forward_length", model->n_inner ? model->n_inner : 4 * model->n_embd);
+    gguf->integer(self, "attention.head_count", model->n_head);
+    return gguf->number(self, "attention.layer_norm_epsilon", model->layer_norm_epsilon);
+}
+
 static const tn_option options[] = {
     TN_INTEGER(gpt2, vocab_size, "", 1, 1e9, "token ids; by default, as many as the data has"),
     TN_INTEGER(gpt2, n_positions, "1024", 1, 1e9, "the longest sequence"),
@@ -188,6 +221,7 @@ static const tn_model_table model_table = {
                     "integer|is_causal:flag=true",
     .ignored_tensors = "*.attn.bias|*.attn.masked_bias|*position_ids",
     .optional_prefix = "transformer.",
+    .describe_gguf = describe_gguf,
 };
 static const tn_table *const tables[] = {&model_table.table};
 

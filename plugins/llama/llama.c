@@ -3,32 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <tenter/model.h>
 
-#include "rope.h"
-
-typedef struct block {
-    tn_tensor *attention_norm, *mlp_norm;
-    tn_weight_and_bias q, k, v, o, gate, up, down;
-    int64_t window;
-} block;
-
-typedef struct llama {
-    const char *model_type, *hidden_act;
-    int64_t vocab_size, hidden_size, intermediate_size, num_hidden_layers, max_position_embeddings;
-    int64_t original_max_position_embeddings;
-    int64_t num_attention_heads, num_key_value_heads, head_dim;
-    int64_t attention_bias, mlp_bias, tie_word_embeddings;
-    int64_t sliding_window, use_sliding_window, max_window_layers;
-    tn_list layer_types, architectures;
-    double rms_norm_eps, attention_dropout, initializer_range, rope_theta;
-    rope rope_scaling, rope_parameters;
-
-    const struct family *family;
-    int64_t padding_id;
-    tn_tensor *tokens, *norm, *head, *frequencies;
-    block *blocks;
-} llama;
+#include "llama.h"
 
 enum { ABSENT = -1 };
 
@@ -230,6 +206,7 @@ static const tn_model_table model_table = {
     .ignored_tensors = "*rotary_emb.inv_freq|*position_ids",
     .optional_prefix = "model.",
     .model_types = "mistral|qwen2",
+    .describe_gguf = llama_describe_gguf,
 };
 static const tn_table *const tables[] = {&model_table.table};
 

@@ -1,5 +1,6 @@
 // Written by `tools/abi refresh`. It compiles only against headers that have everything here where it was.
 #include <tenter/dataset.h>
+#include <tenter/gguf.h>
 #include <tenter/model.h>
 #include <tenter/model_config.h>
 #include <tenter/ops.h>
@@ -95,6 +96,9 @@ VALUE(TN_CRLF_AS_LF, 1)
 VALUE(TN_ADD_SPECIAL_TOKENS, 1)
 VALUE(TN_ADD_END, 2)
 VALUE(TN_CONTINUES, 4)
+VALUE(TN_GGUF_TRANSPOSED, 1)
+VALUE(TN_GGUF_FP32, 2)
+VALUE(TN_GGUF_STACKED, 4)
 VALUE(TN_GELU, 1)
 VALUE(TN_GELU_TANH, 2)
 VALUE(TN_RELU, 3)
@@ -360,6 +364,29 @@ MEMBER(tn_data_services, encode_chat, 72, const tn_tokens *(*)(tn_instance *self
 MEMBER(tn_data_services, free_tokens, 80, void (*)(tn_instance *self, const tn_tokens *tokens))
 MEMBER(tn_data_services, vocabulary, 88, int64_t (*)(tn_instance *self))
 
+SIZE(tn_gguf_swap, ==, 24)
+MEMBER(tn_gguf_swap, groups, 0, int64_t)
+MEMBER(tn_gguf_swap, outer, 8, int64_t)
+MEMBER(tn_gguf_swap, inner, 16, int64_t)
+
+SIZE(tn_gguf_rule, >=, 64)
+MEMBER(tn_gguf_rule, size, 0, uint64_t)
+MEMBER(tn_gguf_rule, from, 8, const char *)
+MEMBER(tn_gguf_rule, to, 16, const char *)
+MEMBER(tn_gguf_rule, flags, 24, uint64_t)
+MEMBER(tn_gguf_rule, swap, 32, tn_gguf_swap)
+MEMBER(tn_gguf_rule, shift, 56, double)
+
+SIZE(tn_gguf_builder, >=, 64)
+MEMBER(tn_gguf_builder, size, 0, uint64_t)
+MEMBER(tn_gguf_builder, architecture, 8, tn_status (*)(tn_instance *self, const char *name))
+MEMBER(tn_gguf_builder, integer, 16, tn_status (*)(tn_instance *self, const char *key, int64_t value))
+MEMBER(tn_gguf_builder, number, 24, tn_status (*)(tn_instance *self, const char *key, double value))
+MEMBER(tn_gguf_builder, flag, 32, tn_status (*)(tn_instance *self, const char *key, int64_t value))
+MEMBER(tn_gguf_builder, text, 40, tn_status (*)(tn_instance *self, const char *key, const char *value))
+MEMBER(tn_gguf_builder, rule, 48, tn_status (*)(tn_instance *self, const tn_gguf_rule *rule))
+MEMBER(tn_gguf_builder, constant, 56, tn_status (*)(tn_instance *self, const char *name, tn_tensor *values))
+
 SIZE(tn_attention, >=, 64)
 MEMBER(tn_attention, size, 0, uint64_t)
 MEMBER(tn_attention, heads, 8, int64_t)
@@ -429,7 +456,7 @@ MEMBER(tn_model_builder, set_config, 48, tn_status (*)(tn_instance *self, const 
 MEMBER(tn_model_builder, labels, 56, int64_t (*)(tn_instance *self))
 MEMBER(tn_model_builder, pretrained, 64, int64_t)
 
-SIZE(tn_model_table, >=, 64)
+SIZE(tn_model_table, >=, 72)
 MEMBER(tn_model_table, table, 0, tn_table)
 MEMBER(tn_model_table, build, 16, tn_status (*)(tn_instance *self, const tn_model_builder *builder, const tn_data_info *data))
 MEMBER(tn_model_table, forward, 24, tn_tensor *(*)(tn_instance *self, int64_t layer, tn_batch *inputs, tn_tensor *x))
@@ -437,6 +464,7 @@ MEMBER(tn_model_table, passive_keys, 32, const char *)
 MEMBER(tn_model_table, ignored_tensors, 40, const char *)
 MEMBER(tn_model_table, optional_prefix, 48, const char *)
 MEMBER(tn_model_table, model_types, 56, const char *)
+MEMBER(tn_model_table, describe_gguf, 64, tn_status (*)(tn_instance *self, const tn_gguf_builder *builder))
 
 SIZE(tn_model_services, >=, 24)
 MEMBER(tn_model_services, size, 0, uint64_t)

@@ -6,6 +6,7 @@
 #define TENTER_MODEL_H
 
 #include "dataset.h"
+#include "gguf.h"
 #include "ops.h"
 
 enum {
@@ -78,6 +79,8 @@ typedef struct tn_model_table {
     // Optional: more model types that it serves, as "a|b", unless a plugin has that name. An option called model_type
     // tells it which one it has.
     const char *model_types;
+    // Optional. Once, in `host export` to a GGUF file, after `build`: says how llama.cpp knows the model. See gguf.h.
+    tn_status (*describe_gguf)(tn_instance *self, const tn_gguf_builder *builder);
 } tn_model_table;
 
 // Another model beside the one that is trained, such as a teacher. It is whole on each rank that opens it.
