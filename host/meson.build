@@ -28,12 +28,13 @@ defines = [
 layers = [
     ['config', 'base', [dependency('yaml-0.1')], 'foreign_keys node options overrides settings yaml_read yaml_write'],
     ['formats', 'config', [jansson],
-        'config_keys generation_config json json_memory model_folder published rope_keys safetensors text_file'],
+        '''config_keys generation_config gguf gguf_types json json_memory model_folder published rope_keys safetensors
+        text_file'''],
     ['loader', 'config', [dependency('dl'), cc.find_library('ltdl', has_headers: 'ltdl.h')],
         'catalog detach elf_file home module old_tables probe search_path slots'],
     ['tokenizer', 'formats', [dependency('libpcre2-8', version: '>=10.40')],
-        '''added bpe bpe_read builtin config decode decode_read encode normal_form open pattern special steps_read
-        steps_run text'''],
+        '''added bpe bpe_read builtin config decode decode_read encode gguf gguf_pipeline normal_form open pattern
+        special steps_read steps_run text'''],
     ['chat', 'tokenizer', [], 'chat jinja_calls jinja_parse jinja_render jinja_value'],
     ['engine', 'kernels comm', [],
         '''batch compute engine exchange head kv_cache ops_algebra ops_block ops_dense ops_loss ops_own ops_rotary
@@ -47,11 +48,12 @@ layers = [
     ['data', 'plugins chat', [], 'datasets reader sampler'],
     ['step', 'model data metrics', [], 'batch_loader batch_size executor loss_scale micro_batches passes step updater'],
     ['checkpoint', 'step', [dependency('libxxhash')],
-        'changes checksum convert export fingerprint output record resume save save_state store'],
+        'changes checksum export fingerprint output record resume save save_state store'],
+    ['export', 'checkpoint', [], 'feed folder gguf_file gguf_layout job source'],
     ['services', 'step', [], 'data host metric_calls model_config models ops parameters profile'],
     ['worker', 'services', [], 'auto_batch dry_run worker'],
     ['plan', 'worker', [], 'layout plan sample'],
-    ['trainer', 'plan checkpoint', [public_headers], 'banner extras figures hooks loop ranks resolved setup trainer'],
+    ['trainer', 'plan export', [public_headers], 'banner extras figures hooks loop ranks resolved setup trainer'],
     ['kit', 'trainer', [], 'check results scaffold show symbols trial trial_settings watcher'],
     ['cli', 'kit', [],
         'bench cli completion crashes export generate manual plugins run selftest selftest_training signals tokenize'],
@@ -118,6 +120,7 @@ if meson.can_run_host_binaries()
         custom_target(
             output: fs.name(file),
             command: [host, flag],
+            depends: libtenter, # which has the text, and may change while the program does not
             capture: true,
             install: true,
             install_dir: fs.parent(file),

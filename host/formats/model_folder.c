@@ -46,14 +46,14 @@ json_t *tn_folder_read_config(tn_arena *arena, const char *folder) {
 }
 
 tn_status tn_folder_check_name(const char *path, tn_error *error) {
-    static const char *const formats[] = {".gguf", ".ggml",   ".safetensors", ".bin", ".pt",  ".pth", ".ckpt", ".onnx",
-                                          ".h5",   ".tflite", ".npz",         ".zip", ".tar", ".gz",  ".tgz"};
+    static const char *const formats[] = {".ggml", ".safetensors", ".bin", ".pt",  ".pth", ".ckpt", ".onnx",
+                                          ".h5",   ".tflite",      ".npz", ".zip", ".tar", ".gz",   ".tgz"};
     const char *extension = strrchr(path, '.');
     for (int64_t i = 0; extension && i < TN_COUNT(formats); i++)
         if (strcasecmp(extension, formats[i]) == 0)
             return tn_refuse(error,
-                             "%s: writing a %s file is not implemented, only a transformers folder; choose another "
-                             "name, or end this one with / if you mean a folder",
+                             "%s: writing a %s file is not implemented, only a transformers folder or a .gguf file; "
+                             "choose another name, or end this one with / if you mean a folder",
                              path, formats[i]);
     return TN_OK;
 }

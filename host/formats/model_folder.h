@@ -8,7 +8,7 @@
 
 // Its config.json, which the caller owns. A folder that transformers would load with an adapter on top is refused.
 json_t *tn_folder_read_config(tn_arena *arena, const char *folder);
-// Refuses a name for a new folder that asks for a file in some format, such as model.gguf. A final slash says that a
+// Refuses a name for a new folder that asks for a file in some format, such as model.onnx. A final slash says that a
 // folder is meant.
 tn_status tn_folder_check_name(const char *path, tn_error *error);
 

@@ -19,6 +19,12 @@ tn_status tn_trainer_generate(tn_trainer *trainer, const tn_generation *how) {
     return tn_generate(&worker->model, data->tokenizer, data->chat_template, how);
 }
 
+tn_status tn_trainer_export(tn_trainer *trainer, const tn_export_job *job) {
+    TN_TRY(tn_set_up(trainer, TN_TO_EXPORT, TN_NO_OUTPUT));
+    TN_TRY(tn_export_prepare(&trainer->exporter, &trainer->settings, &trainer->worker.data));
+    return tn_export_through_model(&trainer->arena, job, &trainer->exporter);
+}
+
 tn_node *tn_trainer_tree(tn_trainer *trainer, tn_arena **arena) {
     *arena = &trainer->arena;
     return trainer->tree;

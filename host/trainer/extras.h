@@ -1,6 +1,7 @@
 // What Tenter's own commands do with a trainer, beyond tenter/trainer.h.
 #pragma once
 
+#include "host/export/job.h"
 #include "host/loader/catalog.h"
 #include "host/model/generate.h"
 
@@ -10,6 +11,8 @@
 tn_status tn_trainer_plan(tn_trainer *trainer, int32_t ranks);
 // Likewise, for settings that name a model folder.
 tn_status tn_trainer_generate(tn_trainer *trainer, const tn_generation *how);
+// Likewise, for settings whose model folder is the job's source.
+tn_status tn_trainer_export(tn_trainer *trainer, const tn_export_job *job);
 
 // Before it starts: the settings so far, to be changed in place, and the memory that they are in.
 tn_node *tn_trainer_tree(tn_trainer *trainer, tn_arena **arena);

@@ -35,7 +35,7 @@ static tn_status join(tn_trainer *trainer) {
 }
 
 tn_status tn_ranks_meet(tn_trainer *trainer) {
-    tn_launch launch = trainer->purpose == TN_TO_GENERATE ? (tn_launch){.size = 1} : tn_launch_here();
+    tn_launch launch = tn_needs_only_model(trainer->purpose) ? (tn_launch){.size = 1} : tn_launch_here();
     if (trainer->purpose == TN_TO_PLAN)
         launch = (tn_launch){.size = trainer->planned_ranks
                                          ? trainer->planned_ranks

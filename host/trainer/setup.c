@@ -50,7 +50,7 @@ static tn_status prepare(tn_trainer *trainer) {
     if (writes && tn_world_leads(&worker->world)) TN_TRY(tn_output_check(&trainer->output));
     if (settings->resuming) TN_TRY(tn_resume_replace_folders(&trainer->arena, &trainer->settings));
     TN_TRY(tn_model_open(&worker->model, &worker->instances, settings->model, settings->model_path));
-    if (trainer->purpose == TN_TO_GENERATE) return tn_model_build(&worker->model, &worker->data.info);
+    if (tn_needs_only_model(trainer->purpose)) return tn_model_build(&worker->model, &worker->data.info);
     TN_TRY(tn_worker_start_roles(worker));
     TN_TRY(tn_start_hooks(trainer));
     TN_TRY(tn_datasets_open(&worker->data, &worker->instances));
@@ -95,7 +95,7 @@ tn_status tn_set_up(tn_trainer *trainer, tn_purpose purpose, uint32_t flags) {
     TN_TRY(tn_worker_place_model(worker));
     if (flags & TN_RESUME) TN_TRY(tn_resume_open(&trainer->resumer, &trainer->state));
     if (!trainer->resumer.record) TN_TRY(tn_model_fill(&worker->model));
-    if (purpose == TN_TO_GENERATE) return TN_OK;
+    if (tn_needs_only_model(purpose)) return TN_OK;
     if (worker->run.training) TN_TRY(TN_FIRE(&worker->instances, callback, on_train_check));
     TN_TRY(TN_CALL(worker->step.executor.schedule, schedule, pre_processing));
     return worker->stages.stages > 1 ? check_plans(worker) : TN_OK;

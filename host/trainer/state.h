@@ -14,7 +14,19 @@ typedef struct tn_attachment {
     void *state;
 } tn_attachment;
 
-typedef enum tn_purpose { TN_UNSTARTED, TN_TO_TRAIN, TN_TO_EVALUATE, TN_TO_PLAN, TN_TO_GENERATE } tn_purpose;
+typedef enum tn_purpose {
+    TN_UNSTARTED,
+    TN_TO_TRAIN,
+    TN_TO_EVALUATE,
+    TN_TO_PLAN,
+    TN_TO_GENERATE,
+    TN_TO_EXPORT
+} tn_purpose;
+
+// Such a trainer is one process with a model, and has no data, hooks or optimizer.
+static inline bool tn_needs_only_model(tn_purpose purpose) {
+    return purpose == TN_TO_GENERATE || purpose == TN_TO_EXPORT;
+}
 
 struct tn_trainer {
     tn_error error;

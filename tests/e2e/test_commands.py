@@ -164,7 +164,7 @@ def test_export_refuses_what_would_lose_something(work):
         ((checkpoint, run.output), "is not empty"),
         ((checkpoint, new, "--dtype=fp16"), "beyond the range of fp16"),
         ((checkpoint, new, "--dtype=int8"), "must be fp32, bf16 or fp16"),
-        ((run.output / "model", new), "is not a checkpoint"),
+        ((work.folder, new), "is not a checkpoint"),
     ]:
         done = host("export", *arguments)
         assert done.returncode == 2 and words in done.stderr

@@ -94,7 +94,7 @@ def test_a_rope_factor_with_no_type_gets_a_warning(work):
     assert "a factor but no rope_type" in run.stderr
 
 
-@pytest.mark.parametrize("name", ["model.gguf", "model.Q8_0.GGUF", "model.safetensors", "model.onnx"])
+@pytest.mark.parametrize("name", ["model.ggml", "model.safetensors", "model.ONNX"])
 def test_export_makes_no_folder_where_a_file_was_asked_for(work, runs, name):
     done = host("export", runs["gpt2"].output, work.folder / name)
     assert done.returncode == 2 and "file is not implemented" in done.stderr and not (work.folder / name).exists()
