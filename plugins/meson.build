@@ -60,6 +60,7 @@ more_sources = {
     ],
     'jsonl': ['document.c', 'fields.c', 'records.c'],
     'lora': ['targets.c'],
+    'llama': ['gguf.c'],
     'report': ['chart.c', 'history.c', 'markup.c', 'page.c'],
     'tensorboard': ['events.c'],
     'text': ['stretch.c'],

@@ -15,6 +15,7 @@ typedef struct tn_exporter {
     tn_model *model;
 
     const tn_tokenizer *new_tokenizer; // one that the run has made, or NULL
+    const char *tokenizer_folder;      // or else the folder that it is from, or NULL
     tn_side_file *side_files;          // of the source folders
 } tn_exporter;
 

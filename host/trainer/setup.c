@@ -83,7 +83,7 @@ static tn_status prepare(tn_trainer *trainer) {
     TN_TRY(find_adapter(trainer));
     TN_TRY(tn_model_open(&worker->model, &worker->instances, settings->model, settings->model_path,
                          settings->adapter_path));
-    if (trainer->purpose == TN_TO_GENERATE) return tn_adapter_start(&worker->model) ?: build_model(worker);
+    if (tn_needs_only_model(trainer->purpose)) return tn_adapter_start(&worker->model) ?: build_model(worker);
     TN_TRY(tn_worker_start_roles(worker));
     TN_TRY(tn_start_hooks(trainer));
     trainer->output.adapter = worker->model.adapter.instance;
@@ -130,7 +130,7 @@ tn_status tn_set_up(tn_trainer *trainer, tn_purpose purpose, uint32_t flags) {
     TN_TRY(tn_worker_place_model(worker));
     if (flags & TN_RESUME) TN_TRY(tn_resume_open(&trainer->resumer, &trainer->state));
     if (!trainer->resumer.record) TN_TRY(tn_model_fill(&worker->model));
-    if (purpose == TN_TO_GENERATE) return TN_OK;
+    if (tn_needs_only_model(purpose)) return TN_OK;
     if (worker->run.training) TN_TRY(TN_FIRE(&worker->instances, callback, on_train_check));
     TN_TRY(TN_CALL(worker->step.executor.schedule, schedule, pre_processing));
     return worker->stages.stages > 1 ? check_plans(worker) : TN_OK;

@@ -6,6 +6,7 @@
 #define TENTER_MODEL_H
 
 #include "dataset.h"
+#include "gguf.h"
 #include "ops.h"
 
 enum {
@@ -83,6 +84,8 @@ typedef struct tn_model_table {
     // Optional, since ABI 1.1: how transformers renames modules as it loads them, which gives the names that an adapter
     // has. It is a list of replacements, "old=new|old=new", that are made in this order.
     const char *renamed_modules;
+    // Optional. Once, in `host export` to a GGUF file, after `build`: says how llama.cpp knows the model. See gguf.h.
+    tn_status (*describe_gguf)(tn_instance *self, const tn_gguf_builder *builder);
 } tn_model_table;
 
 // Another model beside the one that is trained, such as a teacher. It is whole on each rank that opens it.

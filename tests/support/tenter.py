@@ -42,7 +42,8 @@ class Run:
         return [line[key] for line in self.lines(split)]
 
     def weights(self):
-        return arrays.load(self.output / "model" / "model.safetensors")
+        adapter = self.output / "adapter" / "adapter_model.safetensors"
+        return arrays.load(adapter if adapter.exists() else self.output / "model" / "model.safetensors")
 
     def checkpoints(self):
         return sorted(path.name for path in (self.output / "checkpoints").iterdir())
