@@ -15,8 +15,13 @@ static const double enough_seconds = 2;
 
 #define GPT2(sizes) "model={model_type: gpt2, resid_pdrop: 0, embd_pdrop: 0, attn_pdrop: 0" sizes "}"
 #define DATA(shape) "train_dataset={type: synthetic, " shape "}"
+#define SMOLLM2                                                                                                      \
+    "model={model_type: llama, num_hidden_layers: 30, num_attention_heads: 9, num_key_value_heads: 3, hidden_size: " \
+    "576, intermediate_size: 1536, tie_word_embeddings: true}",                                                      \
+        DATA("classes: 49152, seq_len: 512"), "batch_size=2"
+#define LORA "hooks=[{lora: {r: 16, lora_alpha: 32}}]"
 static const struct workload {
-    const char *name, *settings[3];
+    const char *name, *settings[5];
 } workloads[] = {
     {"char",
      {GPT2(", n_layer: 4, n_head: 4, n_embd: 128, n_positions: 64"), DATA("classes: 65, seq_len: 64"),
@@ -26,10 +31,9 @@ static const struct workload {
       "intermediate_size: 256}",
       DATA("classes: 10, image_size: 28, channels: 1"), "batch_size=128"}},
     {"gpt2", {GPT2(""), DATA("classes: 50257, seq_len: 256"), "batch_size=4"}},
-    {"llama",
-     {"model={model_type: llama, num_hidden_layers: 30, num_attention_heads: 9, num_key_value_heads: 3, hidden_size: "
-      "576, intermediate_size: 1536, tie_word_embeddings: true}",
-      DATA("classes: 49152, seq_len: 512"), "batch_size=2"}},
+    {"llama", {SMOLLM2}},
+    {"lora", {SMOLLM2, LORA, "frozen_dtype=bf16"}},
+    {"qlora", {SMOLLM2, LORA, "frozen_dtype=nf4"}},
     {"gpt2-gpu", {GPT2(""), DATA("classes: 50257, seq_len: 1024"), "batch_size=32"}},
 };
 
@@ -75,7 +79,7 @@ static tn_status choose_workload(tn_trainer *trainer, const tn_invocation *call,
     const char *name = call->operand ? call->operand : gpu ? "gpt2-gpu" : "gpt2";
     for (const struct workload *workload = workloads; workload < workloads + TN_COUNT(workloads); workload++) {
         if (strcmp(workload->name, name) != 0) continue;
-        for (int64_t i = 0; i < TN_COUNT(workload->settings); i++)
+        for (int64_t i = 0; i < TN_COUNT(workload->settings) && workload->settings[i]; i++)
             TN_TRY(tn_trainer_set(trainer, workload->settings[i]));
         return tn_trainer_set(trainer, "mixed_precision.bf16=true");
     }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "host/export/source.h"
+#include "host/model/model.h"
 
 typedef struct tn_feed {
     tn_stored *tensors;

@@ -14,7 +14,6 @@ typedef struct lora {
     const char *path, *bias, *init_lora_weights;
     int64_t r, use_rslora, use_dora;
     double lora_alpha, lora_dropout;
-    tn_list rank_pattern, alpha_pattern;
     lora_targets targets;
 
     factors *factors; // by submodule
@@ -29,8 +28,8 @@ static factors *factors_of(tn_instance *self, const tn_submodule *submodule) {
 // One factor starts at zero, so the model starts as it was: B for a product, and A for an embedding.
 static void declare_factors(tn_instance *self, const tn_extender *extender, const tn_submodule *to) {
     const lora *state = self->state;
-    const int64_t r = (int64_t)fmax(lora_pattern_value(self, &state->rank_pattern, to->name, (double)state->r), 1);
-    const double alpha = lora_pattern_value(self, &state->alpha_pattern, to->name, state->lora_alpha);
+    const int64_t r = (int64_t)fmax(lora_pattern_value(self, &state->targets.rank_pattern, to, (double)state->r), 1);
+    const double alpha = lora_pattern_value(self, &state->targets.alpha_pattern, to, state->lora_alpha);
     tn_parameter_spec a = {sizeof a, {r, to->inputs}, .cut = {1, to->input_cut.parts, to->input_cut.sections}};
     tn_parameter_spec b = {sizeof b, {to->outputs, r}, .cut = to->output_cut};
     tn_parameter_spec magnitude = {sizeof magnitude, .shape = {to->outputs}};
@@ -144,8 +143,8 @@ static const tn_option options[] = {
     TN_FLAG(lora, use_dora, "false", "learn each output's magnitude too"),
     TN_TEXT(lora, bias, "none", "none|lora_only|all", "the model's biases that learn"),
     TN_TEXT(lora, init_lora_weights, "", "true|True|gaussian", "how A starts: uniform, or gaussian"),
-    TN_PAIRS(lora, rank_pattern, "", NULL, "other ranks, by regexes for the ends of names"),
-    TN_PAIRS(lora, alpha_pattern, "", NULL, "other alphas, likewise"),
+    TARGETS(TN_OPTION_PAIRS, rank_pattern, "", "other ranks, by regexes for the ends of names"),
+    TARGETS(TN_OPTION_PAIRS, alpha_pattern, "", "other alphas, likewise"),
     TARGETS(TN_OPTION_TEXTS, target_modules, "all-linear", "the ends of the names to adapt, one regex, or all-linear"),
     TARGETS(TN_OPTION_TEXTS, exclude_modules, "", "those among them to leave out"),
     TARGETS(TN_OPTION_NUMBERS, layers_to_transform, "", "adapt only the layers with these numbers"),

@@ -41,6 +41,10 @@ static int lies_in(const tn_list *list, int64_t i, const tn_submodule *submodule
     return matches("(.*\\.)?", list->texts[i], "(\\..*)?", submodule->name);
 }
 
+static int ends_as(const tn_list *patterns, int64_t i, const tn_submodule *submodule) {
+    return matches("(.*\\.)?", patterns->keys[i], "", submodule->name);
+}
+
 typedef int rule(const tn_list *list, int64_t i, const tn_submodule *submodule);
 
 static int any(const tn_list *list, rule *test, const tn_submodule *submodule) {
@@ -89,7 +93,8 @@ static tn_status check_entries(tn_instance *self, const tn_extender *extender, c
         int found = 0;
         for (int64_t j = 0; j < extender->count && !found; j++)
             found = (extender->submodules[j]->kind || test == lies_in) && test(list, i, extender->submodules[j]);
-        if (!found) return refuse(self, extender, key, list->texts[i], test == lies_in);
+        if (!found)
+            return refuse(self, extender, key, test == ends_as ? list->keys[i] : list->texts[i], test == lies_in);
     }
     return TN_OK;
 }
@@ -106,7 +111,9 @@ const char *lora_choose(tn_instance *self, const tn_extender *extender, const lo
     char *chosen = self->host->scratch(self, extender->count, 1);
     int64_t adapted = 0;
     if (!chosen || check_entries(self, extender, "target_modules", &targets->target_modules, fits) != TN_OK ||
-        check_entries(self, extender, "modules_to_save", &targets->modules_to_save, lies_in) != TN_OK)
+        check_entries(self, extender, "modules_to_save", &targets->modules_to_save, lies_in) != TN_OK ||
+        check_entries(self, extender, "rank_pattern", &targets->rank_pattern, ends_as) != TN_OK ||
+        check_entries(self, extender, "alpha_pattern", &targets->alpha_pattern, ends_as) != TN_OK)
         return NULL;
     for (int64_t i = 0; i < targets->modules_to_save.count; i++)
         extender->list_in_config(self, "modules_to_save", targets->modules_to_save.texts[i]);
@@ -131,9 +138,9 @@ const char *lora_choose(tn_instance *self, const tn_extender *extender, const lo
     return adapted ? chosen : NULL;
 }
 
-double lora_pattern_value(tn_instance *self, const tn_list *patterns, const char *name, double usual) {
+double lora_pattern_value(tn_instance *self, const tn_list *patterns, const tn_submodule *submodule, double usual) {
     for (int64_t i = 0; i < patterns->count; i++) {
-        if (!matches("(.*\\.)?", patterns->keys[i], "", name)) continue;
+        if (!ends_as(patterns, i, submodule)) continue;
         char *end;
         const double value = strtod(patterns->texts[i], &end);
         if (!*end && value > 0 && value < 1e6) return value;

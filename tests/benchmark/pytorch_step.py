@@ -3,26 +3,42 @@
 import json
 import os
 import sys
+import tempfile
 import time
 
 import torch
 import transformers
 from safetensors.torch import load_file
 
-from benchmark.workloads import WORKLOADS
+from benchmark.workloads import LORA, WORKLOADS
+
+
+def adapted(model, frozen_dtype, dtype):
+    import peft  # only here, since it adds to the memory
+
+    if frozen_dtype == "nf4":
+        compute = torch.bfloat16 if dtype == "bf16" else torch.float32
+        how = transformers.BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=compute
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            model.save_pretrained(folder)
+            model = type(model).from_pretrained(folder, quantization_config=how, dtype=torch.float32)
+    return peft.get_peft_model(model, peft.LoraConfig(**LORA))
 
 
 def main(name, data, dtype, mode, device):
     workload = WORKLOADS[name]
     config = transformers.AutoConfig.for_model(**workload.config, use_cache=False)
     kind = transformers.AutoModelForCausalLM if workload.length else transformers.AutoModelForImageClassification
-    model = kind.from_config(config).to(device).train()
+    model = kind.from_config(config)
+    model = (adapted(model, workload.frozen_dtype, dtype) if workload.frozen_dtype else model).to(device).train()
     forward = torch.compile(model) if mode == "compiled" else model
     rank, ranks = int(os.environ.get("OMPI_COMM_WORLD_RANK", 0)), int(os.environ.get("OMPI_COMM_WORLD_SIZE", 1))
     if ranks > 1:
         torch.distributed.init_process_group("gloo", f"file://{data}.store", rank=rank, world_size=ranks)
         forward = torch.nn.parallel.DistributedDataParallel(forward, gradient_as_bucket_view=True)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5, fused=True)
+    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=5e-5, fused=True)
     batch = {name: field.chunk(ranks)[rank] for name, field in load_file(data, device=device).items()}
     gpu = device != "cpu"
     seconds = []

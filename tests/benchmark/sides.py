@@ -10,6 +10,7 @@ import tempfile
 
 import numpy as np
 
+from benchmark.workloads import LORA
 from support.tenter import HOST, Run
 
 # Without these, glibc hands PyTorch's large tensors back to the system every step, which can double its time.
@@ -58,6 +59,8 @@ def time_tenter(work, workload, dataset, options, launcher=(), environment=None)
         "hooks": ["metric"],
         "output_dir": str(output),
     }
+    if workload.frozen_dtype:
+        settings |= {"frozen_dtype": workload.frozen_dtype, "hooks": ["metric", {"lora": LORA}]}
     _, said, memory = measure([*map(str, launcher), HOST, "train", work.run_file(settings)], environment or {})
     if on_gpu(options):
         memory = float(re.search(r"([\d.]+) MiB of tensors", said)[1])

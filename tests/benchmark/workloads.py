@@ -10,6 +10,7 @@ class Workload:
     length: int  # tokens per sample; 0 for images
     warm_up: int
     steps: int
+    frozen_dtype: str = ""  # of the base, if the step trains the adapter LORA
 
     @property
     def flops(self):
@@ -21,7 +22,8 @@ class Workload:
         kv_share = size.get("num_key_value_heads", 1) / size["num_attention_heads"] if self.is_llama else 1
         mlp = (3 if self.is_llama else 2) * size.get("intermediate_size", 4 * width)
         matrices = width * (layers * ((2 + 2 * kv_share) * width + mlp) + size.get("vocab_size", 0))
-        return self.batch * length * (6 * matrices + 12 * layers * width * length)
+        per_parameter = 4 if self.frozen_dtype else 6  # a frozen matrix gets no gradient; the adapter is not counted
+        return self.batch * length * (per_parameter * matrices + 12 * layers * width * length)
 
     @property
     def is_llama(self):
@@ -55,11 +57,16 @@ SMOLLM2 = {
     "tie_word_embeddings": True,
 }
 
+LORA = {"r": 16, "lora_alpha": 32, "target_modules": "all-linear"}
+
 WORKLOADS = {
     "char": Workload(gpt2(n_layer=4, n_head=4, n_embd=128, n_positions=64, vocab_size=65), 12, 64, 10, 60),
     "vit": Workload(VIT, 128, 0, 3, 12),
     "gpt2": Workload(gpt2(vocab_size=50257), 4, 256, 2, 3),
     "llama": Workload(SMOLLM2, 2, 512, 2, 3),
+    # SmolLM2 is published in bf16, so that is what Tenter keeps by default.
+    "lora": Workload(SMOLLM2, 2, 512, 2, 3, "bf16"),
+    "qlora": Workload(SMOLLM2, 2, 512, 2, 3, "nf4"),
     "gpt2-gpu": Workload(gpt2(vocab_size=50257), 32, 1024, 5, 20),
     # PyTorch does not pad the head itself, and its users often do.
     "gpt2-padded-gpu": Workload(gpt2(vocab_size=50304), 32, 1024, 5, 20),
@@ -72,5 +79,5 @@ NEARBY = {
     "gpt2-one": Workload(gpt2(vocab_size=50257), 1, 256, 2, 5),
     "llama-long": Workload(SMOLLM2, 1, 2048, 1, 2),
 }
-USUAL = ["char", "vit", "gpt2", "llama"]
+USUAL = ["char", "vit", "gpt2", "llama", "lora", "qlora"]
 WORKLOADS |= NEARBY

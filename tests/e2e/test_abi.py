@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from support.compare import assert_same_run
-from support.plugins import ALL_TEMPLATES, KINDS, compile_plugin, entries, from_template, once
+from support.plugins import ALL_TEMPLATES, KINDS_OF_1_0, compile_plugin, entries, from_template, once
 from support.samples import text_run
 from support.tenter import BUILD, ROOT, host
 
@@ -82,7 +82,7 @@ def test_after_a_release_the_guards_take_only_growth(headers, tmp_path):
 @pytest.mark.parametrize("frozen", sorted(GUARDS.glob("frozen/*")), ids=lambda folder: folder.name)
 def test_plugins_built_on_frozen_headers_run_as_those_built_today(work, tmp_path, frozen):
     def run(folder, **options):
-        for kind in KINDS:
+        for kind in KINDS_OF_1_0:
             from_template(kind, folder, **options)
         return work.train(ALL_TEMPLATES, "--plugin-dir", folder)
 

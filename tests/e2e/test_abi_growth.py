@@ -6,7 +6,7 @@ import pytest
 
 from support import grown_host
 from support.compare import assert_same_run
-from support.plugins import ALL_TEMPLATES, KINDS, compile_plugin, from_template, once
+from support.plugins import ALL_TEMPLATES, KINDS_OF_1_0, compile_plugin, from_template, once
 from support.samples import LLAMA, image_run, text_run
 from support.tenter import BUILD, ROOT, Run, host
 from support.text import chat, jsonl_run, letters
@@ -33,7 +33,7 @@ FILLED = {struct: "templates" for struct in grown_host.GROWING if struct.endswit
 
 
 def old_plugins(folder, *flags):
-    for kind in KINDS:
+    for kind in KINDS_OF_1_0:
         from_template(kind, folder, *flags, headers=FROZEN)
     for source in [*FROZEN.glob("plugins/*.c"), ROOT / "tests/abi/outsider.c"]:
         compile_plugin(source, folder / f"{source.stem}.so", *flags, "-lm", headers=FROZEN)

@@ -42,7 +42,7 @@ def amended(work, run, **keys):
         ("gpt2", "num_hidden_layers", 1),
         ("llama", "partial_rotary_factor", 0.5),
         ("llama", "per_layer_config", {"0": {"rms_norm_eps": 0.5}}),
-        ("vit", "quantization_config", {"quant_method": "bitsandbytes", "load_in_4bit": True}),
+        ("vit", "quantization_config", {"quant_method": "bitsandbytes", "load_in_8bit": True}),
         ("gpt2", "transformers_weights", "other.safetensors"),
         ("gpt2", "configuration_files", ["config.4.0.0.json"]),
     ],
@@ -66,15 +66,6 @@ def test_a_key_that_changes_the_model_is_refused_until_the_run_file_drops_it(wor
 def test_a_value_that_changes_nothing_is_accepted(work, runs, name, keys):
     run = work.train(run_of(work, name, {"path": str(amended(work, runs[name], **keys))}))
     assert run.config()["architectures"] == runs[name].config()["architectures"] and "warning" not in run.stderr
-
-
-def test_an_adapter_is_refused_with_or_without_its_base(work, runs):
-    folder = amended(work, runs["llama"])
-    (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA"}))
-    assert "holds an adapter" in work.refusal(text_run(work, model={"path": str(folder)}))
-    assert "holds an adapter" in host("generate", folder, "--prompt", "a").stderr
-    (folder / "config.json").unlink()
-    assert "holds an adapter" in work.refusal(text_run(work, model={"path": str(folder)}))
 
 
 def test_code_of_the_folders_own_gets_a_warning(work, runs):

@@ -7,8 +7,9 @@ import pytest
 
 from support.tenter import ROOT, host
 
-KINDS = ["process", "split", "schedule", "step", "callback", "model", "criterion", "dataset", "optimizer", "lr"]
-# A run that uses the plugin of each kind that from_template gives.
+KINDS_OF_1_0 = ["process", "split", "schedule", "step", "callback", "model", "criterion", "dataset", "optimizer", "lr"]
+KINDS = [*KINDS_OF_1_0, "extend"]
+# A run that uses the plugin of each of the first kinds that from_template gives.
 ALL_TEMPLATES = {
     "model": {"model_type": "my-model"},
     "train_dataset": {"type": "my-dataset", "samples": 40},
