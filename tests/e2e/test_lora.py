@@ -10,7 +10,7 @@ from support import arrays, ranks
 from support.adapters import adapter_run, elsewhere, lose_the_end, new_base
 from support.compare import TOLERANCE, assert_same_run
 from support.emulator import emulated, needs_toolkit
-from support.examples import EXAMPLE_PLUGINS
+from support.examples import example_plugins
 from support.plugins import from_template, once
 from support.ranks import layout, needs_mpi
 from support.samples import GPT2, LLAMA, ids, image_run, text_run
@@ -131,6 +131,7 @@ def test_eval_and_a_merged_export_give_the_loss_of_the_run(work, bases, name):
     assert by_run_file["loss"] == run.column("loss", "eval")[-1] != score(work, settings, bases[name])
 
 
+@once
 def test_generate_plan_and_a_teacher_take_an_adapter(work):
     (text := work.path(".txt")).write_text("abcabcabd" * 30)
     data = {"train_dataset": {"type": "text", "path": str(text), "seq_len": 9}}
@@ -147,7 +148,7 @@ def test_generate_plan_and_a_teacher_take_an_adapter(work):
         work.train(
             text_run(work, model={"path": str(base)}, hooks=[{"distill": {"teacher": str(teacher)}}], **data),
             "--plugin-dir",
-            EXAMPLE_PLUGINS,
+            example_plugins(),
         )
         for teacher in (adapter, merged)
     ]
@@ -236,8 +237,9 @@ def test_what_would_be_lost_is_refused(work, bases):
     assert "nf4 is for the base of an adapter" in work.refusal(text_run(work, **NF4))
 
 
+@once
 def test_a_model_of_someone_else_is_adapted_without_knowing(work):
-    folder = ("--plugin-dir", EXAMPLE_PLUGINS)
+    folder = ("--plugin-dir", example_plugins())
     settings = image_run(work, model={"model_type": "mlp", "hidden_size": 9})
     base = work.train(settings, *folder).output / "model"
     settings = adapter_run(work, base, train_dataset=settings["train_dataset"])
