@@ -134,12 +134,21 @@ static tn_matrix right_slice(const block *b, float *memory) {
     return out;
 }
 
+// A product of one slice with no epilogue to speak of, as an adapter's are, goes from the registers to the output.
+static bool is_direct(const block *b) {
+    const tn_matmul_args *args = b->args;
+    const bool adds_in_place = args->addend.data == args->out.data && args->addend.stride == args->out.stride;
+    return b->depth == args->k && args->out.dtype == TN_F32 && b->columns % LANES == 0 && !args->bias.data &&
+           !args->activation && (!args->addend.data || adds_in_place);
+}
+
 static void run_slice(const block *b, const blocking *blocks, progress *taken, float *memory) {
     const tn_matmul_args *args = b->args;
     const workspace space = lay_out(args, blocks);
     const right_tiles right = SIMD(pack_right)(memory + space.right, right_slice(b, memory + space.converted), b->depth,
                                                b->columns, args->transpose_b);
     const tn_matrix all_sums = floats(memory + space.sums, blocks->columns);
+    const bool direct = is_direct(b);
     lookahead ahead;
     for (int64_t first; (first = b->top + atomic_fetch_add(&taken->rows, LEFT_ROWS)) < b->bottom;) {
         const int64_t end = tn_min(first + LEFT_ROWS, b->bottom);
@@ -147,12 +156,12 @@ static void run_slice(const block *b, const blocking *blocks, progress *taken, f
                                           args->transpose_a);
         for (int64_t row = first; row < end; row += TILE_ROWS, left.data += TILE_ROWS * left.row_bytes) {
             const int64_t rows = tn_min(TILE_ROWS, end - row);
-            const tn_matrix sums = at(all_sums, b->depth < args->k ? row - b->top : 0, 0);
+            const tn_matrix sums = direct ? at(args->out, row, b->column) : at(all_sums, b->depth < args->k ? row - b->top : 0, 0);
             want_nothing(&ahead);
             want_output(&ahead, b, sums, row, rows);
             want_operands(&ahead, b, row);
-            SIMD(multiply)(sums, left, right, rows, b->columns, b->depth, b->k > 0, &ahead);
-            if (!b->next_depth) SIMD(finish)(args, sums, row, rows, b->column, b->columns);
+            SIMD(multiply)(sums, left, right, rows, b->columns, b->depth, b->k > 0 || (direct && args->addend.data), &ahead);
+            if (!b->next_depth && !direct) SIMD(finish)(args, sums, row, rows, b->column, b->columns);
         }
     }
 }
