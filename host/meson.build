@@ -29,8 +29,8 @@ layers = [
     ['config', 'base', [dependency('yaml-0.1')],
         'foreign_keys hub_cache node options overrides settings yaml_read yaml_write'],
     ['formats', 'config', [jansson, dependency('libxxhash')],
-        '''adapter_folder checksum config_keys generation_config gguf gguf_types json json_memory model_folder
-        published rope_keys safetensors text_file'''],
+        '''adapter_folder bitsandbytes checksum config_keys generation_config gguf gguf_types json
+        json_memory model_folder published rope_keys safetensors text_file'''],
     ['loader', 'config', [dependency('dl'), cc.find_library('ltdl', has_headers: 'ltdl.h')],
         'catalog detach elf_file home module old_tables probe search_path slots'],
     ['tokenizer', 'formats', [dependency('libpcre2-8', version: '>=10.40')],
@@ -46,7 +46,7 @@ layers = [
     ['metrics', 'parallel formats', [], 'all_reduce metrics'],
     ['plugins', 'weights loader', [], 'call lifetime profile'],
     ['model', 'plugins chat', [],
-        'adapter bitsandbytes build extend generate labels load merged model run sources submodules trace'],
+        'adapter build extend generate labels load merged model run sources submodules trace'],
     ['data', 'plugins chat', [], 'datasets reader sampler'],
     ['step', 'model data metrics', [], 'batch_loader batch_size executor loss_scale micro_batches passes step updater'],
     ['checkpoint', 'step', [], 'changes export fingerprint output record resume save save_state store'],

@@ -4,6 +4,8 @@
 
 #include "host/base/files.h"
 #include "host/base/words.h"
+#include "host/formats/adapter_folder.h"
+#include "host/formats/published.h"
 
 typedef struct content {
     const char *at;
@@ -62,7 +64,9 @@ tn_status tn_compare_results(tn_arena *arena, const char *expected_folder, const
         json_decref(lines[1]);
     }
     if (*difference) return TN_OK;
-    TN_TRY(read_both(arena, folders, "model/model.safetensors", files));
+    const tn_product_kind *product = tn_product_of(tn_folder_is_adapter(tn_path_join(arena, folders[0], "adapter")));
+    const char *weights = tn_path_join(arena, product->folder, product->weights_file);
+    TN_TRY(weights ? read_both(arena, folders, weights, files) : TN_FAILED);
     if (files[0].bytes != files[1].bytes || memcmp(files[0].at, files[1].at, (size_t)files[0].bytes) != 0)
         *difference = "the exported weights differ";
     return arena->error->status;

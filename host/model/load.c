@@ -4,12 +4,29 @@
 #include "host/plugins/call.h"
 #include "host/weights/storage.h"
 
+static tn_status fill_from_codes(tn_engine *engine, tn_weight *weight, const tn_source *source) {
+    const tn_tensor *wanted = weight->parameter.value;
+    const tn_stored *codes = source->stored;
+    tn_arena arena = {.error = engine->error};
+    tn_4_bit_matrix matrix;
+    tn_status status = tn_4_bit_read(&arena, codes, &source->parts, &matrix);
+    if (status == TN_OK && (wanted->rank != 2 || wanted->shape[weight->inputs_first] != matrix.outputs ||
+                            wanted->shape[!weight->inputs_first] != matrix.inputs))
+        status = tn_refuse(engine->error, "%s: %s has another shape than the config calls for, %s", codes->file,
+                           codes->name, TN_SHAPE(wanted));
+    if (status == TN_OK)
+        status = tn_weight_fill_codes(engine, weight, codes->data,
+                                      &(tn_quantization){matrix.levels, matrix.scales, matrix.shift, matrix.rounding});
+    tn_arena_free(&arena);
+    return status;
+}
+
 tn_status tn_model_fill_weight(const tn_model *model, tn_weight *weight) {
     tn_engine *engine = model->instance->caller.engine;
     const tn_source *source = &model->sources->items[weight->index];
     const tn_stored *stored = source->stored;
     if (!stored) return tn_weight_fill(engine, weight, NULL, TN_F32, model->instance->list->seed);
-    TN_TRY(source->parts.state ? tn_4_bit_fill(engine, weight, stored, &source->parts)
+    TN_TRY(source->parts.state ? fill_from_codes(engine, weight, source)
                                : tn_weight_fill(engine, weight, stored->data, stored->tensor.dtype, 0));
     tn_stored_forget(stored);
     return TN_OK;

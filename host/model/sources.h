@@ -2,7 +2,7 @@
 // Finding that reads only the files' headers, and refuses a file that does not fit the model.
 #pragma once
 
-#include "host/model/bitsandbytes.h"
+#include "host/formats/bitsandbytes.h"
 #include "host/model/model.h"
 
 typedef struct tn_source {

@@ -9,7 +9,7 @@ top = meson.project_source_root() / '../..'
 headers = include_directories('../..', '../../plugin-api')
 libraries = [meson.get_compiler('c').find_library('m')]
 image_libraries = ['libjpeg', 'libpng', 'libwebp', 'libwebpdemux']
-foreach name : image_libraries + ['jansson', 'libpcre2-8', 'libutf8proc', 'threads', 'yaml-0.1', 'zlib']
+foreach name : image_libraries + ['jansson', 'libpcre2-8', 'libutf8proc', 'libxxhash', 'threads', 'yaml-0.1', 'zlib']
     libraries += dependency(name)
 endforeach
 

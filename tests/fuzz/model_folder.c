@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "host/base/files.h"
+#include "host/formats/bitsandbytes.h"
 #include "host/formats/config_keys.h"
 #include "host/formats/json.h"
 #include "host/formats/rope_keys.h"
@@ -21,7 +22,14 @@ static void check_within_file(const tn_stored *stored) {
 static void read_weights(tn_arena *arena) {
     tn_stored *tensors = NULL;
     if (tn_folder_read_weights(arena, fuzz_folder(), &tensors) != TN_OK) return;
-    for (; tensors; tensors = tensors->next) check_within_file(tensors);
+    for (const tn_stored *stored = tensors; stored; stored = stored->next) check_within_file(stored);
+    const tn_stored *codes = tn_stored_find(tensors, "w");
+    const tn_4_bit_parts parts = codes ? tn_4_bit_take(&tensors, codes) : (tn_4_bit_parts){0};
+    tn_4_bit_matrix matrix;
+    if (!parts.state || tn_4_bit_read(arena, codes, &parts, &matrix) != TN_OK) return;
+    const int64_t last = matrix.outputs * matrix.inputs - 1;
+    FUZZ_REQUIRE(last >> matrix.shift < parts.scales->tensor.count &&
+                 last / 2 < codes->tensor.count * tn_dtype_size(codes->tensor.dtype));
 }
 
 static void read_config(tn_arena *arena, const char *path) {

@@ -132,6 +132,11 @@ def model_folder():
     config = json.dumps(config | {"h": {"0": "cat"}, "id": {"cat": 0}}, indent=1)
     index = {"weight_map": {"a": "1", "b": "1", "d": "2"}}
     yield parts(first, "", "", config)
+    state = {"blocksize": 4, "dtype": "float16", "shape": [3, 3], "nested_blocksize": 2, "nested_offset": 0.5}
+    quantized = {"w.quant_state.bitsandbytes__nf4": np.frombuffer(json.dumps(state).encode(), np.uint8)}
+    quantized |= {"w": np.ones(5, np.uint8), "w.absmax": np.ones(3, np.uint8), "w.quant_map": np.ones(16, np.float32)}
+    quantized |= {"w.nested_absmax": np.ones(2, np.float32), "w.nested_quant_map": np.ones(256, np.float16)}
+    yield parts(arrays.encode(quantized), "", "", "{}")
     yield parts(second, index, first, config.replace("false", "False").encode("utf-16"))
 
 

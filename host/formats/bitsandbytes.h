@@ -3,7 +3,6 @@
 #pragma once
 
 #include "host/formats/safetensors.h"
-#include "host/weights/weight.h"
 
 typedef struct tn_4_bit_parts {
     const tn_stored *state; // NULL if the matrix is not quantized
@@ -12,4 +11,14 @@ typedef struct tn_4_bit_parts {
 
 // Takes those that belong to `codes` out of the list.
 tn_4_bit_parts tn_4_bit_take(tn_stored **list, const tn_stored *codes);
-tn_status tn_4_bit_fill(tn_engine *engine, tn_weight *weight, const tn_stored *codes, const tn_4_bit_parts *parts);
+
+// Element i is levels[code i] * scales[i >> shift], rounded to a type.
+typedef struct tn_4_bit_matrix {
+    int64_t outputs, inputs;
+    float levels[16], *scales;
+    int32_t shift;
+    tn_dtype rounding;
+} tn_4_bit_matrix;
+
+// Checks that the parts fit each other and the codes. The scales are in the arena.
+tn_status tn_4_bit_read(tn_arena *arena, const tn_stored *codes, const tn_4_bit_parts *parts, tn_4_bit_matrix *matrix);
