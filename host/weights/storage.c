@@ -11,23 +11,23 @@ static void draw(float *values, int64_t first, int64_t count, const tn_weight *w
 }
 
 // A little at a time, so that a rank makes and holds only its own values.
-// `tensor` is the weight's shard from element `first` on. With no values, they are drawn by `seed`.
+// `tensor` is the weight's shard from element `first` on. With no values, they are drawn by `seed`, as fp32.
 static tn_status write_shard(tn_engine *engine, tn_tensor *tensor, int64_t first, const tn_weight *weight,
                              const void *values, tn_dtype dtype, uint64_t seed) {
     tn_device *device = engine->device;
     const tn_place place = tn_own_place(weight->parameter.value, weight->cut, engine->groups[TN_TENSOR_GROUP]);
     const int64_t room = tn_min(tensor->count, AT_ONCE), size = tn_dtype_size(tensor->dtype);
-    float *drawn = device->counting ? NULL : tn_scope_allocate(engine, 2 * room, sizeof *drawn);
-    for (int64_t done = 0; drawn && done < tensor->count; done += AT_ONCE) {
+    char *some = device->counting ? NULL : tn_scope_allocate(engine, room, size);
+    for (int64_t done = 0; some && done < tensor->count; done += AT_ONCE) {
         const int64_t count = tn_min(tensor->count - done, AT_ONCE);
-        char *some = (char *)(drawn + room);
         for (int64_t i = 0, run; i < count; i += run) {
             const int64_t index = tn_index_of(place, first + done + i, &run);
             run = tn_min(run, count - i);
-            if (!values) draw(drawn, index, run, weight, seed);
-            tn_convert(some + i * size, tensor->dtype,
-                       values ? (const char *)values + index * tn_dtype_size(dtype) : (char *)drawn,
-                       values ? dtype : TN_F32, run);
+            if (values)
+                tn_convert(some + i * size, tensor->dtype, (const char *)values + index * tn_dtype_size(dtype), dtype,
+                           run);
+            else
+                draw((float *)some + i, index, run, weight, seed);
         }
         TN_TRY(device->runtime->upload(device, (char *)tn_data(tensor) + done * size, some, count * size));
     }
@@ -117,18 +117,16 @@ static tn_status keep_narrow(tn_engine *engine, tn_weight *weight, tn_tensor *va
     return TN_OK;
 }
 
-static tn_status quantize(tn_engine *engine, tn_weight *weight, const void *values, tn_dtype dtype, uint64_t seed) {
-    if (values || engine->device->counting) return tn_quantized_make(engine, weight, values, dtype);
-    float *drawn = tn_scope_allocate(engine, weight->parameter.value->count, sizeof *drawn);
-    if (!drawn) return TN_FAILED;
-    draw(drawn, 0, weight->parameter.value->count, weight, seed);
-    return tn_quantized_make(engine, weight, drawn, TN_F32);
-}
-
 static tn_status store_narrow(tn_engine *engine, tn_weight *weight, const void *values, tn_dtype dtype, uint64_t seed) {
     const tn_dtype kept = weight->frozen_dtype ? weight->frozen_dtype : if_16_bit(dtype) ? dtype : TN_F32;
     tn_weight_unload(weight);
-    if (kept == TN_4_BIT) return quantize(engine, weight, values, dtype, seed);
+    if (!values && !engine->device->counting) {
+        float *drawn = tn_scope_allocate(engine, weight->parameter.value->count, sizeof *drawn);
+        if (!drawn) return TN_FAILED;
+        draw(drawn, 0, weight->parameter.value->count, weight, seed);
+        values = drawn;
+    }
+    if (kept == TN_4_BIT) return tn_quantized_make(engine, weight, values, dtype);
     if (kept == TN_F32 && !weight->parameter.fixed) { // so that mixed precision keeps its copy
         weight->leaf.storage = &tn_resident_storage;
         return tn_weight_fill(engine, weight, values, dtype, seed);

@@ -143,7 +143,7 @@ static tn_status measure(const trial *it, int64_t samples, need *found) {
 
 static tn_status search(const trial *it, int64_t samples, double *fitting) {
     const int64_t memory = it->live->engine.device->memory_bytes, budget = (int64_t)(usable_share * (double)memory);
-    need found;
+    need found = {0};
     TN_TRY(measure(it, samples, &found));
     // A later batch may have longer samples, so a limit is needed even if this one fits.
     *fitting = (double)samples * (double)(budget - found.lasting) / (double)tn_max(found.passing, 1);

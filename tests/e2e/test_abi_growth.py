@@ -22,7 +22,7 @@ RUNS = {
     "outsider": lambda work: jsonl_run(work, letters(work), [chat("a", "b")], {"optim": "outsider", "max_steps": 3}),
 }
 # Each struct that plugins fill, and a run in which one does.
-FILLED = {struct: "templates" for struct in grown_host.GROWING if struct.endswith("_table")} | {
+FILLED = {f"tn_{kind}_table": "templates" for kind in KINDS_OF_1_0} | {
     "tn_plugin": "templates",
     "tn_option": "templates",
     "tn_parameter_spec": "vit",

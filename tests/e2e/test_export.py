@@ -155,9 +155,6 @@ TOKENIZERS = {
     'would form the token "abc"': pieces("bc", "abc", merges=["a b", "b c", "a bc"]),
     "as merge 2 does": pieces("<0x0A>a", merges=["a b", "<0x0A> a"]),
     "U+0000": pieces("\0"),
-    'prepend_scheme "first"': pieces(
-        normalizer=None, pre_tokenizer={"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"}
-    ),
 }
 
 
@@ -166,6 +163,13 @@ def test_a_tokenizer_that_llama_cpp_would_run_otherwise_is_refused(work, runs, w
     folder = changed(work, runs["llama"].output / "model", tokenizer_folder(work, TOKENIZERS[words]))
     message = refusal(work, folder)
     assert words in message and f"the tokenizer of {folder} cannot go into GGUF" in message
+
+
+def test_a_space_that_only_llama_cpp_adds_gets_a_warning(work, runs):
+    metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"}
+    tokenizer = tokenizer_folder(work, pieces(normalizer=None, pre_tokenizer=metaspace))
+    done = host("export", changed(work, runs["llama"].output / "model", tokenizer), work.path(".gguf"))
+    assert done.returncode == 0 and "and after each special token, so its ids differ" in done.stderr
 
 
 def test_the_tokenizer_of_characters_is_refused(work):

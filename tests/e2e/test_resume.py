@@ -179,7 +179,7 @@ def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(work, file, da
 def test_a_checkpoint_of_a_later_format_is_refused_and_left_alone(work):
     settings = busy_run(work)
     record = interrupt(work, settings, 2).output / "checkpoints/step-2/checkpoint.json"
-    record.write_text(record.read_text().replace('"format": 1', '"format": 2'))
+    record.write_text(record.read_text().replace('"format": 1', '"format": 999'))
     assert "use a newer one" in work.refusal(settings, "--resume") and record.exists()
 
 

@@ -156,11 +156,13 @@ static void run_slice(const block *b, const blocking *blocks, progress *taken, f
                                           args->transpose_a);
         for (int64_t row = first; row < end; row += TILE_ROWS, left.data += TILE_ROWS * left.row_bytes) {
             const int64_t rows = tn_min(TILE_ROWS, end - row);
-            const tn_matrix sums = direct ? at(args->out, row, b->column) : at(all_sums, b->depth < args->k ? row - b->top : 0, 0);
+            const tn_matrix sums =
+                direct ? at(args->out, row, b->column) : at(all_sums, b->depth < args->k ? row - b->top : 0, 0);
             want_nothing(&ahead);
             want_output(&ahead, b, sums, row, rows);
             want_operands(&ahead, b, row);
-            SIMD(multiply)(sums, left, right, rows, b->columns, b->depth, b->k > 0 || (direct && args->addend.data), &ahead);
+            SIMD(multiply)
+            (sums, left, right, rows, b->columns, b->depth, b->k > 0 || (direct && args->addend.data), &ahead);
             if (!b->next_depth && !direct) SIMD(finish)(args, sums, row, rows, b->column, b->columns);
         }
     }
