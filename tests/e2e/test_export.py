@@ -166,7 +166,7 @@ def test_a_tokenizer_that_llama_cpp_would_run_otherwise_is_refused(work, runs, w
 
 
 def test_a_space_that_only_llama_cpp_adds_gets_a_warning(work, runs):
-    metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"}
+    metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": False}
     tokenizer = tokenizer_folder(work, pieces(normalizer=None, pre_tokenizer=metaspace))
     done = host("export", changed(work, runs["llama"].output / "model", tokenizer), work.path(".gguf"))
     assert done.returncode == 0 and "and after each special token, so its ids differ" in done.stderr
