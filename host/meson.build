@@ -38,8 +38,8 @@ layers = [
         special steps_read steps_run text'''],
     ['chat', 'tokenizer', [], 'chat jinja_calls jinja_parse jinja_render jinja_value'],
     ['engine', 'kernels comm', [],
-        '''batch compute engine exchange head kv_cache ops_algebra ops_block ops_dense ops_loss ops_own ops_rotary
-        ops_shape ops_sharded sharding tape tensor values'''],
+        '''batch compute engine exchange head kv_cache ops_algebra ops_block ops_dense ops_gradient ops_index ops_loss
+        ops_math ops_own ops_rotary own_op_check ops_shape ops_sharded sharding tape tensor values'''],
     ['parallel', 'engine config', [dependency('threads')],
         'layout machine p2p requests stages timeline watchdog world'],
     ['weights', 'parallel', [], 'buckets collect gather gradients placement quantized storage update weight'],

@@ -21,6 +21,7 @@ simd_sources = files(
     'cpu/simd/sums.c',
     'cpu/simd/table.c',
     'cpu/simd/tiles.c',
+    'cpu/simd/untuned.c',
 )
 simd_libraries = []
 foreach name, flags : instruction_sets
@@ -61,6 +62,7 @@ kernels_library = static_library(
         'reference/optimizer.c',
         'reference/reference.c',
         'reference/softmax.c',
+        'reference/untuned.c',
     ),
     dependencies: [kernel_headers, base, openmp, onednn, dependency('dl')],
     link_with: simd_libraries,

@@ -29,8 +29,8 @@ static tn_work work_of_matmul(const tn_matmul_args *a) {
 }
 
 static tn_work work_of_map(const tn_map_args *a) {
-    const bool reads_b = a->function != TN_MAP_SCALE && a->function != TN_MAP_POWER && a->function != TN_MAP_ACTIVATE &&
-                         (a->b.stride || a->rows == 1);
+    const bool reads_b = a->function < TN_MAP_SHIFT && a->function != TN_MAP_SCALE && a->function != TN_MAP_POWER &&
+                         a->function != TN_MAP_ACTIVATE && (a->b.stride || a->rows == 1);
     return moving(a->rows * a->columns, size(a->out) + size(a->a) + (reads_b ? size(a->b) : 0));
 }
 
@@ -63,6 +63,10 @@ static tn_work work_of_dequantize(const tn_dequantize_args *a) {
     return moving(a->rows * a->columns, size(a->codes) + size(a->out));
 }
 static tn_work work_of_permute(const tn_permute_args *a) { return moving(a->count, size(a->x) + size(a->out)); }
+static tn_work work_of_fill(const tn_fill_args *a) { return moving(a->count, 4); }
+static tn_work work_of_top_k(const tn_top_k_args *a) { return moving(a->rows * a->width, 4); }
+static tn_work work_of_encode_blocks(const tn_encode_blocks_args *a) { return moving(a->count, 5); }
+static tn_work work_of_decode_blocks(const tn_decode_blocks_args *a) { return work_of_encode_blocks(a); }
 static tn_work work_of_patches(const tn_patches_args *a) {
     return moving(a->samples * a->channels * a->height * a->width, size(a->images) + size(a->out));
 }

@@ -67,14 +67,32 @@ typedef struct tn_matmul_args {
 } tn_matmul_args;
 
 typedef enum tn_map_function {
-    TN_MAP_SCALE,              // factor * a; also copies and casts
-    TN_MAP_ADD,                // a + b
-    TN_MAP_MULTIPLY,           // a * b
-    TN_MAP_INTERPOLATE,        // a + factor * (b - a)
-    TN_MAP_ADD_SCALED,         // a + factor * b
-    TN_MAP_POWER,              // a to the power of factor
-    TN_MAP_ACTIVATE,           // activation(a)
-    TN_MAP_ACTIVATION_GRADIENT // a * activation'(b)
+    TN_MAP_SCALE,               // factor * a; also copies and casts
+    TN_MAP_ADD,                 // a + b
+    TN_MAP_MULTIPLY,            // a * b
+    TN_MAP_INTERPOLATE,         // a + factor * (b - a)
+    TN_MAP_ADD_SCALED,          // a + factor * b
+    TN_MAP_POWER,               // a to the power of factor
+    TN_MAP_ACTIVATE,            // activation(a)
+    TN_MAP_ACTIVATION_GRADIENT, // a * activation'(b)
+
+    // The rest are for plugins' own mathematics, and no kernel is tuned for them.
+    TN_MAP_DIVIDE,
+    TN_MAP_MAXIMUM,
+    TN_MAP_MINIMUM,
+    TN_MAP_EXCEEDS, // 1 if a > b, the factor if they are equal, and otherwise 0
+    TN_MAP_SHIFT,   // a + factor. From here on, b is not read
+    TN_MAP_EXP,
+    TN_MAP_LOG,
+    TN_MAP_SQRT,
+    TN_MAP_ABS,
+    TN_MAP_SIGN,
+    TN_MAP_ROUND, // to the nearest whole number, and a half to the even one
+    TN_MAP_TANH,
+    TN_MAP_SIGMOID,
+    TN_MAP_SOFTPLUS,
+    TN_MAP_SIN,
+    TN_MAP_COS
 } tn_map_function;
 
 typedef struct tn_map_args {
@@ -84,6 +102,35 @@ typedef struct tn_map_args {
     float factor;
     int32_t activation;
 } tn_map_args;
+
+// Values of a random stream, from its position `first` on. With no deviation, each is the mean.
+typedef struct tn_fill_args {
+    float *out; // [count]
+    int64_t count;
+    uint64_t key, first;
+    float mean, deviation; // of a normal distribution; or of a uniform one, its start and its length
+    bool uniform;
+} tn_fill_args;
+
+// Each row's k largest, from the largest down, and of equals the first.
+typedef struct tn_top_k_args {
+    float *values;    // [rows,k]
+    int32_t *columns; // [rows,k]
+    const float *x;   // [rows,width]
+    int64_t rows, width, k;
+} tn_top_k_args;
+
+// Values in 8 bits: each is the level of its code, times the scale of its block.
+// encode_blocks: a block's scale is its largest magnitude, and each value gets the code of the nearest level.
+// decode_blocks: the reverse.
+enum { TN_BYTE_LEVELS = 256 };
+typedef struct tn_encode_blocks_args {
+    float *values;       // [count]
+    uint8_t *codes;      // [count]
+    float *scales;       // [count / block, rounded up]
+    const float *levels; // [TN_BYTE_LEVELS], ascending
+    int64_t count, block;
+} tn_encode_blocks_args, tn_decode_blocks_args;
 
 // activation(gate) * value
 typedef struct tn_gate_args {
@@ -209,6 +256,8 @@ typedef struct tn_attention_args {
     bool causal;
     float scale;
     tn_dropout dropout;
+    float soft_cap;        // unless it is 0, each scaled score s becomes soft_cap * tanh(s / soft_cap)
+    const float *key_bias; // [samples,heads,length], optional: is then added to every query's score for that key
 } tn_attention_args;
 
 typedef struct tn_attention_backward_args {
@@ -340,6 +389,10 @@ typedef struct tn_sgd_args {
     X(matmul)                 \
     X(dequantize)             \
     X(map)                    \
+    X(fill)                   \
+    X(top_k)                  \
+    X(encode_blocks)          \
+    X(decode_blocks)          \
     X(gate)                   \
     X(gate_backward)          \
     X(rotary)                 \

@@ -31,7 +31,7 @@ static tn_status backward(tn_instance *self, const tn_kernel_call *call) {
 
 static tn_status before_criterion(tn_instance *self, tn_tensor **outputs, tn_batch *labels) {
     (void)labels;
-    static const tn_own_op op = {sizeof op, "soft_cap", forward, backward, TN_F32};
+    static const tn_own_op op = {sizeof op, "soft_cap", forward, backward, TN_F32, 0};
     const float cap = (float)((const soft_cap *)self->state)->cap;
     *outputs =
         tn_get_own_ops(self)->apply(self, &op, outputs, 1, (*outputs)->rank, (*outputs)->shape, &cap, sizeof cap);

@@ -132,6 +132,57 @@ tn_tensor *tn_permute(tn_engine *engine, const tn_tensor *x, const int32_t *axes
     return out && TN_LAUNCH(engine->device, permute, &args) == TN_OK ? out : NULL;
 }
 
+// The length that a tensor has on an axis of a longer shape.
+static int64_t length_on(const tn_tensor *x, int32_t axis, int32_t rank) {
+    return axis + x->rank >= rank ? x->shape[axis + x->rank - rank] : 1;
+}
+
+tn_tensor *tn_expand(tn_engine *engine, const tn_tensor *x, const tn_tensor *like) {
+    tn_tensor *out = x ? tn_device_tensor(engine, x->dtype, like->rank, like->shape) : NULL;
+    tn_permute_args args = {tn_rows(out, 0), tn_rows(x, 0), {1}, .rank = tn_max(like->rank, 1), .count = like->count};
+    int64_t stride = 1;
+    for (int32_t i = like->rank - 1; out && i >= 0; stride *= length_on(x, i--, like->rank)) {
+        args.shape[i] = like->shape[i];
+        args.strides[i] = length_on(x, i, like->rank) == 1 ? 0 : stride;
+    }
+    return out && TN_LAUNCH(engine->device, permute, &args) == TN_OK ? out : NULL;
+}
+
+// The summed axes are brought to the front, unless they all lie at one end.
+tn_tensor *tn_sum_to(tn_engine *engine, const tn_tensor *x, const tn_tensor *like) {
+    tn_tensor *out = x ? tn_device_tensor(engine, TN_F32, like->rank, like->shape) : NULL;
+    if (!out) return NULL;
+    int32_t axes[TN_MAX_RANK], count = 0;
+    bool leading = true, trailing = true, any_kept = false, any_summed = false;
+    for (int32_t i = 0; i < x->rank; i++) {
+        const bool kept = length_on(like, i, x->rank) > 1, summed = !kept && x->shape[i] > 1;
+        leading &= !(summed && any_kept);
+        trailing &= !(kept && any_summed);
+        any_kept |= kept, any_summed |= summed;
+        if (!kept) axes[count++] = i;
+    }
+    for (int32_t i = 0; i < x->rank; i++)
+        if (length_on(like, i, x->rank) > 1) axes[count++] = i;
+    const int64_t terms = x->count / out->count;
+    if (trailing)
+        return TN_LAUNCH(engine->device, row_sum,
+                         &(tn_row_sum_args){tn_rows(out, 1), tn_rows(x, terms), out->count, terms})
+                   ? NULL
+                   : out;
+    if (!leading && !(x = tn_permute(engine, x, axes))) return NULL;
+    const tn_sum_rows_args args = {tn_rows(out, 0), tn_rows(x, out->count), terms, out->count, false};
+    return TN_LAUNCH(engine->device, sum_rows, &args) == TN_OK ? out : NULL;
+}
+
+tn_tensor *tn_shaped(tn_engine *engine, tn_tensor *x, const tn_tensor *like) {
+    tn_tensor *view = tn_view(engine, tn_materialize(engine, x));
+    if (!view) return NULL;
+    const tn_dtype dtype = view->dtype;
+    *view = *like;
+    view->dtype = dtype;
+    return view;
+}
+
 tn_tensor *tn_map(tn_engine *engine, tn_dtype dtype, tn_tensor *a, tn_tensor *b, tn_map_args args) {
     if (!(a = tn_operand(engine, a)) || (b && !(b = tn_operand(engine, b)))) return NULL;
     if (b && b->count == 1 && tn_width(a) > 1) { // kernels are quick along rows, so one element is first made a row

@@ -39,5 +39,11 @@ tn_status tn_copy(tn_engine *engine, tn_matrix out, tn_matrix x, int64_t rows, i
 tn_status tn_copy_tensor(tn_engine *engine, tn_matrix out, tn_tensor *x, bool accumulate);
 // A new tensor whose axis i is x's axes[i]. The axes must be valid, and x an operand.
 tn_tensor *tn_permute(tn_engine *engine, const tn_tensor *x, const int32_t *axes);
+// A new tensor shaped as `like`, in which the operand's axes of 1 repeat. Shapes are aligned at their ends.
+tn_tensor *tn_expand(tn_engine *engine, const tn_tensor *x, const tn_tensor *like);
+// The opposite, as fp32: the sums over the axes on which `like` has 1.
+tn_tensor *tn_sum_to(tn_engine *engine, const tn_tensor *x, const tn_tensor *like);
+// A view of the values in the shape of `like`.
+tn_tensor *tn_shaped(tn_engine *engine, tn_tensor *x, const tn_tensor *like);
 // A new tensor shaped as `a`: args->function of a and b, where b may be NULL or smaller, and then repeats.
 tn_tensor *tn_map(tn_engine *engine, tn_dtype dtype, tn_tensor *a, tn_tensor *b, tn_map_args args);

@@ -17,8 +17,10 @@ typedef struct tn_pass {
     uint64_t key;           // of dropout: it stands for the run's seed and the step
     tn_tensor *sample_keys; // held; uploaded at the first dropout
     tn_tensor *seed;        // held; the gradient that backward will give the loss
+    double seed_value;      // that gradient, and so the factor on all others
     int64_t layer;
     bool training;
+    bool alone;      // of the data replicas, only this one has rows
     bool postponing; // products that give weights their gradients wait in `postponed`
     struct tn_postponed *postponed;
     int64_t postponed_count;
@@ -40,7 +42,8 @@ typedef struct tn_engine {
     bool fuse_model, fuse_optimizer;
     tn_group *groups[TN_GROUPS]; // over the device's memory
     bool sequence_parallel;
-    bool on_some_ranks; // what is running does not run on all ranks, so it must not call a collective
+    bool checks_own_ops; // by finite differences, for `plugin check`
+    bool on_some_ranks;  // what is running does not run on all ranks, so it must not call a collective
     tn_running *running;
     struct tn_tape *tape;   // the one being recorded or unwound, or NULL
     struct tn_tape *paused; // the one that a layer is not being recorded on, since it is to run again; or NULL

@@ -9,10 +9,8 @@ enum {
     ROW_ALIGNMENT = 64 // tensor cores need aligned rows, whatever the size of the vocabulary
 };
 
-bool tn_head_is_fusable(tn_instance *self, const tn_tensor *logits) {
-    const tn_caller *caller = tn_caller_of(self);
-    return tn_fusable(caller->engine, tn_local(logits)) && tn_width(logits) >= FEWEST_CLASSES && caller->engine->pass &&
-           caller->takes_loss;
+bool tn_head_is_fusable(const tn_engine *engine, const tn_tensor *logits) {
+    return tn_fusable(engine, tn_local(logits)) && tn_width(logits) >= FEWEST_CLASSES && engine->pass;
 }
 
 static struct tn_head chunk_of(struct tn_head head, tn_matrix logits, int64_t row, int64_t rows) {
@@ -71,33 +69,58 @@ static tn_status run_chunks(tn_engine *engine, const tn_entry *entry, const stru
     return TN_OK;
 }
 
-static tn_status correct(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
-    tn_tensor *assumed = engine->pass->seed;
-    if (gradient == assumed) return TN_OK;
-    tn_tensor *difference =
-        tn_map(engine, TN_F32, assumed, NULL, (tn_map_args){.function = TN_MAP_SCALE, .factor = -1});
-    if (gradient) difference = tn_map(engine, TN_F32, difference, gradient, (tn_map_args){.function = TN_MAP_ADD});
-    struct tn_head head = entry->record.args.head;
+// Makes the logits again, and adds `seed` times the gradients.
+static tn_status run_again(tn_engine *engine, const tn_entry *entry, struct tn_head head, const tn_tensor *seed) {
     (void)tn_bind_weight(engine, entry->record.saved[1], &head.product); // the error is checked below
     head.loss.losses = tn_data(tn_device_vector(engine, TN_F32, head.loss.rows));
     head.loss.log_sum_exp = tn_data(tn_device_vector(engine, TN_F32, head.loss.rows));
     head.loss.argmax = tn_data(tn_device_vector(engine, TN_I32, head.loss.rows));
-    return engine->error->status == TN_OK ? run_chunks(engine, entry, &head, difference) : tn_failure(engine->error);
+    return engine->error->status == TN_OK ? run_chunks(engine, entry, &head, seed) : tn_failure(engine->error);
 }
 
-tn_status tn_head_run(tn_engine *engine, tn_tensor *sum, const tn_tensor *logits, const tn_cross_entropy_args *loss,
-                      tn_tensor *labels, tn_tensor *weights) {
+static tn_status correct(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
+    tn_tensor *assumed = engine->pass->seed;
+    if (gradient == assumed) return TN_OK;
+    tn_tensor *difference = tn_rescaled(engine, assumed, TN_F32, -1);
+    if (gradient) difference = tn_map(engine, TN_F32, difference, gradient, (tn_map_args){.function = TN_MAP_ADD});
+    return run_again(engine, entry, entry->record.args.head, difference);
+}
+
+tn_tensor *tn_weights_for_rows(tn_engine *engine, tn_tensor *weights, tn_tensor *gradient) {
+    return tn_rescaled(engine, tn_map(engine, TN_F32, weights, gradient, (tn_map_args){.function = TN_MAP_MULTIPLY}),
+                       TN_F32, -1);
+}
+
+static tn_status rows_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
+    struct tn_head head = entry->record.args.head;
+    head.loss.targets.weights = tn_data(tn_weights_for_rows(engine, entry->record.saved[4], gradient));
+    return run_again(engine, entry, head, tn_upload(engine, &(float){1}, TN_F32, 1));
+}
+
+// The entry takes the place of the product's own.
+static tn_status run(tn_engine *engine, tn_tensor *out, const tn_tensor *logits, const tn_cross_entropy_args *loss,
+                     tn_tensor *labels, tn_tensor *weights, bool by_rows) {
     const tn_body *body = tn_body_of(logits);
     tn_tensor *const *operands = body->pending->operands;
-    tn_entry entry = {.record = {correct,
+    tn_entry entry = {.record = {by_rows ? rows_backward : correct,
                                  {operands[0], operands[1], operands[2], labels, weights},
                                  .args.head = {body->pending->args, *loss},
-                                 .unconditional = true}};
+                                 .unconditional = !by_rows}};
     if (!engine->tape || body->link.tape != engine->tape->id)
         return run_chunks(engine, &entry, &entry.record.args.head, NULL);
     const tn_entry *linear = &engine->tape->entries[body->link.entry];
     memcpy(entry.inputs, linear->inputs, sizeof entry.inputs);
     entry.record.saved[1] = linear->record.saved[1];
-    TN_TRY(run_chunks(engine, &entry, &entry.record.args.head, engine->pass->seed));
-    return tn_tape_append(engine, sum, entry) ? TN_OK : tn_failure(engine->error);
+    TN_TRY(run_chunks(engine, &entry, &entry.record.args.head, by_rows ? NULL : engine->pass->seed));
+    return tn_tape_append(engine, out, entry) ? TN_OK : tn_failure(engine->error);
+}
+
+tn_status tn_head_run(tn_engine *engine, tn_tensor *sum, const tn_tensor *logits, const tn_cross_entropy_args *loss,
+                      tn_tensor *labels, tn_tensor *weights) {
+    return run(engine, sum, logits, loss, labels, weights, false);
+}
+
+tn_status tn_head_run_rows(tn_engine *engine, tn_tensor *rows, const tn_tensor *logits,
+                           const tn_cross_entropy_args *loss, tn_tensor *labels, tn_tensor *weights) {
+    return run(engine, rows, logits, loss, labels, weights, true);
 }

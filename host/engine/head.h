@@ -8,8 +8,14 @@
 
 #include "host/engine/tensor.h"
 
-// Whether the logits are a wide product that nobody has looked at, and the caller is the criterion.
-bool tn_head_is_fusable(tn_instance *self, const tn_tensor *logits);
+// Whether the logits are a wide product that nobody has looked at.
+bool tn_head_is_fusable(const tn_engine *engine, const tn_tensor *logits);
 // Fills the outputs of `loss`, whose targets lie in `labels` and `weights`, and records `sum` as its losses' sum.
 tn_status tn_head_run(tn_engine *engine, tn_tensor *sum, const tn_tensor *logits, const tn_cross_entropy_args *loss,
                       tn_tensor *labels, tn_tensor *weights);
+// The same for `rows`, which is to be each row's loss negated. Nothing can be assumed of its gradient, so the backward
+// pass always makes the logits again.
+tn_status tn_head_run_rows(tn_engine *engine, tn_tensor *rows, const tn_tensor *logits,
+                           const tn_cross_entropy_args *loss, tn_tensor *labels, tn_tensor *weights);
+// The weights that give cross-entropy the gradient that the rows' negated losses have got.
+tn_tensor *tn_weights_for_rows(tn_engine *engine, tn_tensor *weights, tn_tensor *gradient);

@@ -21,11 +21,39 @@ tn_tensor *tn_op_detach(tn_instance *self, tn_tensor *x);
 tn_tensor *tn_op_permute(tn_instance *self, tn_tensor *x, const int32_t *axes);
 tn_tensor *tn_op_slice(tn_instance *self, tn_tensor *x, int32_t axis, int64_t start, int64_t length);
 tn_tensor *tn_op_concat(tn_instance *self, tn_tensor *a, tn_tensor *b, int32_t axis);
+tn_tensor *tn_op_patches(tn_instance *self, tn_tensor *images, int64_t patch_size);
+
+// ops_index.c. From tn_op_take on, these take sharded tensors too.
 tn_tensor *tn_op_embedding(tn_instance *self, tn_tensor *table, tn_tensor *ids, int64_t padding_row);
 // `table` is the rows from `first` on of one that has `rows`. Ids of other rows give zeros.
 tn_tensor *tn_embed_rows(tn_instance *self, tn_tensor *table, int64_t first, int64_t rows, tn_tensor *ids,
                          int64_t padding_row);
-tn_tensor *tn_op_patches(tn_instance *self, tn_tensor *images, int64_t patch_size);
+tn_tensor *tn_op_take(tn_instance *self, tn_tensor *x, tn_tensor *indices);
+tn_tensor *tn_op_top_k(tn_instance *self, tn_tensor *x, int64_t k, tn_tensor **indices);
+tn_tensor *tn_op_scatter_add(tn_instance *self, tn_tensor *x, tn_tensor *ids, int64_t rows);
+tn_tensor *tn_op_unfold(tn_instance *self, tn_tensor *images, int64_t size, int64_t stride, int64_t padding);
+
+// ops_math.c. The reductions take sharded tensors too.
+// Any function from TN_MAP_SHIFT on, which alone reads `number`.
+tn_tensor *tn_op_unary(tn_instance *self, tn_tensor *x, tn_map_function function, double number);
+// From TN_MAP_DIVIDE to TN_MAP_EXCEEDS. Where a maximum or minimum is both, `a` gets that share of its gradient.
+tn_tensor *tn_op_binary(tn_instance *self, tn_tensor *a, tn_tensor *b, tn_map_function function, double share);
+tn_tensor *tn_op_clamp(tn_instance *self, tn_tensor *x, double low, double high);
+tn_tensor *tn_op_full(tn_instance *self, int32_t rank, const int64_t *shape, double value);
+tn_tensor *tn_op_normal(tn_instance *self, int32_t rank, const int64_t *shape, tn_random *random);
+tn_tensor *tn_op_uniform(tn_instance *self, int32_t rank, const int64_t *shape, tn_random *random);
+tn_tensor *tn_op_sum_along(tn_instance *self, tn_tensor *x, int32_t axis);
+tn_tensor *tn_op_mean_along(tn_instance *self, tn_tensor *x, int32_t axis);
+tn_tensor *tn_op_max_along(tn_instance *self, tn_tensor *x, int32_t axis);
+
+// ops_gradient.c. These take sharded tensors too.
+tn_tensor *tn_op_watch(tn_instance *self, tn_tensor *x);
+tn_tensor *tn_op_gradient_of(tn_instance *self, tn_tensor *watched);
+tn_tensor *tn_op_all_gather(tn_instance *self, tn_tensor *x, int64_t *first);
+// Gives the term as fp32, for the caller to log.
+tn_tensor *tn_op_add_loss(tn_instance *self, tn_tensor *term);
+// A new tensor of factor * gradient. NULL gives NULL, with no failure.
+tn_tensor *tn_rescaled(tn_engine *engine, tn_tensor *gradient, tn_dtype dtype, double factor);
 
 // ops_block.c
 tn_tensor *tn_op_layer_norm(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, double epsilon);
@@ -43,6 +71,7 @@ tn_tensor *tn_op_rotary(tn_instance *self, tn_tensor *x, tn_tensor *frequencies,
 // ops_loss.c. These take sharded tensors too.
 tn_tensor *tn_op_cross_entropy(tn_instance *self, tn_tensor *logits, tn_tensor *labels, tn_tensor *weights,
                                double smoothing, double *weight);
+tn_tensor *tn_op_log_probabilities(tn_instance *self, tn_tensor *logits, tn_tensor *labels);
 tn_tensor *tn_op_argmax(tn_instance *self, tn_tensor *x);
 tn_tensor *tn_op_log_sum_exp(tn_instance *self, tn_tensor *x);
 tn_tensor *tn_op_softmax(tn_instance *self, tn_tensor *x);
@@ -62,6 +91,8 @@ tn_tensor *tn_op_apply(tn_instance *self, const tn_own_op *given, tn_tensor *con
 static inline tn_dtype tn_result_dtype(const tn_engine *engine, const tn_tensor *a, const tn_tensor *b) {
     return a->dtype == engine->dtype || b->dtype == engine->dtype ? engine->dtype : TN_F32;
 }
+// Replaces both by tensors of one shape, as NumPy broadcasts them. False after a failure.
+bool tn_broadcast_operands(tn_engine *engine, const char *op, tn_tensor **a, tn_tensor **b);
 // The products, with no output yet, that give a linear op's gradients from that of its result.
 tn_matmul_args tn_weight_gradient_product(const tn_matmul_args *forward, tn_matrix of_out);
 tn_matmul_args tn_input_gradient_product(const tn_matmul_args *forward, tn_matrix of_out);

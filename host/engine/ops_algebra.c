@@ -2,11 +2,17 @@
 #include "host/engine/exchange.h"
 #include "host/engine/ops.h"
 
-static tn_tensor *product(tn_engine *engine, tn_dtype dtype, tn_matmul_args args) {
-    tn_tensor *out =
-        args.a.data && args.b.data ? tn_device_tensor(engine, dtype, 2, (int64_t[]){args.m, args.n}) : NULL;
+// Of each of `count` pairs of matrices, which lie one after another.
+static tn_tensor *product(tn_engine *engine, tn_dtype dtype, tn_matmul_args args, int64_t count) {
+    tn_tensor *out = args.a.data && args.b.data ? tn_device_vector(engine, dtype, count * args.m * args.n) : NULL;
     args.out = tn_rows(out, args.n);
-    return out && TN_LAUNCH(engine->device, matmul, &args) == TN_OK ? out : NULL;
+    for (int64_t i = 0; out && i < count; i++) {
+        if (TN_LAUNCH(engine->device, matmul, &args) != TN_OK) return NULL;
+        args.out = tn_matrix_at(args.out, args.m, 0);
+        args.a = tn_matrix_at(args.a, 0, args.m * args.k);
+        args.b = tn_matrix_at(args.b, 0, args.k * args.n);
+    }
+    return out;
 }
 
 // An operand that was transposed gets the transpose of the usual gradient.
@@ -21,11 +27,14 @@ static tn_status matmul_backward(tn_engine *engine, const tn_entry *entry, tn_te
                                                                   .transpose_a = f->transpose_b,
                                                                   .transpose_b = true}
                                                : tn_input_gradient_product(f, g);
+    const int64_t count = entry->count / (f->m * f->n);
     tn_matmul_args of_b = tn_weight_gradient_product(f, g);
     *(f->transpose_b ? &of_b.transpose_b : &of_b.transpose_a) ^= f->transpose_a;
-    if (tn_linked(entry->inputs[0])) TN_TRY(tn_gradient_add(engine, entry->inputs[0], product(engine, g.dtype, of_a)));
-    return tn_linked(entry->inputs[1]) ? tn_gradient_add(engine, entry->inputs[1], product(engine, g.dtype, of_b))
-                                       : TN_OK;
+    if (tn_linked(entry->inputs[0]))
+        TN_TRY(tn_gradient_add(engine, entry->inputs[0], product(engine, g.dtype, of_a, count)));
+    return tn_linked(entry->inputs[1])
+               ? tn_gradient_add(engine, entry->inputs[1], product(engine, g.dtype, of_b, count))
+               : TN_OK;
 }
 
 tn_tensor *tn_op_matmul(tn_instance *self, tn_tensor *a, tn_tensor *b, uint32_t flags) {
@@ -34,17 +43,23 @@ tn_tensor *tn_op_matmul(tn_instance *self, tn_tensor *a, tn_tensor *b, uint32_t 
     tn_tensor *left = tn_acquire(engine, a = tn_whole(engine, a));
     tn_tensor *right = tn_acquire(engine, b = tn_whole(engine, b));
     if (!left || !right) return NULL;
-    if (a->rank != 2 || b->rank != 2 || a->shape[!transpose_a] != b->shape[transpose_b])
+    const int32_t batch = (int32_t)tn_max(a->rank - 2, 0);
+    const int64_t *of_a = a->shape + batch, *of_b = b->shape + batch;
+    if (a->rank < 2 || b->rank != a->rank || memcmp(a->shape, b->shape, (size_t)batch * sizeof *of_a) != 0 ||
+        of_a[!transpose_a] != of_b[transpose_b])
         return tn_refuse_null(engine->error, "matmul: %s%s does not fit %s%s", TN_SHAPE(a),
                               transpose_a ? " transposed" : "", TN_SHAPE(b), transpose_b ? " transposed" : "");
-    const tn_matmul_args args = {.a = tn_rows(left, a->shape[1]),
-                                 .b = tn_rows(right, b->shape[1]),
-                                 .m = a->shape[transpose_a],
-                                 .n = b->shape[!transpose_b],
-                                 .k = b->shape[transpose_b],
+    const tn_matmul_args args = {.a = tn_rows(left, of_a[1]),
+                                 .b = tn_rows(right, of_b[1]),
+                                 .m = of_a[transpose_a],
+                                 .n = of_b[!transpose_b],
+                                 .k = of_b[transpose_b],
                                  .transpose_a = transpose_a,
                                  .transpose_b = transpose_b};
-    return tn_tape_record(engine, product(engine, engine->dtype, args),
+    tn_tensor like = *a;
+    like.shape[batch] = args.m, like.shape[batch + 1] = args.n;
+    tn_tensor *out = product(engine, engine->dtype, args, a->count / (args.m * args.k));
+    return tn_tape_record(engine, out ? tn_op_reshape(self, out, like.rank, like.shape) : NULL,
                           &(tn_record){matmul_backward, {left, right}, .args.matmul = args}, a, b, NULL);
 }
 

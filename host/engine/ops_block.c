@@ -150,6 +150,25 @@ static tn_tensor *first_keys(tn_engine *engine, const tn_attention *how, int64_t
     return tn_upload(engine, first, TN_I32, samples * length);
 }
 
+// [samples,heads,length]. A masked key's bias is finite, so that a query that sees none gives no NaN.
+static tn_tensor *key_biases(tn_instance *self, const tn_attention *how, const tn_attention_args *args,
+                             int64_t first_head) {
+    tn_engine *engine = tn_engine_of(self);
+    tn_tensor *bias = how->key_bias ? tn_op_detach(self, tn_op_cast(self, how->key_bias, TN_F32)) : NULL;
+    if (bias && bias->rank == 3 && bias->shape[1] > args->heads)
+        bias = tn_op_slice(self, bias, 1, first_head, args->heads);
+    const int64_t shape[] = {args->samples, args->heads, args->length};
+    tn_tensor *all = tn_op_full(self, 3, shape, 0);
+    if (how->key_bias) all = tn_op_add(self, all, bias);
+    if (how->key_mask) {
+        tn_tensor *mask =
+            tn_op_reshape(self, tn_op_detach(self, how->key_mask), 3, (int64_t[]){args->samples, 1, args->length});
+        all = tn_op_add(self, all, tn_op_scale(self, tn_op_unary(self, mask, TN_MAP_SHIFT, -1), 1e30));
+    }
+    if (!all || all->count == shape[0] * shape[1] * shape[2]) return all;
+    return tn_refuse_null(engine->error, "attention: key_bias %s is larger than [B,heads,T]", TN_SHAPE(how->key_bias));
+}
+
 static tn_status size_attention(tn_engine *engine, tn_tensor *const in[3], const tn_attention *how,
                                 tn_attention_args *args) {
     const int64_t heads = how->heads, kv_heads = how->kv_heads ? how->kv_heads : heads;
@@ -168,6 +187,7 @@ static tn_status size_attention(tn_engine *engine, tn_tensor *const in[3], const
                                 .kv_heads = kv_heads,
                                 .head_size = head_size,
                                 .causal = how->causal,
+                                .soft_cap = (float)how->soft_cap,
                                 .scale = (float)(how->scale != 0 ? how->scale : 1 / sqrt((double)head_size))};
     lay_out(args, in, &args->q, &args->k, &args->v);
     return TN_OK;
@@ -176,7 +196,7 @@ static tn_status size_attention(tn_engine *engine, tn_tensor *const in[3], const
 tn_tensor *tn_attend(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_tensor *v, const tn_attention *how,
                      int64_t first_head) {
     tn_engine *engine = tn_engine_of(self);
-    tn_tensor *in[3] = {q, k, v}, *first = NULL;
+    tn_tensor *in[3] = {q, k, v}, *first = NULL, *bias = NULL;
     for (int i = 0; i < (k || v ? 3 : 1); i++)
         if (!(in[i] = tn_operand_as(engine, in[i], engine->dtype))) return NULL;
     tn_attention_args args;
@@ -184,6 +204,8 @@ tn_tensor *tn_attend(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_tensor *v
         return NULL;
     if ((how->positions || how->window > 0) && !(first = first_keys(engine, how, args.samples, args.length)))
         return NULL;
+    if ((how->key_bias || how->key_mask) && !(bias = key_biases(self, how, &args, first_head))) return NULL;
+    args.key_bias = tn_data(bias);
     const int64_t shape[] = {args.samples, args.length, args.heads * args.head_size};
     tn_tensor *sums = tn_device_vector(engine, TN_F32, args.samples * args.heads * args.length);
     tn_tensor *out = sums ? tn_device_tensor(engine, engine->dtype, 3, shape) : NULL;
@@ -193,7 +215,7 @@ tn_tensor *tn_attend(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_tensor *v
     args.dropout.first_head = first_head;
     if (!out || TN_LAUNCH(engine->device, attention, &args) != TN_OK) return NULL;
     const tn_record record = {attention_backward,
-                              {in[0], in[1], in[2], out, sums, first, keys_of(engine, &args.dropout)},
+                              {in[0], in[1], in[2], out, sums, first, keys_of(engine, &args.dropout), bias},
                               .args.attention = args};
     return tn_tape_record(engine, out, &record, q, k, v);
 }

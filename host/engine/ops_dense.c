@@ -68,7 +68,7 @@ static const tn_entry *gate_behind(const tn_engine *engine, const tn_tensor *x) 
 }
 
 static tn_tensor *gate_again(tn_engine *engine, tn_link link) {
-    const tn_entry *entry = &engine->tape->entries[link.entry];
+    const tn_entry *entry = tn_tape_entry(engine, link);
     tn_gate_args args = entry->record.args.gate;
     return run_gate(engine, entry->dtype, entry->record.saved[0], &args);
 }
@@ -162,7 +162,7 @@ tn_tensor *tn_op_activation(tn_instance *self, tn_tensor *x, int32_t function) {
     return tn_tape_record(engine, out, &(tn_record){activation_backward, {x}, .args.map = map}, x, NULL, NULL);
 }
 
-// Puts the larger operand first, and checks that the other can repeat along it.
+// Puts the larger operand first. The kernel repeats the other along it, if that is all that broadcasting comes to.
 static bool order_operands(tn_engine *engine, const char *op, tn_tensor **a, tn_tensor **b) {
     if (!*a || !*b) return tn_materialize(engine, NULL) != NULL;
     if ((*b)->count > (*a)->count || ((*b)->count == (*a)->count && (*b)->rank > (*a)->rank)) {
@@ -173,9 +173,7 @@ static bool order_operands(tn_engine *engine, const char *op, tn_tensor **a, tn_
     int64_t matched = 1;
     for (int32_t i = (*a)->rank - 1, j = (*b)->rank - 1; i >= 0 && j >= 0 && (*a)->shape[i] == (*b)->shape[j]; i--, j--)
         matched *= (*b)->shape[j];
-    if (matched == (*b)->count) return true;
-    tn_report(engine->error, TN_BAD_INPUT, "%s: shapes %s and %s do not fit", op, TN_SHAPE(*a), TN_SHAPE(*b));
-    return false;
+    return matched == (*b)->count || tn_broadcast_operands(engine, op, a, b);
 }
 
 // For the operand that may have repeated.

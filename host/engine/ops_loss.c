@@ -95,7 +95,7 @@ tn_tensor *tn_op_cross_entropy(tn_instance *self, tn_tensor *logits, tn_tensor *
     tn_engine *engine = tn_engine_of(self);
     tn_cross_entropy_args args = {.smoothing = (float)smoothing};
     logits = by_classes(engine, logits, &args);
-    const bool whole = !tn_head_is_fusable(self, logits);
+    const bool whole = !tn_caller_of(self)->takes_loss || !tn_head_is_fusable(engine, logits);
     if (!(logits = whole ? tn_operand(engine, tn_local(logits)) : tn_local(logits))) return NULL;
     uploaded_targets given;
     if (upload_targets(engine, labels, weights, logits->count / tn_width(logits), tn_width(logits) + args.other_classes,
@@ -112,6 +112,36 @@ tn_tensor *tn_op_cross_entropy(tn_instance *self, tn_tensor *logits, tn_tensor *
     const tn_record record = {
         cross_entropy_backward, {logits, log_sum_exp, given.labels, given.weights}, .args.cross_entropy = args};
     return whole ? tn_tape_record(engine, sum, &record, logits, NULL, NULL) : sum;
+}
+
+static tn_status log_probabilities_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
+    tn_entry as_sum = *entry;
+    as_sum.record.args.cross_entropy.targets.weights =
+        tn_data(tn_weights_for_rows(engine, entry->record.saved[3], gradient));
+    return engine->error->status ?: cross_entropy_backward(engine, &as_sum, tn_upload(engine, &(float){1}, TN_F32, 1));
+}
+
+tn_tensor *tn_op_log_probabilities(tn_instance *self, tn_tensor *logits, tn_tensor *labels) {
+    tn_engine *engine = tn_engine_of(self);
+    tn_cross_entropy_args args = {0};
+    logits = by_classes(engine, logits, &args);
+    const bool whole = !tn_head_is_fusable(engine, logits);
+    if (!(logits = whole ? tn_operand(engine, tn_local(logits)) : tn_local(logits))) return NULL;
+    uploaded_targets given;
+    if (upload_targets(engine, labels, NULL, logits->count / tn_width(logits), tn_width(logits) + args.other_classes,
+                       &given))
+        return NULL;
+    args.targets = given.targets;
+    tn_tensor *log_sum_exp, *out = tn_device_tensor(engine, TN_F32, labels->rank, labels->shape);
+    if (!out || prepare(engine, logits, &args, &log_sum_exp) != TN_OK) return NULL;
+    if (whole ? tn_run_losses(engine, &args)
+              : tn_head_run_rows(engine, out, logits, &args, given.labels, given.weights))
+        return NULL;
+    const tn_map_args negate = {tn_rows(out, 0), {args.losses, TN_F32, 0}, .rows = 1, args.rows, TN_MAP_SCALE, -1, 0};
+    if (TN_LAUNCH(engine->device, map, &negate) != TN_OK) return NULL;
+    const tn_record record = {
+        log_probabilities_backward, {logits, log_sum_exp, given.labels, given.weights}, .args.cross_entropy = args};
+    return whole ? tn_tape_record(engine, out, &record, logits, NULL, NULL) : out;
 }
 
 // Cross-entropy with no targets. Returns what this rank has of x.

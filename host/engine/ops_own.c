@@ -2,8 +2,9 @@
 #include "host/base/versioned.h"
 #include "host/engine/exchange.h"
 #include "host/engine/ops.h"
+#include "host/engine/own_op_check.h"
 
-enum { OUTPUT = TN_MOST_INPUTS }; // among the saved tensors
+enum { OUTPUT = TN_OWN_OUTPUT };
 _Static_assert((int)TN_MOST_INPUTS == (int)TN_ENTRY_INPUTS, "each input has a link");
 
 static tn_raw_tensor raw(const tn_tensor *tensor) {
@@ -33,18 +34,26 @@ static tn_status call_kernel(tn_engine *engine, const tn_record *record, tn_kern
     return engine->error->status;
 }
 
+static tn_status run_kernel(tn_engine *engine, const tn_record *record, const tn_tensor *gradient,
+                            tn_tensor *const *gradients, double scale) {
+    tn_kernel_call call = {.output_gradient = {*record->saved[OUTPUT], tn_data(gradient)}, .gradient_scale = scale};
+    for (int i = 0; gradient && i < TN_MOST_INPUTS; i++) call.input_gradients[i] = raw(gradients[i]);
+    return call_kernel(engine, record, call, gradient != NULL);
+}
+
+// The seed is a power of two, so taking it out and putting it back rounds nothing. fp16 has not the range for that.
 static tn_status own_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     tn_tensor *const *saved = entry->record.saved, *gradients[TN_MOST_INPUTS] = {0};
-    if (!tn_materialize(engine, gradient)) return tn_failure(engine->error);
-    tn_kernel_call call = {.output_gradient = {*saved[OUTPUT], tn_data(gradient)}};
-    for (int i = 0; i < TN_MOST_INPUTS; i++) {
+    const double seed = engine->pass ? engine->pass->seed_value : 1, removed = entry->dtype == TN_F16 ? 1 : seed;
+    if (!(gradient = tn_rescaled(engine, gradient, entry->dtype, 1 / removed))) return tn_failure(engine->error);
+    for (int i = 0; i < TN_MOST_INPUTS; i++)
         if (tn_linked(entry->inputs[i]))
             gradients[i] = tn_device_tensor(engine, saved[i]->dtype, saved[i]->rank, saved[i]->shape);
-        call.input_gradients[i] = raw(gradients[i]);
-    }
-    TN_TRY(call_kernel(engine, &entry->record, call, true));
+    TN_TRY(run_kernel(engine, &entry->record, gradient, gradients, seed / removed));
+    if (engine->checks_own_ops) TN_TRY(tn_own_op_check(engine, &entry->record, gradients, run_kernel));
     for (int i = 0; i < TN_MOST_INPUTS; i++)
-        if (gradients[i]) TN_TRY(tn_gradient_add(engine, entry->inputs[i], gradients[i]));
+        if (gradients[i])
+            TN_TRY(tn_gradient_add(engine, entry->inputs[i], tn_rescaled(engine, gradients[i], entry->dtype, removed)));
     return TN_OK;
 }
 
@@ -67,6 +76,6 @@ tn_tensor *tn_op_apply(tn_instance *self, const tn_own_op *given, tn_tensor *con
     for (int32_t i = 0; i < count; i++)
         record.saved[i] = tn_operand_as(engine, whole[i] = tn_whole(engine, inputs[i]), dtype);
     tn_tensor *out = record.saved[OUTPUT] = tn_device_tensor(engine, dtype, rank, shape);
-    if (!out || call_kernel(engine, &record, (tn_kernel_call){0}, false) != TN_OK) return NULL;
+    if (!out || run_kernel(engine, &record, NULL, NULL, 1) != TN_OK) return NULL;
     return op->backward ? tn_tape_record(engine, out, &record, whole[0], whole[1], whole[2]) : out;
 }

@@ -1,10 +1,7 @@
 // Ops that move values without changing them.
 #include <inttypes.h>
-#include <stdlib.h>
 
-#include "host/engine/batch.h"
 #include "host/engine/ops.h"
-#include "host/engine/values.h"
 
 // Gradients have no shape, so a view needs no entry on the tape.
 tn_tensor *tn_op_reshape(tn_instance *self, tn_tensor *x, int32_t rank, const int64_t *shape) {
@@ -30,8 +27,7 @@ tn_tensor *tn_op_detach(tn_instance *self, tn_tensor *x) {
 }
 
 static tn_status permute_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
-    tn_tensor *shaped = tn_view(engine, tn_materialize(engine, gradient));
-    if (shaped) *shaped = entry->record.args.permute.like;
+    const tn_tensor *shaped = tn_shaped(engine, gradient, &entry->record.args.permute.like);
     return tn_gradient_add(engine, entry->inputs[0], tn_permute(engine, shaped, entry->record.args.permute.axes));
 }
 
@@ -47,6 +43,33 @@ tn_tensor *tn_op_permute(tn_instance *self, tn_tensor *x, const int32_t *axes) {
     tn_tensor *out = tn_permute(engine, x, axes);
     if (out) record.args.permute.like = *out;
     return tn_tape_record(engine, out, &record, x, NULL, NULL);
+}
+
+static tn_status expand_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
+    const tn_tensor *shaped = tn_shaped(engine, gradient, &entry->record.args.shapes.to);
+    return tn_gradient_add(engine, entry->inputs[0], tn_sum_to(engine, shaped, &entry->record.args.shapes.from));
+}
+
+static tn_tensor *expand(tn_engine *engine, tn_tensor *x, const tn_tensor *like) {
+    if (!(x = tn_operand(engine, x))) return NULL;
+    if (x->count == like->count) return tn_shaped(engine, x, like);
+    return tn_tape_record(engine, tn_expand(engine, x, like), &(tn_record){expand_backward, .args.shapes = {*x, *like}},
+                          x, NULL, NULL);
+}
+
+bool tn_broadcast_operands(tn_engine *engine, const char *op, tn_tensor **a, tn_tensor **b) {
+    if (!*a || !*b) return tn_materialize(engine, NULL) != NULL;
+    tn_tensor like = (*a)->rank > (*b)->rank ? **a : **b;
+    const tn_tensor *other = (*a)->rank > (*b)->rank ? *b : *a;
+    for (int32_t i = like.rank - other->rank, j = 0; j < other->rank; i++, j++) {
+        if (like.shape[i] != other->shape[j] && like.shape[i] != 1 && other->shape[j] != 1)
+            return tn_report(engine->error, TN_BAD_INPUT, "%s: shapes %s and %s do not fit", op, TN_SHAPE(*a),
+                             TN_SHAPE(*b)),
+                   false;
+        if (like.shape[i] == 1) like.shape[i] = other->shape[j];
+    }
+    const tn_tensor *result = tn_handle(engine, TN_F32, like.rank, like.shape);
+    return result && (*a = expand(engine, *a, result)) && (*b = expand(engine, *b, result));
 }
 
 // Around an axis, a tensor is a matrix: the axes before it make the rows.
@@ -125,90 +148,14 @@ tn_tensor *tn_op_concat(tn_instance *self, tn_tensor *a, tn_tensor *b, int32_t a
     return tn_tape_record(engine, out, &record, a, b, NULL);
 }
 
-int32_t *tn_checked_ids(tn_engine *engine, tn_tensor *ids, int64_t limit, bool labels, const char *what) {
-    if (!tn_materialize(engine, ids)) return NULL;
-    if (tn_dtype_is_float(ids->dtype) || ids->count == 0)
-        return tn_refuse_null(engine->error, "%ss must be integers, not %s %s", what, tn_dtype_name(ids->dtype),
-                              TN_SHAPE(ids));
-    const int64_t *values = tn_read(engine, ids, TN_I64);
-    int32_t *checked = values ? tn_scope_allocate(engine, ids->count, sizeof *checked) : NULL;
-    for (int64_t i = 0; checked && i < ids->count; i++) {
-        checked[i] = (int32_t)values[i];
-        if ((values[i] >= 0 && values[i] < tn_min(limit, INT32_MAX)) || (labels && values[i] == TN_IGNORED_LABEL))
-            continue;
-        tn_report(engine->error, TN_BAD_INPUT, "%s %" PRId64 " is not between 0 and %" PRId64, what, values[i],
-                  limit - 1);
-        const tn_batch *batch = engine->pass ? engine->pass->batch : NULL;
-        if (batch && ids->rank > 0 && ids->shape[0] == tn_batch_samples(batch)) {
-            const int64_t per_sample = ids->count / ids->shape[0];
-            tn_locate(engine->error, "sample %" PRId64 ", position %" PRId64, tn_batch_id(batch, i / per_sample),
-                      i % per_sample);
-        }
-        return NULL;
-    }
-    return checked;
-}
-
-static int ascending(const void *a, const void *b) {
-    return (*(const int64_t *)a > *(const int64_t *)b) - (*(const int64_t *)a < *(const int64_t *)b);
-}
-
-// Sorting here lets a device add up each id's rows in a fixed order, with no atomics.
-static int32_t *rows_by_id(tn_engine *engine, tn_tensor *ids, int64_t left_out, int64_t *count) {
-    const int32_t *values = tn_read(engine, ids, TN_I32);
-    int64_t *keys = values ? tn_scope_allocate(engine, ids->count, sizeof *keys) : NULL;
-    int32_t *order = keys ? tn_scope_allocate(engine, ids->count, sizeof *order) : NULL;
-    if (!order) return NULL;
-    *count = 0;
-    for (int64_t i = 0; i < ids->count; i++)
-        if (values[i] >= 0 && values[i] != left_out) keys[(*count)++] = (int64_t)values[i] << 32 | i;
-    qsort(keys, (size_t)*count, sizeof *keys, ascending);
-    for (int64_t i = 0; i < *count; i++) order[i] = (int32_t)(keys[i] & INT32_MAX);
-    return order;
-}
-
-// The record has the width and the padding row.
-static tn_status embedding_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
-    tn_scatter_args args = {.ids = tn_data(entry->record.saved[0]), .columns = entry->record.args.sizes[0]};
-    const int32_t *order = rows_by_id(engine, entry->record.saved[1], entry->record.args.sizes[1], &args.rows);
-    if (!order || !tn_materialize(engine, gradient)) return tn_failure(engine->error);
-    args.x = tn_rows(gradient, args.columns);
-    TN_TRY(tn_gradient_zeroed(engine, entry->inputs[0], args.columns, &args.table));
-    if (!args.rows) return TN_OK;
-    args.order = tn_data(tn_upload(engine, order, TN_I32, args.rows));
-    return args.order ? TN_LAUNCH(engine->device, scatter, &args) : tn_failure(engine->error);
-}
-
-tn_tensor *tn_op_embedding(tn_instance *self, tn_tensor *table, tn_tensor *ids, int64_t padding_row) {
-    return tn_embed_rows(self, table, 0, table ? table->shape[0] : 0, ids, padding_row);
-}
-
-tn_tensor *tn_embed_rows(tn_instance *self, tn_tensor *table, int64_t first, int64_t rows, tn_tensor *ids,
-                         int64_t padding_row) {
-    tn_engine *engine = tn_engine_of(self);
-    const tn_narrow *narrow = tn_narrow_of(table);
-    if (narrow && narrow->values.dtype == TN_4_BIT) narrow = NULL;
-    if (!narrow && !(table = tn_operand(engine, table))) return NULL;
-    const int32_t *checked = tn_checked_ids(engine, ids, rows, false, "id");
-    tn_tensor *own = checked ? tn_host_tensor(engine, TN_I32, 1, &ids->count) : NULL;
-    if (!own) return NULL;
-    for (int64_t i = 0; i < ids->count; i++)
-        ((int32_t *)tn_data(own))[i] = checked[i] - first < table->shape[0] ? checked[i] - (int32_t)first : -1;
-    if (table->rank != 2 || ids->rank == TN_MAX_RANK || ids->count > INT32_MAX)
-        return tn_refuse_null(engine->error, "embedding: table %s does not fit ids %s", TN_SHAPE(table), TN_SHAPE(ids));
-    tn_tensor like = *ids, *uploaded = tn_upload(engine, tn_data(own), TN_I32, ids->count);
-    const int64_t width = like.shape[like.rank++] = table->shape[1];
-    tn_tensor *out = uploaded ? tn_device_tensor(engine, engine->dtype, like.rank, like.shape) : NULL;
-    const tn_gather_args args = {tn_rows(out, width),
-                                 tn_rows(narrow ? narrow->memory : table, width),
-                                 tn_data(uploaded),
-                                 ids->count,
-                                 width,
-                                 NULL};
-    if (!out || TN_LAUNCH(engine->device, gather, &args) != TN_OK) return NULL;
-    return tn_tape_record(engine, out,
-                          &(tn_record){embedding_backward, {uploaded, own}, .args.sizes = {width, padding_row - first}},
-                          table, NULL, NULL);
+// For images that need a gradient, which the kernel has none of.
+static tn_tensor *patches_by_ops(tn_instance *self, tn_tensor *images, int64_t p) {
+    const int64_t samples = images->shape[0], channels = images->shape[1], down = images->shape[2] / p,
+                  across = images->shape[3] / p;
+    tn_tensor *x = tn_op_slice(self, tn_op_slice(self, images, 2, 0, down * p), 3, 0, across * p);
+    x = tn_op_reshape(self, x, 6, (int64_t[]){samples, channels, down, p, across, p});
+    x = tn_op_permute(self, x, (int32_t[]){0, 2, 4, 1, 3, 5});
+    return tn_op_cast(self, tn_op_reshape(self, x, 3, (int64_t[]){samples, down * across, channels * p * p}), 0);
 }
 
 tn_tensor *tn_op_patches(tn_instance *self, tn_tensor *images, int64_t patch_size) {
@@ -218,6 +165,7 @@ tn_tensor *tn_op_patches(tn_instance *self, tn_tensor *images, int64_t patch_siz
     if (images->rank != 4 || p < 1 || p > size[2] || p > size[3])
         return tn_refuse_null(engine->error, "patches: %s are not images [B,C,H,W] of %" PRId64 " pixels or more",
                               TN_SHAPE(images), p);
+    if (tn_tape_is_activation(engine, images)) return patches_by_ops(self, images, p);
     const int64_t shape[] = {size[0], (size[2] / p) * (size[3] / p), size[1] * p * p};
     tn_tensor *out = tn_device_tensor(engine, engine->dtype, 3, shape);
     const tn_patches_args args = {

@@ -110,6 +110,7 @@ tn_tensor *tn_sharded_attention(tn_instance *self, tn_tensor *q, tn_tensor *k, t
     tn_tensor *in[3] = {q, k, v};
     tn_attention copy, *how = &copy;
     if (TN_COPY_IN(tn_engine_of(self)->error, tn_attention, positions, how, given) != TN_OK) return NULL;
+    how->key_bias = whole(self, how->key_bias);
     if (!has_whole_heads(self, in, how)) {
         for (int i = 0; i < 3; i++) in[i] = whole(self, in[i]);
         const tn_pass *pass = tn_engine_of(self)->pass;
@@ -205,4 +206,17 @@ tn_tensor *tn_sharded_detach(tn_instance *self, tn_tensor *x) { return as(self, 
 
 tn_tensor *tn_sharded_cast(tn_instance *self, tn_tensor *x, tn_dtype dtype) {
     return as(self, x, tn_op_cast(self, own(self, x), dtype));
+}
+
+tn_tensor *tn_sharded_unary(tn_instance *self, tn_tensor *x, tn_map_function function, double number) {
+    return as(self, x, tn_op_unary(self, own(self, x), function, number));
+}
+
+tn_tensor *tn_sharded_binary(tn_instance *self, tn_tensor *a, tn_tensor *b, tn_map_function function) {
+    const tn_tensor *like = align(self, &a, &b);
+    return as(self, like, tn_op_binary(self, a, b, function, 0.5));
+}
+
+tn_tensor *tn_sharded_clamp(tn_instance *self, tn_tensor *x, double low, double high) {
+    return as(self, x, tn_op_clamp(self, own(self, x), low, high));
 }

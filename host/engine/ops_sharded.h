@@ -25,3 +25,6 @@ tn_tensor *tn_sharded_concat(tn_instance *self, tn_tensor *a, tn_tensor *b, int3
 tn_tensor *tn_sharded_permute(tn_instance *self, tn_tensor *x, const int32_t *axes);
 tn_tensor *tn_sharded_detach(tn_instance *self, tn_tensor *x);
 tn_tensor *tn_sharded_cast(tn_instance *self, tn_tensor *x, tn_dtype dtype);
+tn_tensor *tn_sharded_unary(tn_instance *self, tn_tensor *x, tn_map_function function, double number);
+tn_tensor *tn_sharded_binary(tn_instance *self, tn_tensor *a, tn_tensor *b, tn_map_function function);
+tn_tensor *tn_sharded_clamp(tn_instance *self, tn_tensor *x, double low, double high);

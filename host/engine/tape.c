@@ -20,6 +20,7 @@ void tn_tape_start(tn_engine *engine, tn_tape *tape) {
 static void clear_entry(tn_entry *entry) {
     for (int i = 0; i < TN_ENTRY_SAVED; i++) tn_hold(&entry->record.saved[i], NULL);
     tn_hold(&entry->gradient, NULL);
+    tn_hold(&entry->record.watched, NULL);
 }
 
 void tn_tape_free(tn_tape *tape) {
@@ -33,9 +34,13 @@ static tn_link live_link(const tn_tape *tape, const tn_tensor *tensor) {
     tn_leaf *leaf = tn_leaf_of(tensor);
     if (leaf) return (tn_link){.leaf = leaf->frozen ? NULL : leaf};
     const tn_link link = tensor ? tn_body_of(tn_local(tensor))->link : (tn_link){0};
-    if (link.tape == tape->id) return link;
-    // A layer that runs again cannot reach the pass's own tape, except through its input.
-    return (tn_link){.lost = link.lost == tape->root || link.tape == tape->root ? tape->root : 0};
+    // What a layer that runs again finds on the pass's own tape came before it, and so has yet to be unwound.
+    if (link.tape == tape->id || link.tape == tape->root) return link;
+    return (tn_link){.lost = link.lost == tape->root ? tape->root : 0};
+}
+
+tn_entry *tn_tape_entry(const tn_engine *engine, tn_link link) {
+    return &(link.tape == engine->tape->id ? engine->tape : engine->tape->outer)->entries[link.entry];
 }
 
 bool tn_tape_has(const tn_tape *tape, const tn_tensor *tensor) {
@@ -56,6 +61,7 @@ tn_tensor *tn_tape_append(tn_engine *engine, tn_tensor *out, tn_entry entry) {
     tn_tape *tape = engine->tape;
     if (tn_grow(engine->error, &tape->entries, tape->count, sizeof entry) != TN_OK) return NULL;
     for (int i = 0; i < TN_ENTRY_SAVED; i++) entry.record.saved[i] = tn_retain(tn_view(engine, entry.record.saved[i]));
+    tn_retain(entry.record.watched);
     entry.dtype = out->dtype;
     entry.count = tn_local(out)->count;
     entry.layer = engine->pass ? engine->pass->layer : 0;
@@ -108,7 +114,7 @@ static tn_status entry_target(tn_engine *engine, tn_entry *entry, tn_tensor **gr
 static tn_status find_target(tn_engine *engine, tn_link link, tn_tensor **gradient, bool *accumulate) {
     *gradient = NULL;
     *accumulate = false;
-    if (link.tape) return entry_target(engine, &engine->tape->entries[link.entry], gradient, accumulate);
+    if (link.tape) return entry_target(engine, tn_tape_entry(engine, link), gradient, accumulate);
     if (link.leaf) *gradient = link.leaf->storage->gradient(engine, link.leaf, accumulate);
     return link.leaf && !*gradient ? tn_failure(engine->error) : TN_OK;
 }
@@ -139,7 +145,7 @@ tn_status tn_gradient_add(tn_engine *engine, tn_link link, tn_tensor *gradient) 
         return TN_OK;
     }
     if (!link.leaf) {
-        tn_entry *entry = &engine->tape->entries[link.entry];
+        tn_entry *entry = tn_tape_entry(engine, link);
         if (!entry->gradient && entry->dtype == gradient->dtype) {
             tn_hold(&entry->gradient, gradient);
             return TN_OK;
@@ -211,6 +217,7 @@ static tn_status recompute_backward(tn_engine *engine, const tn_entry *entry, tn
     tn_tape *outer = engine->tape, inner;
     tn_tape_start(engine, &inner);
     inner.root = outer->root;
+    inner.outer = outer;
     const tn_tensor *saved = entry->record.saved[0], *out = NULL;
     tn_tensor *x = tn_linked(entry->inputs[0]) ? tn_tape_input(engine, saved) : tn_view(engine, saved);
     if (engine->error->status == TN_OK)

@@ -9,7 +9,7 @@
 
 #include "host/engine/tensor.h"
 
-enum { TN_ENTRY_INPUTS = 3, TN_ENTRY_SAVED = 7 };
+enum { TN_ENTRY_INPUTS = 3, TN_ENTRY_SAVED = 8 };
 
 typedef struct tn_entry tn_entry;
 
@@ -41,6 +41,9 @@ typedef struct tn_record {
             int32_t axes[TN_MAX_RANK];
         } permute;
         struct {
+            tn_tensor from, to;
+        } shapes;
+        struct {
             tn_own_op op;
             tn_caller *caller;
             _Alignas(max_align_t) char arguments[TN_MOST_ARGUMENT_BYTES];
@@ -51,6 +54,7 @@ typedef struct tn_record {
             int64_t index;
         } layer;
     } args;
+    tn_tensor *watched; // held as it is, and not as a view
     bool unconditional; // `backward` runs, with NULL, even if the output got no gradient
 } tn_record;
 
@@ -65,7 +69,8 @@ struct tn_entry {
 
 typedef struct tn_tape {
     uint64_t id;
-    uint64_t root; // the id of the pass's own tape: this one, unless it is that of a layer that runs again
+    uint64_t root;         // the id of the pass's own tape: this one, unless it is that of a layer that runs again
+    struct tn_tape *outer; // that tape, or NULL
     tn_entry *entries;
     int64_t count;
 } tn_tape;
@@ -79,6 +84,8 @@ tn_tensor *tn_tape_record(tn_engine *engine, tn_tensor *out, const tn_record *re
                           const tn_tensor *second, const tn_tensor *third);
 // The same for an entry whose inputs are already links.
 tn_tensor *tn_tape_append(tn_engine *engine, tn_tensor *out, tn_entry entry);
+// The entry that made a tensor of the tape under way, or of the one outside it.
+tn_entry *tn_tape_entry(const tn_engine *engine, tn_link link);
 // Runs a layer now without recording it, and again with a tape of its own when its gradient arrives. Only its
 // output leads back into it. Whatever else it makes from something that learns is marked as lost, and so is all that
 // comes of that, and seeding such a tensor fails rather than drop a gradient.

@@ -147,6 +147,7 @@ tn_tensor *tn_retain(tn_tensor *tensor) {
 void tn_release(tn_tensor *tensor) {
     if (!tensor || --tn_body_of(tensor)->references > 0) return;
     tn_drop_values(tensor);
+    tn_release(tn_body_of(tensor)->gradient);
     free(tensor);
 }
 

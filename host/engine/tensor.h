@@ -43,8 +43,9 @@ typedef struct tn_body {
     tn_product *pending; // or NULL
     tn_link link;
     tn_role role;
-    tn_tensor *argmax; // held, if cross-entropy has left it here
-    tn_tensor *shard;  // held, if it is sharded over a tensor group: this rank's, which has the values and the link
+    tn_tensor *argmax;   // held, if cross-entropy has left it here
+    tn_tensor *gradient; // held, once backward has reached a tensor that is watched
+    tn_tensor *shard;    // held, if it is sharded over a tensor group: this rank's, which has the values and the link
     tn_cut cut;
     tn_tensor *entered; // held: what tn_copy_to_ranks made of it, and on which tape
     uint64_t entered_on;

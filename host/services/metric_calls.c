@@ -48,3 +48,10 @@ tn_status tn_stop_timer(tn_instance *self, const char *name) {
     tn_metrics *metrics = metrics_for(self, name);
     return metrics && !tn_instances_of(self)->dry ? tn_metrics_stop_timer(metrics, name) : tn_error_of(self)->status;
 }
+
+tn_status tn_add_to_logged_loss(tn_instance *self, tn_tensor *term) {
+    tn_metrics *metrics = metrics_for(self, "add_loss");
+    return metrics ? tn_metrics_add_tensor(metrics, "loss", TN_MEAN, term, 0,
+                                           self->run->tensor.rank ? TN_A_COPY : TN_A_TERM)
+                   : tn_error_of(self)->status;
+}

@@ -2,6 +2,7 @@
 #include "host/engine/ops.h"
 #include "host/engine/ops_sharded.h"
 #include "host/model/run.h"
+#include "host/plugins/call.h"
 #include "host/services/context.h"
 #include "host/services/metric_calls.h"
 #include "host/services/services.h"
@@ -20,6 +21,47 @@ static tn_tensor *linear(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_
 static tn_tensor *embedding(tn_instance *self, tn_tensor *table, tn_tensor *ids, int64_t padding_row) {
     return model_of(self) ? tn_model_embedding(model_of(self), table, ids, padding_row)
                           : tn_sharded_embedding(self, table, ids, padding_row);
+}
+
+#define UNARY(name, function) \
+    static tn_tensor *name##_op(tn_instance *self, tn_tensor *x) { return tn_sharded_unary(self, x, function, 0); }
+UNARY(exp, TN_MAP_EXP)
+UNARY(log, TN_MAP_LOG)
+UNARY(sqrt, TN_MAP_SQRT)
+UNARY(abs, TN_MAP_ABS)
+UNARY(sign, TN_MAP_SIGN)
+UNARY(round, TN_MAP_ROUND)
+UNARY(tanh, TN_MAP_TANH)
+UNARY(sigmoid, TN_MAP_SIGMOID)
+UNARY(softplus, TN_MAP_SOFTPLUS)
+UNARY(sin, TN_MAP_SIN)
+UNARY(cos, TN_MAP_COS)
+
+#define BINARY(name, function)                                              \
+    static tn_tensor *name(tn_instance *self, tn_tensor *a, tn_tensor *b) { \
+        return tn_sharded_binary(self, a, b, function);                     \
+    }
+BINARY(divide, TN_MAP_DIVIDE)
+BINARY(maximum, TN_MAP_MAXIMUM)
+BINARY(minimum, TN_MAP_MINIMUM)
+BINARY(greater, TN_MAP_EXCEEDS)
+
+static tn_tensor *add_number(tn_instance *self, tn_tensor *x, double number) {
+    return tn_sharded_unary(self, x, TN_MAP_SHIFT, number);
+}
+
+static tn_tensor *subtract(tn_instance *self, tn_tensor *a, tn_tensor *b) {
+    return tn_sharded_add(self, a, tn_sharded_scale(self, b, -1));
+}
+
+static tn_tensor *all_gather(tn_instance *self, tn_tensor *x, int64_t *first) {
+    if (tn_instance_of(self)->module.descriptor.flags & TN_GATHERS_ROWS) return tn_op_all_gather(self, x, first);
+    return tn_fail_null(tn_error_of(self), "to use `all_gather`, its descriptor's `flags` must have TN_GATHERS_ROWS");
+}
+
+static tn_status add_loss(tn_instance *self, tn_tensor *term) {
+    TN_TRY(tn_require_all_ranks(self, "calls `add_loss`", false));
+    return (term = tn_op_add_loss(self, term)) ? tn_add_to_logged_loss(self, term) : tn_failure(tn_error_of(self));
 }
 
 const tn_ops tn_op_service_table = {
@@ -54,4 +96,37 @@ const tn_ops tn_op_service_table = {
     .permute = tn_sharded_permute,
     .detach = tn_sharded_detach,
     .cast = tn_sharded_cast,
+    .full = tn_op_full,
+    .normal = tn_op_normal,
+    .uniform = tn_op_uniform,
+    .exp = exp_op,
+    .log = log_op,
+    .sqrt = sqrt_op,
+    .abs = abs_op,
+    .sign = sign_op,
+    .round = round_op,
+    .tanh = tanh_op,
+    .sigmoid = sigmoid_op,
+    .softplus = softplus_op,
+    .sin = sin_op,
+    .cos = cos_op,
+    .clamp = tn_sharded_clamp,
+    .add_number = add_number,
+    .subtract = subtract,
+    .divide = divide,
+    .maximum = maximum,
+    .minimum = minimum,
+    .greater = greater,
+    .all_gather = all_gather,
+    .add_loss = add_loss,
+    .sum_along = tn_op_sum_along,
+    .mean_along = tn_op_mean_along,
+    .max_along = tn_op_max_along,
+    .top_k = tn_op_top_k,
+    .take = tn_op_take,
+    .scatter_add = tn_op_scatter_add,
+    .unfold = tn_op_unfold,
+    .log_probabilities = tn_op_log_probabilities,
+    .watch = tn_op_watch,
+    .gradient_of = tn_op_gradient_of,
 };

@@ -3,6 +3,7 @@
 #include "host/base/console.h"
 #include "host/engine/compute.h"
 #include "host/engine/exchange.h"
+#include "host/engine/ops.h"
 #include "host/model/run.h"
 #include "host/plugins/call.h"
 
@@ -151,6 +152,8 @@ tn_status tn_forward(tn_passes *passes, tn_chunk_pass *chunk, bool record, doubl
     chunk->pass.layer = chunk->first_layer;
     chunk->pass.batch = &chunk->batch;
     engine->pass = &chunk->pass;
+    chunk->pass.seed_value = passes->loss_seed;
+    chunk->pass.alone = passes->alone;
     tn_tape_free(&chunk->tape);
     if (record) tn_tape_start(engine, &chunk->tape);
     const tn_status status = TN_SCOPED(engine, run_forward(passes, chunk, weight));
@@ -171,12 +174,25 @@ static tn_status hold_input_gradient(tn_engine *engine, tn_chunk_pass *chunk) {
     return found ? TN_OK : tn_zero(engine, gradient);
 }
 
+// Fires either hook with a held gradient, less the seed's factor. An edit gives the copy other memory, and is kept.
+static tn_status show_gradient(tn_passes *passes, const tn_slot *slot, tn_tensor *outputs, tn_tensor **held) {
+    tn_engine *engine = passes->instances->engine;
+    if (!tn_is_hooked(passes->instances, slot, 0)) return TN_OK;
+    tn_tensor *shown = tn_rescaled(engine, *held, TN_F32, 1 / engine->pass->seed_value),
+              *before = tn_view(engine, shown);
+    TN_TRY(outputs ? TN_FIRE(passes->instances, step, before_backward, outputs, shown)
+                   : TN_FIRE(passes->instances, step, after_backward, shown));
+    if (tn_data(shown) != tn_data(before))
+        tn_hold(held, tn_rescaled(engine, shown, (*held)->dtype, engine->pass->seed_value));
+    return engine->error->status;
+}
+
 static tn_status run_backward(tn_passes *passes, tn_chunk_pass *chunk, bool final) {
     tn_engine *engine = passes->instances->engine;
     const bool last = is_last(passes, chunk);
-    tn_tensor *outputs = last ? chunk->loss : chunk->outputs,
-              *gradient = last ? chunk->pass.seed : chunk->gradient.tensor;
-    TN_TRY(TN_FIRE(passes->instances, step, before_backward, outputs, chunk->gradient.tensor));
+    tn_tensor *outputs = last ? chunk->loss : chunk->outputs;
+    TN_TRY(show_gradient(passes, TN_SLOT(before_backward), outputs, &chunk->gradient.tensor));
+    tn_tensor *gradient = last ? chunk->pass.seed : chunk->gradient.tensor;
     if (gradient) TN_TRY(tn_tape_seed(engine, &chunk->tape, outputs, gradient));
     if (!last) tn_hold(&chunk->outputs, NULL);
     tn_hold(&chunk->gradient.tensor, NULL);
@@ -187,7 +203,7 @@ static tn_status run_backward(tn_passes *passes, tn_chunk_pass *chunk, bool fina
     }
     TN_TRY(hold_input_gradient(engine, chunk));
     tn_tape_free(&chunk->tape);
-    return TN_FIRE(passes->instances, step, after_backward, chunk->input_gradient);
+    return show_gradient(passes, TN_SLOT(after_backward), NULL, &chunk->input_gradient);
 }
 
 tn_status tn_backward(tn_passes *passes, tn_chunk_pass *chunk, bool final) {

@@ -1,8 +1,10 @@
-// Attention goes to the flash kernels where it can. The general path, for fp32 and odd head sizes, is products and a
-// softmax: one head at a time for all samples, and few enough queries that memory stays linear in the length.
+// Attention goes to the flash kernels where it can. The general path, for fp32, odd head sizes, caps and biases, is
+// products and a softmax: one head at a time for all samples, and few enough queries that memory stays linear in the
+// length.
 #include "kernels/cuda/cublas.h"
 
 static bool fits_flash(const tn_attention_args *args) {
+    if (args->key_bias || args->soft_cap != 0) return false;
     return args->q.dtype != TN_F32 && args->scale > 0 && args->head_size % 8 == 0 && args->head_size <= 128 &&
            args->length < INT32_MAX / 2 && tn_cuda_aligned(args->q) && tn_cuda_aligned(args->k) &&
            tn_cuda_aligned(args->v) && tn_cuda_aligned(args->out);

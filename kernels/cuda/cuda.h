@@ -44,7 +44,10 @@ static inline bool tn_cuda_aligned(tn_matrix matrix) {
     return ((uintptr_t)matrix.data | (uintptr_t)(matrix.stride * tn_dtype_size(matrix.dtype))) % 16 == 0;
 }
 
-// The kernels below are parts of matmul and attention.
+// The kernels below are parts of map, matmul and attention.
+
+// For the functions from TN_MAP_DIVIDE on.
+tn_status tn_cuda_map_elements(tn_device *device, const tn_map_args *args);
 
 // A product's epilogue, on `value`. That may be the output, or the preactivation that is to be stored.
 tn_status tn_cuda_epilogue(tn_device *device, const tn_matmul_args *args, tn_matrix value);

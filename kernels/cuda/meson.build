@@ -35,6 +35,7 @@ cuda_kernel_names = [
     'optimizer',
     'softmax',
     'sums',
+    'untuned',
 ]
 if not get_option('nvcc')
     subdir_done()

@@ -127,7 +127,64 @@ tn_status tn_case_matmul(tn_trial *trial) {
     return TN_TRIAL_RUN(trial, matmul, &args);
 }
 
+// Roots and logarithms get positive values, and the others some that are equal.
+static tn_status map_elements(tn_trial *trial) {
+    tn_map_args args = {.rows = tn_trial_size(trial, 20, 6), .factor = 0.5F};
+    args.columns = tn_trial_size(trial, 40, 700);
+    const tn_matrix a = mixed(trial, "a", args.rows, args.columns, true),
+                    b = mixed(trial, "b", args.rows, args.columns, true);
+    DESCRIBE(trial, "%" PRId64 " x %" PRId64 ", the untuned functions", args.rows, args.columns);
+    const tn_matrix positive = tn_trial_matrix(trial, "absolute", TN_F32, args.rows, args.columns, NAN);
+    TN_TRY(TN_TRIAL_RUN(trial, map, (&(tn_map_args){positive, a, .rows = args.rows, args.columns, TN_MAP_ABS, 0, 0})));
+    for (args.function = TN_MAP_DIVIDE; args.function <= TN_MAP_COS; args.function++) {
+        args.a = args.function == TN_MAP_LOG || args.function == TN_MAP_SQRT ? positive : a;
+        args.b = args.function == TN_MAP_EXCEEDS ? positive : b;
+        args.out = tn_trial_matrix(trial, "out", TN_F32, args.rows, args.columns, NAN);
+        TN_TRY(TN_TRIAL_RUN(trial, map, &args));
+    }
+    return TN_OK;
+}
+
+tn_status tn_case_fill(tn_trial *trial) {
+    tn_fill_args args = {.count = tn_trial_size(trial, 100, 9000), .mean = 0.25F};
+    args.key = tn_random_bits(&trial->random);
+    args.first = (uint64_t)tn_trial_between(trial, 0, 99);
+    args.deviation = (float)tn_trial_between(trial, 0, 2);
+    args.uniform = tn_trial_coin(trial);
+    args.out = floats(trial, "out", args.count, NAN);
+    return TN_TRIAL_RUN(trial, fill, &args);
+}
+
+tn_status tn_case_top_k(tn_trial *trial) {
+    tn_top_k_args args = {.rows = tn_trial_size(trial, 9, 40)};
+    float x[MOST_ROWS];
+    args.width = tn_trial_size(trial, 20, MOST_ROWS / 40);
+    args.k = tn_trial_between(trial, 1, args.width);
+    for (int64_t i = 0; i < args.rows * args.width; i++) x[i] = (float)tn_trial_between(trial, -9, 9);
+    args.x = tn_trial_array(trial, "x", TN_F32, args.rows * args.width, x);
+    args.values = floats(trial, "values", args.rows * args.k, NAN);
+    args.columns = tn_trial_array(trial, "columns", TN_I32, args.rows * args.k, NULL);
+    return TN_TRIAL_RUN(trial, top_k, &args);
+}
+
+static tn_status code_blocks(tn_trial *trial, bool decoding) {
+    tn_encode_blocks_args args = {.count = tn_trial_size(trial, 100, 3000)};
+    float levels[TN_BYTE_LEVELS];
+    for (int i = 0; i < TN_BYTE_LEVELS; i++) levels[i] = powf((float)(i - 127) / 128, 3);
+    args.block = tn_trial_size(trial, 30, 256);
+    args.levels = tn_trial_array(trial, "levels", TN_F32, TN_BYTE_LEVELS, levels);
+    args.values = floats(trial, "values", args.count, tn_trial_between(trial, 0, 5) > 0);
+    args.codes = tn_trial_array(trial, "codes", TN_U8, args.count, NULL);
+    args.scales = floats(trial, "scales", tn_divide_up(args.count, args.block), NAN);
+    TN_TRY(TN_TRIAL_RUN(trial, encode_blocks, &args));
+    return decoding ? TN_TRIAL_RUN(trial, decode_blocks, &args) : TN_OK;
+}
+
+tn_status tn_case_encode_blocks(tn_trial *trial) { return code_blocks(trial, false); }
+tn_status tn_case_decode_blocks(tn_trial *trial) { return code_blocks(trial, true); }
+
 tn_status tn_case_map(tn_trial *trial) {
+    if (tn_trial_between(trial, 0, 7) == 0) return map_elements(trial);
     tn_map_args args = {.rows = tn_trial_size(trial, 20, 6), .factor = -0.3F};
     args.columns = tn_trial_size(trial, 150, 10000);
     args.function = (tn_map_function)tn_trial_between(trial, TN_MAP_SCALE, TN_MAP_ACTIVATION_GRADIENT);
@@ -383,6 +440,10 @@ static tn_attention_args draw_attention(tn_trial *trial) {
     args.v = input(trial, "v", rows, args.kv_heads * args.head_size);
     args.out = output(trial, "out", rows, args.heads * args.head_size);
     args.log_sum_exp = floats(trial, "log_sum_exp", rows * args.heads, NAN);
+    if (!trial->large && tn_trial_between(trial, 0, 3) == 0) {
+        args.soft_cap = (float)tn_trial_between(trial, 0, 2);
+        if (tn_trial_between(trial, 0, 2)) args.key_bias = floats(trial, "key_bias", rows * args.heads, 1);
+    }
     trial->roundings = 1; // of the probabilities
     return args;
 }

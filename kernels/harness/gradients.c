@@ -117,6 +117,7 @@ static tn_status layer_norm(function_call *call) {
 static tn_status attention(function_call *call) {
     enum { HEAD = 3, KEYS = 2 * HEAD, VALUES = 3 * HEAD, WIDTH = 4 * HEAD };
     static const int32_t first_keys[2 * ROWS] = {0, 0, 0, 3, 3, 3, 0, 0, 0, 1, 2, 3};
+    static const float key_bias[2 * 2 * ROWS] = {0.5F, -1, 0, 2, 0, 0.3F, 1};
     float log_sum_exp[2 * 2 * ROWS];
     tn_attention_backward_args args = {doubles(call->x_gradient, WIDTH), doubles(call->x_gradient + KEYS, WIDTH),
                                        doubles(call->x_gradient + VALUES, WIDTH), doubles(call->y_gradient, KEYS),
@@ -128,6 +129,8 @@ static tn_status attention(function_call *call) {
         args.forward.causal = true;
         args.forward.first_key = first_keys;
         args.forward.dropout = some_dropout;
+        args.forward.soft_cap = 0.7F;
+        args.forward.key_bias = key_bias;
     }
     TN_TRY(TN_LAUNCH(call->device, attention, &args.forward));
     return TN_LAUNCH(call->device, attention_backward, &args);

@@ -30,7 +30,19 @@ static double dot(const query *q, tn_matrix by_query, tn_matrix by_key, int64_t 
     return sum;
 }
 
-static double score(const query *q, int64_t key) { return dot(q, q->args->q, q->args->k, key) * q->args->scale; }
+static double capped_score(const query *q, int64_t key) {
+    const double scaled = dot(q, q->args->q, q->args->k, key) * q->args->scale, cap = q->args->soft_cap;
+    return cap != 0 ? cap * tanh(scaled / cap) : scaled;
+}
+
+static double score(const query *q, int64_t key) {
+    const float *bias = q->args->key_bias;
+    return capped_score(q, key) + (bias ? bias[(q->sample * q->args->heads + q->head) * q->args->length + key] : 0);
+}
+
+static double score_slope(const query *q, int64_t key) {
+    return q->args->scale * (q->args->soft_cap != 0 ? 1 - pow(capped_score(q, key) / q->args->soft_cap, 2) : 1);
+}
 
 static double kept(const query *q, int64_t key) {
     const tn_dropout *dropout = &q->args->dropout;
@@ -73,7 +85,7 @@ static void backward_query(const tn_attention_backward_args *args, int64_t index
         const int64_t key_row = q.sample * forward->length + key;
         const double probability = exp(score(&q, key) - forward->log_sum_exp[index]), keep = kept(&q, key);
         const double of_score =
-            probability * (keep * dot(&q, args->out_gradient, forward->v, key) - expected) * forward->scale;
+            probability * (keep * dot(&q, args->out_gradient, forward->v, key) - expected) * score_slope(&q, key);
         for (int64_t d = 0; d < forward->head_size; d++) {
             const int64_t own = q.column + d, shared = q.kv_column + d;
             set_or_add(sums[0], q.row, own, of_score * get(forward->k, key_row, shared), true);

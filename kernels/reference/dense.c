@@ -76,7 +76,23 @@ static double map_one(const tn_map_args *args, double a, double b) {
     case TN_MAP_ADD_SCALED: return a + args->factor * b;
     case TN_MAP_POWER: return pow(a, args->factor);
     case TN_MAP_ACTIVATE: return activate(args->activation, a);
-    default: return a * slope(args->activation, b);
+    case TN_MAP_ACTIVATION_GRADIENT: return a * slope(args->activation, b);
+    case TN_MAP_DIVIDE: return a / b;
+    case TN_MAP_MAXIMUM: return isnan(a + b) || a < b ? (isnan(a) ? a : b) : a;
+    case TN_MAP_MINIMUM: return isnan(a + b) || a > b ? (isnan(a) ? a : b) : a;
+    case TN_MAP_EXCEEDS: return a == b ? args->factor : (float)(a > b);
+    case TN_MAP_SHIFT: return a + args->factor;
+    case TN_MAP_EXP: return exp(a);
+    case TN_MAP_LOG: return log(a);
+    case TN_MAP_SQRT: return sqrt(a);
+    case TN_MAP_ABS: return fabs(a);
+    case TN_MAP_SIGN: return a == 0 || isnan(a) ? a : copysign(1, a);
+    case TN_MAP_ROUND: return nearbyint(a);
+    case TN_MAP_TANH: return tanh(a);
+    case TN_MAP_SIGMOID: return sigmoid(a);
+    case TN_MAP_SOFTPLUS: return a > 40 ? a : log1p(exp(a));
+    case TN_MAP_SIN: return sin(a);
+    default: return cos(a);
     }
 }
 

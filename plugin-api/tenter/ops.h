@@ -2,7 +2,8 @@
 //
 // An op returns a new tensor, or NULL after recording why; given NULL for a tensor that it needs, it returns NULL.
 // Inside a training forward pass the engine records each op and derives the backward pass. Host tensors are uploaded
-// as needed. No op waits for the device. Ids and labels are integer tensors in host memory, and are range-checked.
+// as needed. No op waits for the device, unless it says so. Ids and labels are integer tensors in host memory, and are
+// range-checked.
 #ifndef TENTER_OPS_H
 #define TENTER_OPS_H
 
@@ -24,6 +25,11 @@ typedef struct tn_attention {
     // Causal only, optional: [B,T] position ids. A document starts where they do not go up by one, and no token sees
     // into another document.
     tn_tensor *positions;
+
+    // The rest are optional, and since ABI 1.1. They apply in this order, to the scaled scores, and get no gradient.
+    double soft_cap;     // a score s becomes soft_cap * tanh(s / soft_cap)
+    tn_tensor *key_bias; // [B,heads,T], or 1 on any axis: added to every score of that key, as ALiBi does
+    tn_tensor *key_mask; // [B,T], as attention_mask: no token sees one where it is 0
 } tn_attention;
 
 typedef struct tn_ops {
@@ -46,10 +52,10 @@ typedef struct tn_ops {
     tn_tensor *(*gate)(tn_instance *self, tn_tensor *gate, tn_tensor *value, int32_t function);
     // x [B,...]. The mask is keyed by step, sample and position. Outside training it returns x.
     tn_tensor *(*dropout)(tn_instance *self, tn_tensor *x, double probability);
-    // Images [B,C,H,W] to [B,(H/P)*(W/P),C*P*P]. The images get no gradient.
+    // Images [B,C,H,W] to [B,(H/P)*(W/P),C*P*P].
     tn_tensor *(*patches)(tn_instance *self, tn_tensor *images, int64_t patch_size);
 
-    // The smaller operand repeats: its shape, less any leading ones, must be the end of the other's.
+    // Operands broadcast as in NumPy: their shapes are aligned at the end, and an axis of 1 repeats.
     tn_tensor *(*add)(tn_instance *self, tn_tensor *a, tn_tensor *b);
     tn_tensor *(*multiply)(tn_instance *self, tn_tensor *a, tn_tensor *b);
     tn_tensor *(*scale)(tn_instance *self, tn_tensor *x, double factor);
@@ -60,7 +66,7 @@ typedef struct tn_ops {
     tn_tensor *(*row_sum)(tn_instance *self, tn_tensor *x);
     tn_tensor *(*log_sum_exp)(tn_instance *self, tn_tensor *x);
     tn_tensor *(*softmax)(tn_instance *self, tn_tensor *x);
-    // Of two matrices, in the run's type.
+    // Of two matrices, in the run's type; or of each pair in two batches of them, [...,M,K] and [...,K,N].
     tn_tensor *(*matmul)(tn_instance *self, tn_tensor *a, tn_tensor *b, uint32_t flags);
 
     tn_tensor *(*reshape)(tn_instance *self, tn_tensor *x, int32_t rank, const int64_t *shape);
@@ -92,6 +98,61 @@ typedef struct tn_ops {
     tn_tensor *(*detach)(tn_instance *self, tn_tensor *x);
     // As TN_F32, or as the run's type if `dtype` is 0.
     tn_tensor *(*cast)(tn_instance *self, tn_tensor *x, tn_dtype dtype);
+
+    // Constants, as fp32. The last two take their values from the stream, and move it on.
+    tn_tensor *(*full)(tn_instance *self, int32_t rank, const int64_t *shape, double value);
+    tn_tensor *(*normal)(tn_instance *self, int32_t rank, const int64_t *shape, tn_random *random);
+    tn_tensor *(*uniform)(tn_instance *self, int32_t rank, const int64_t *shape, tn_random *random); // in (0, 1)
+
+    // Element by element, as fp32, with PyTorch's derivatives. `sign`, `round` and `greater`, which is 1 or 0, have
+    // none.
+    tn_tensor *(*exp)(tn_instance *self, tn_tensor *x);
+    tn_tensor *(*log)(tn_instance *self, tn_tensor *x);
+    tn_tensor *(*sqrt)(tn_instance *self, tn_tensor *x);
+    tn_tensor *(*abs)(tn_instance *self, tn_tensor *x);
+    tn_tensor *(*sign)(tn_instance *self, tn_tensor *x);
+    tn_tensor *(*round)(tn_instance *self, tn_tensor *x);
+    tn_tensor *(*tanh)(tn_instance *self, tn_tensor *x);
+    tn_tensor *(*sigmoid)(tn_instance *self, tn_tensor *x);
+    tn_tensor *(*softplus)(tn_instance *self, tn_tensor *x);
+    tn_tensor *(*sin)(tn_instance *self, tn_tensor *x);
+    tn_tensor *(*cos)(tn_instance *self, tn_tensor *x);
+    tn_tensor *(*add_number)(tn_instance *self, tn_tensor *x, double number);
+    tn_tensor *(*clamp)(tn_instance *self, tn_tensor *x, double low, double high); // either may be infinite
+    tn_tensor *(*subtract)(tn_instance *self, tn_tensor *a, tn_tensor *b);         // in the type that `add` gives
+    tn_tensor *(*divide)(tn_instance *self, tn_tensor *a, tn_tensor *b);
+    tn_tensor *(*maximum)(tn_instance *self, tn_tensor *a, tn_tensor *b);
+    tn_tensor *(*minimum)(tn_instance *self, tn_tensor *a, tn_tensor *b);
+    tn_tensor *(*greater)(tn_instance *self, tn_tensor *a, tn_tensor *b);
+
+    // Along one axis, which stays, with a length of 1; as fp32. A negative axis counts from the end.
+    tn_tensor *(*sum_along)(tn_instance *self, tn_tensor *x, int32_t axis);
+    tn_tensor *(*mean_along)(tn_instance *self, tn_tensor *x, int32_t axis);
+    tn_tensor *(*max_along)(tn_instance *self, tn_tensor *x, int32_t axis);
+    // The k largest along the last axis, from the largest down, as fp32. Unless it is NULL, *indices gets their places.
+    tn_tensor *(*top_k)(tn_instance *self, tn_tensor *x, int64_t k, tn_tensor **indices);
+    // From x [...,C], the elements at indices [...,K] of each row. For whole rows there is `embedding`. These two, and
+    // the backward passes of the two above, wait for the device if the indices are there.
+    tn_tensor *(*take)(tn_instance *self, tn_tensor *x, tn_tensor *indices);
+    // A matrix of `rows` rows that start at zero. Row i of x [N,C] is added to its row ids[i].
+    tn_tensor *(*scatter_add)(tn_instance *self, tn_tensor *x, tn_tensor *ids, int64_t rows);
+    // Each size x size window of images [B,H,W,C] that are padded with zeros, as [B,H',W',size*size,C]. A convolution
+    // is a product with that, and pooling a reduction along its axis 3.
+    tn_tensor *(*unfold)(tn_instance *self, tn_tensor *images, int64_t size, int64_t stride, int64_t padding);
+
+    // The log-probability that logits [...,V] give each of labels [...], or 0 for one that is ignored. A head's logits
+    // that nothing else has used are made a few rows at a time, and are never whole.
+    tn_tensor *(*log_probabilities)(tn_instance *self, tn_tensor *logits, tn_tensor *labels);
+    // The rows of x from all data replicas, in the batch's order. This replica's start at *first. It needs the flag
+    // TN_GATHERS_ROWS.
+    tn_tensor *(*all_gather)(tn_instance *self, tn_tensor *x, int64_t *first);
+    // In a forward pass, on any stage: adds one element to the micro-batch's loss, after any hook has changed that.
+    // Like loss->sum it is a sum, which will be divided by the batch's weight.
+    tn_status (*add_loss)(tn_instance *self, tn_tensor *term);
+    // In a training forward pass: x, to be used in its place. Retain it, and from after_backward on `gradient_of` gives
+    // the gradient of the micro-batch's loss->sum with respect to it; or NULL, with no failure, if it got none.
+    tn_tensor *(*watch)(tn_instance *self, tn_tensor *x);
+    tn_tensor *(*gradient_of)(tn_instance *self, tn_tensor *watched);
 } tn_ops;
 
 static inline const tn_ops *tn_get_ops(tn_instance *self) { return (const tn_ops *)self->host->service(self, "ops/1"); }

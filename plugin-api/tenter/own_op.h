@@ -21,6 +21,8 @@ typedef struct tn_kernel_call {
     const void *arguments;
     tn_raw_tensor inputs[TN_MOST_INPUTS], output;
     tn_raw_tensor input_gradients[TN_MOST_INPUTS], output_gradient;
+    // Since ABI 1.1. Gradients are those of the micro-batch's loss->sum, times this. It is 1, unless they are in fp16.
+    double gradient_scale;
 } tn_kernel_call;
 
 // It must last as long as the instance. No kernel is called while the engine only counts memory.
@@ -31,6 +33,9 @@ typedef struct tn_own_op {
     tn_status (*backward)(tn_instance *self,
                           const tn_kernel_call *call); // optional: without it the output is a constant
     uint64_t dtype; // TN_F32 to have all tensors in that; 0 for the run's own type, which may be bf16 or fp16
+    // Since ABI 1.1: 1 if `backward` is not meant to be the derivative of `forward`, so `plugin check` does not test
+    // that.
+    uint64_t surrogate;
 } tn_own_op;
 
 typedef struct tn_own_op_services {

@@ -195,7 +195,8 @@ typedef struct tn_split_request {
     tn_batch *(*emit)(tn_instance *self, const int64_t *rows, int64_t count);
 } tn_split_request;
 
-// Cuts this rank's batch into micro-batches, leaving no row out. Runs alike on every rank of a data replica.
+// Cuts this rank's batch into micro-batches, leaving no row out. Runs alike on every rank of a data replica. If the
+// batch has a field `group` [B], neighbouring rows with the same value in it must stay together.
 typedef struct tn_split_table {
     tn_table table;
     tn_status (*split)(tn_instance *self, tn_batch *batch, const tn_split_request *request);
@@ -225,7 +226,7 @@ typedef struct tn_step_table {
     tn_status (*before_criterion)(tn_instance *self, tn_tensor **outputs, tn_batch *labels);
     tn_status (*after_criterion)(tn_instance *self, tn_loss *loss);
     // Per micro-batch, on every stage. On the last, `outputs` is the loss's sum and `outputs_grad` is NULL. On the
-    // first, `inputs_grad` is NULL. Either is NULL too if nothing before it learns.
+    // first, `inputs_grad` is NULL. Either is NULL too if nothing before it learns. Both are gradients of loss->sum.
     tn_status (*before_backward)(tn_instance *self, tn_tensor *outputs, tn_tensor *outputs_grad);
     tn_status (*after_backward)(tn_instance *self, tn_tensor *inputs_grad);
     // Per batch, on every rank, unless the update is skipped. Before it, gradients are final but not yet clipped.
@@ -370,7 +371,12 @@ enum {
     // A dry run may call on_train_start, on_batch_start and the step hooks, on a device that computes nothing, to count
     // the memory that they take or save. Set it if they have no effect outside the run. `host plan` makes such a run,
     // and so does `micro_batch_size: auto`, with a second instance that it creates and destroys for the purpose.
-    TN_MAY_REHEARSE = 1 << 1
+    TN_MAY_REHEARSE = 1 << 1,
+    // Since ABI 1.1. A row's result depends on the other rows that the plugin is given with it, as in mixup or batch
+    // norm. The run then says what its result depends on, and `micro_batch_size: auto` does not split its batches.
+    TN_COUPLES_ROWS = 1 << 2,
+    // Likewise, but it sees all rows through `all_gather`, so no layout changes its result. A batch cannot be split.
+    TN_GATHERS_ROWS = 1 << 3
 };
 
 // Define it as: TN_EXPORT const tn_plugin tn_plugin_descriptor = {.abi = TN_ABI, .name = ...};

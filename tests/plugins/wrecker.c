@@ -47,13 +47,13 @@ static tn_status protect(tn_instance *self, const tn_kernel_call *call) {
 
 // The host's own kernel is the first to touch the memory.
 static void wreck_kernel(tn_instance *self, tn_tensor *input) {
-    static const tn_own_op op = {sizeof op, "protect", protect, NULL, TN_F32};
+    static const tn_own_op op = {sizeof op, "protect", protect, NULL, TN_F32, 0};
     tn_get_ops(self)->sum(self, tn_get_own_ops(self)->apply(self, &op, &input, 1, 1, (int64_t[]){STRETCH}, NULL, 0));
 }
 
 static tn_status after_criterion(tn_instance *self, tn_loss *loss) {
     if (strcmp(((const wrecker *)self->state)->where, "kernel") == 0) wreck_kernel(self, loss->sum);
-    static const tn_own_op op = {sizeof op, "copy", copy, copy_back, TN_F32};
+    static const tn_own_op op = {sizeof op, "copy", copy, copy_back, TN_F32, 0};
     loss->sum = tn_get_own_ops(self)->apply(self, &op, &loss->sum, 1, 0, NULL, NULL, 0);
     return wreck(self, "step");
 }

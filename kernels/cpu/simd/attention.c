@@ -122,16 +122,35 @@ static void scale_row(float *row, int64_t width, float factor) {
     for (int64_t j = 0; j < width; j += LANES) vec_store(row + j, vec_load(row + j) * factor);
 }
 
+INLINE bool is_plain(const tn_attention_args *args) { return !args->key_bias && args->soft_cap == 0; }
+
+// The scores of the tile's columns from j on, scaled, capped and biased, and their slopes with respect to the products.
+static vec adjusted(const tile *t, vec products, int64_t j, vec *slopes) {
+    const tn_attention_args *args = t->args;
+    vec scores = products * args->scale;
+    *slopes = vec_all(args->scale);
+    if (args->soft_cap != 0) {
+        const vec bounded = 2 * vec_sigmoid(scores * (2 / args->soft_cap)) - 1;
+        scores = bounded * args->soft_cap;
+        *slopes *= 1 - bounded * bounded;
+    }
+    if (!args->key_bias) return scores;
+    return scores +
+           row_load(at(floats(args->key_bias, args->length), t->sample * args->heads + t->head, t->key), j, t->keys);
+}
+
 // Turns the tile's scores into unnormalized weights, and brings each row's running maximum, total and sums up to date.
 static void softmax_tile(const tile *t, tn_matrix weights, float *largest, float *totals) {
     const tn_attention_args *args = t->args;
-    const float scale = args->scale;
+    const float scale = is_plain(args) ? args->scale : 1;
     const int64_t stride = t->stride;
     float previous[QUERIES];
     for (int64_t i = 0; i < t->queries; i++) {
         float *scores = t->space->scores + i * stride;
         const int64_t first = visible_from(t, i), end = visible_end(t, i);
-        vec top = vec_all(previous[i] = largest[i]);
+        vec top = vec_all(previous[i] = largest[i]), slopes;
+        for (int64_t j = 0; j < stride && !is_plain(args); j += LANES)
+            vec_store(scores + j, adjusted(t, vec_load(scores + j), j, &slopes));
         for (int64_t j = 0; j < stride; j += LANES) {
             const vec score = vec_within(vec_load(scores + j) * scale, first - j, end - j, -INFINITY);
             vec_store(scores + j, score);
@@ -201,7 +220,7 @@ static void forward_head(const tn_attention_args *args, const workspace *space, 
 
 // From the scores and the gradients of the weights, makes the weights and the gradients of the scores. The latter
 // overwrite the former row by row, which is safe because they are no wider.
-static void backward_tile(const tile *t, tn_matrix weights, tn_matrix gradients, const float *expected) {
+INLINE void backward_rows(const tile *t, tn_matrix weights, tn_matrix gradients, const float *expected, bool plain) {
     const tn_attention_args *args = t->args;
     const float *log_sum_exp = log_sum_exp_of(t), scale = args->scale;
     const int64_t stride = t->stride;
@@ -212,12 +231,21 @@ static void backward_tile(const tile *t, tn_matrix weights, tn_matrix gradients,
         const tn_matrix weight_row = at(weights, i, 0), gradient_row = at(gradients, i, 0);
         const float shift = log_sum_exp[i], mean = expected[i];
         for (int64_t j = 0; j < stride; j += LANES) {
-            const vec weight = vec_within(vec_exp(vec_load(scores + j) * scale - shift), first - j, end - j, 0);
+            vec slopes = vec_all(scale);
+            const vec score = plain ? vec_load(scores + j) * scale : adjusted(t, vec_load(scores + j), j, &slopes);
+            const vec weight = vec_within(vec_exp(score - shift), first - j, end - j, 0);
             const vec kept = mask.threshold ? weight * mask_factors(mask, t->key + j) : weight;
             row_store(weight_row, j, j + LANES, kept);
-            row_store(gradient_row, j, j + LANES, (kept * vec_load(of_weights + j) - weight * mean) * scale);
+            row_store(gradient_row, j, j + LANES, (kept * vec_load(of_weights + j) - weight * mean) * slopes);
         }
     }
+}
+
+static void backward_tile(const tile *t, tn_matrix weights, tn_matrix gradients, const float *expected) {
+    if (is_plain(t->args))
+        backward_rows(t, weights, gradients, expected, true);
+    else
+        backward_rows(t, weights, gradients, expected, false);
 }
 
 typedef struct packed_sequence {

@@ -1,4 +1,5 @@
 #include "kernels/cpu/simd/simd.h"
+#include "kernels/scalar_ops.h"
 
 enum { SPAN = 4096 }; // long rows are cut to this, so that threads can share them
 
@@ -6,6 +7,11 @@ static vec raise_lanes(vec x, float exponent) {
     if (exponent == 2) return x * x;
     for (int i = 0; i < LANES; i++) x[i] = powf(x[i], exponent);
     return x;
+}
+
+static vec map_lanes(tn_map_function function, vec a, vec b, float factor) {
+    for (int i = 0; i < LANES; i++) a[i] = tn_map_element(function, a[i], b[i], factor);
+    return a;
 }
 
 INLINE void map_span(const tn_map_args *args, int64_t row, int64_t column, tn_map_function function) {
@@ -24,6 +30,10 @@ INLINE void map_span(const tn_map_args *args, int64_t row, int64_t column, tn_ma
         case TN_MAP_POWER: x = raise_lanes(x, factor); break;
         case TN_MAP_ACTIVATE: x = vec_activate(activation, x); break;
         case TN_MAP_ACTIVATION_GRADIENT: x *= vec_slope(activation, row_load(b, j, end)); break;
+        case TN_MAP_DIVIDE: x /= row_load(b, j, end); break;
+        case TN_MAP_SHIFT: x += factor; break;
+        case TN_MAP_SQRT: x = vec_sqrt(x); break;
+        default: x = map_lanes(function, x, function < TN_MAP_SHIFT ? row_load(b, j, end) : x, factor); break;
         }
         row_store(out, j, end, x);
     }

@@ -1,6 +1,20 @@
 // The kernels between the products of attention's general path, and the first kernel of either path's backward pass.
 #include "kernels/cuda/device/scores.cuh"
 
+// A product's score, scaled, capped and biased, and its slope with respect to the product.
+DEVICE float adjusted(const tn_attention_weights_args &part, int64_t sample, int64_t key, float product, float &slope) {
+    const tn_attention_args &args = part.attention;
+    float score = product * (slope = args.scale);
+    if (args.soft_cap != 0) {
+        const float bounded = tanhf(score / args.soft_cap);
+        score = bounded * args.soft_cap;
+        slope *= 1 - bounded * bounded;
+    }
+    return args.key_bias && key < args.length
+               ? score + args.key_bias[(sample * args.heads + part.head) * args.length + key]
+               : score;
+}
+
 // A warp takes a query.
 static __global__ void attention_weights(const tn_attention_weights_args part) {
     const tn_attention_args &args = part.attention;
@@ -9,8 +23,11 @@ static __global__ void attention_weights(const tn_attention_weights_args part) {
         const tn_query query = query_at(args, sample, part.head, position);
         const auto scores_at = [&](place p) {
             pack x = load(part.scores, p);
+            float slope;
             UNROLLED(i, PACK)
-                x[i] = sees(args, query, (int)position, (int)p.column + i) ? x[i] * args.scale : -INFINITY;
+                x[i] = sees(args, query, (int)position, (int)p.column + i)
+                           ? adjusted(part, sample, p.column + i, x[i], slope)
+                           : -INFINITY;
             return x;
         };
         float top = LOWEST_SCORE, sum = 0;
@@ -44,9 +61,11 @@ static __global__ void attention_weights_backward(const tn_attention_weights_arg
         pack scores = load(part.scores, p), gradients = load(part.weight_gradients, p);
         UNROLLED(i, PACK) {
             const int key = (int)p.column + i;
+            float slope;
+            scores[i] = adjusted(part, sample, key, scores[i], slope) / args.scale;
             score_backward(scores[i], gradients[i], args, query, kept(args.dropout.probability > 0, args, query, key),
                            sees(args, query, (int)position, key));
-            gradients[i] *= args.scale;
+            gradients[i] *= slope;
         }
         store(part.weights, p, scores);
         store(part.score_gradients, p, gradients);

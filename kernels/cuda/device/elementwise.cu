@@ -35,6 +35,7 @@ static __global__ void power(const tn_map_args args) {
 }
 
 tn_status tn_cuda_map(tn_device *device, const tn_map_args *args) {
+    if (args->function >= TN_MAP_DIVIDE) return tn_cuda_map_elements(device, args);
     const grid shape = covering(device, args->rows * packs_in(args->columns));
     return args->function == TN_MAP_POWER ? LAUNCH(device, power, shape, *args) : LAUNCH(device, map, shape, *args);
 }
