@@ -39,15 +39,13 @@ struct tn_chat_template {
     tn_slice decoded_opener; // some tokenizers put a space after each special token
 };
 
-// chat_template.jinja wins. In the config, there is one template or a list of named ones.
+// There is one template, or a list of named ones.
 static tn_slice read_source(tn_chat_template *template) {
-    const char *path = tn_path_join(&template->arena, template->folder, "chat_template.jinja");
     const json_t *given = json_object_get(template->config, "chat_template");
     tn_slice source = tn_json_slice(given);
     for (size_t i = 0; i < json_array_size(given); i++)
         if (tn_spells(tn_json_text(json_array_get(given, i), "name"), "default"))
             source = tn_json_text(json_array_get(given, i), "template");
-    if (tn_path_is_listed(path)) source.at = tn_read_text(&template->arena, path, MOST_MIB, &source.bytes);
     return source;
 }
 

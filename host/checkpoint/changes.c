@@ -11,9 +11,10 @@
 static const struct {
     const char *keys, *consequence;
 } forbidden[] = {
-    {"seed|shuffle|batch_size|eval_fraction", "some samples would be seen twice and others never"},
+    {"seed|shuffle|batch_size|eval_fraction|shuffle_holdout", "some samples would be seen twice and others never"},
     {"optim", "the optimizer's state would be lost"},
-    {"model|model.model_type|model.n_head|model.num_*_heads|model.head_dim", "the weights would mean something else"},
+    {"added_tokens|model|model.model_type|model.n_head|model.num_*_heads|model.head_dim",
+     "the weights would mean something else"},
 };
 
 // Gathers what is refused into one message.
@@ -34,7 +35,7 @@ static void note_setting(const tn_instances *instances, tn_changes *changes, tn_
         instance->unchanged = instance->unchanged && key[strlen(own)] && key[strlen(own)] != '.';
     }
     changes->reading |= old && tn_word_in(key, "train_dataset*") && strcmp(key, "train_dataset.path") != 0;
-    changes->reading |= strcmp(key, "tokenizer") == 0;
+    changes->reading |= tn_word_in(key, "tokenizer|chat_template|eos_token");
     changes->evaluation |= tn_word_in(key, "num_eval_steps|criterion*");
     changes->memory |= tn_word_in(key, "mixed_precision.bf16|mixed_precision.fp16|frozen_dtype|gradient_checkpointing|"
                                        "fusion.*|hooks*|criterion*|*_parallelism.*");

@@ -93,16 +93,17 @@ tn_status tn_export_prepare(tn_exporter *exporter, const tn_settings *settings, 
     TN_TRY(tn_folder_read_side_files(arena, settings->adapter_path, TN_PROCESSING_FILES, &exporter->side_files));
     TN_TRY(tn_folder_read_side_files(arena, model, TN_PROCESSING_FILES, &exporter->side_files));
     if (data->chat_template) {
-        const int32_t ends[] = {data->ends_documents || !model ? tn_tokenizer_end(tokenizer) : -1,
+        const int32_t ends[] = {data->ends_documents || settings->eos_token || !model ? tn_tokenizer_end(tokenizer)
+                                                                                      : -1,
                                 tn_chat_turn_end(data->chat_template)};
         TN_TRY(tn_generation_config_add_stops(arena, &exporter->side_files, exporter->model->config, ends,
                                               TN_COUNT(ends)));
     }
     if (tokenizer && tn_tokenizer_is_new(tokenizer)) exporter->new_tokenizer = tokenizer;
     exporter->tokenizer_folder = source;
-    return source && !exporter->new_tokenizer
-               ? tn_folder_read_side_files(arena, source, TN_TOKENIZER_FILES, &exporter->side_files)
-               : TN_OK;
+    if (!source || exporter->new_tokenizer) return TN_OK;
+    TN_TRY(tn_folder_read_side_files(arena, source, TN_TOKENIZER_FILES, &exporter->side_files));
+    return tokenizer ? tn_tokenizer_amend_files(arena, tokenizer, &exporter->side_files) : TN_OK;
 }
 
 tn_status tn_export_description(const tn_exporter *exporter, tn_arena *arena, const char *folder) {

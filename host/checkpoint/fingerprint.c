@@ -66,21 +66,26 @@ static tn_status add_samples(tn_engine *engine, const tn_samples *samples, uint6
     return tn_scope_close(engine, scope);
 }
 
-static file_sums sum_files(tn_engine *engine, const tn_plugin_instance *dataset) {
+// This and the next take all the evaluation sets together.
+static file_sums sum_files(tn_engine *engine, const tn_samples *samples) {
     tn_arena arena = {.error = engine->error};
     file_sums sums = {0};
-    if (dataset && engine->error->status == TN_OK) (void)add_files(&arena, dataset, &sums); // the error is sticky
+    for (; samples && samples->dataset && engine->error->status == TN_OK; samples = samples->next)
+        (void)add_files(&arena, samples->dataset, &sums); // the error is sticky
     tn_arena_free(&arena);
     return sums;
 }
 
 static json_t *fingerprint(tn_engine *engine, const tn_samples *samples, file_sums sums) {
     uint64_t content = 0;
-    if (!samples->dataset || engine->error->status != TN_OK || add_samples(engine, samples, &content) != TN_OK)
-        return json_null();
-    return json_pack("{s:I,s:s,s:s,s:s}", "samples", (json_int_t)samples->count, "files",
-                     tn_checksum_spell(sums.files).text, "sizes", tn_checksum_spell(sums.sizes).text, "content",
-                     tn_checksum_spell(content).text);
+    int64_t count = 0;
+    for (; samples; samples = samples->next) {
+        if (!samples->dataset || engine->error->status != TN_OK || add_samples(engine, samples, &content) != TN_OK)
+            return json_null();
+        count += samples->count;
+    }
+    return json_pack("{s:I,s:s,s:s,s:s}", "samples", (json_int_t)count, "files", tn_checksum_spell(sums.files).text,
+                     "sizes", tn_checksum_spell(sums.sizes).text, "content", tn_checksum_spell(content).text);
 }
 
 // The path only tells a folder that has changed from another one, so it is kept as a sum too.
@@ -92,9 +97,9 @@ static json_t *fingerprint_start(const tn_settings *settings, tn_error *error) {
 }
 
 json_t *tn_fingerprint_run(const tn_datasets *data, tn_engine *engine) {
-    file_sums sums = sum_files(engine, data->train.dataset);
+    file_sums sums = sum_files(engine, &data->train);
     json_t *train = fingerprint(engine, &data->train, sums);
-    if (data->eval.dataset != data->train.dataset) sums = sum_files(engine, data->eval.dataset);
+    if (data->eval.dataset != data->train.dataset) sums = sum_files(engine, &data->eval);
     json_t *eval = fingerprint(engine, &data->eval, sums), *start = fingerprint_start(data->settings, engine->error);
     json_t *all =
         json_pack("{s:o,s:o,s:o,s:i}", "train", train, "eval", eval, "model", start, "revision", TN_DATA_REVISION);

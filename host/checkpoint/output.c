@@ -87,16 +87,15 @@ static tn_status write_run_file(FILE *stream, const void *resolved, tn_error *er
 }
 
 // The length of the whole lines at the start of the log that a checkpoint knows of, or -1 with errno set.
-static off_t length_through(FILE *log, int64_t last, int64_t evaluated) {
+static off_t length_through(FILE *log, int64_t last, int64_t evaluated, int64_t sets) {
     char *line = NULL;
     size_t capacity;
     off_t kept = 0;
     ssize_t length;
     for (; (length = getline(&line, &capacity, log)) > 0 && line[length - 1] == '\n'; kept += length) {
         const char *step = strstr(line, "\"step\":");
-        if (!step ||
-            strtoll(step + strlen("\"step\":"), NULL, 10) > (strstr(line, "\"split\":\"eval\"") ? evaluated : last))
-            break;
+        const int64_t number = step ? strtoll(step + strlen("\"step\":"), NULL, 10) : INT64_MAX;
+        if (number > last || (strstr(line, "\"split\":\"eval\"") && number > evaluated && sets-- <= 0)) break;
     }
     free(line);
     return ferror(log) || (length < 0 && !feof(log)) ? -1 : kept;
@@ -117,7 +116,7 @@ static tn_status drop_later_work(tn_output *output, int64_t step) {
     return tn_store_rotate(arena, store, 0);
 }
 
-tn_status tn_output_open(tn_output *output, int64_t step, int64_t evaluated, const tn_node *resolved) {
+tn_status tn_output_open(tn_output *output, int64_t step, int64_t evaluated, int64_t sets, const tn_node *resolved) {
     tn_arena *arena = output->arena;
     const char *folder = output->settings->output_dir, *path = tn_path_join(arena, folder, "metrics.jsonl");
     if (!path) return TN_FAILED;
@@ -131,7 +130,7 @@ tn_status tn_output_open(tn_output *output, int64_t step, int64_t evaluated, con
     TN_TRY(drop_later_work(output, step));
     if (!(output->log = fopen(path, "a+e")))
         return tn_refuse(arena->error, "cannot write %s: %s", path, strerror(errno));
-    const off_t kept = step ? length_through(output->log, step, evaluated) : 0;
+    const off_t kept = step ? length_through(output->log, step, evaluated, sets) : 0;
     if (kept < 0) return tn_cannot_read(arena->error, path, errno);
     if (ftruncate(fileno(output->log), kept) != 0 || fseek(output->log, 0, SEEK_END) != 0)
         return tn_fail(arena->error, "cannot shorten %s: %s", path, strerror(errno));
@@ -170,7 +169,7 @@ static json_t *json_of(const char *name, double value) {
 }
 
 tn_status tn_output_line(tn_output *output, const tn_figures *figures) {
-    json_t *object = json_pack("{s:s}", "split", figures->split);
+    json_t *object = json_pack("{s:s,s:s*}", "split", figures->split, "dataset", figures->dataset);
     bool failed = false;
     for (int64_t i = 0; i < figures->count; i++)
         failed =
@@ -178,8 +177,13 @@ tn_status tn_output_line(tn_output *output, const tn_figures *figures) {
     char *line = failed ? NULL : tn_json_dump(object, JSON_COMPACT | JSON_REAL_PRECISION(12));
     json_decref(object);
     if (!line) return tn_fail(output->arena->error, "cannot log: a metric's name is not UTF-8, or memory ran out");
+    if (output->log && (fprintf(output->log, "%s\n", line) < 0 || fflush(output->log) != 0))
+        (void)cannot_log(output); // returned below
+    char *kept = line;
+    if (figures->dataset_index && output->last_line && asprintf(&kept, "%s\n%s", output->last_line, line) < 0)
+        kept = tn_fail_null(output->arena->error, "out of memory");
+    if (kept != line) free(line);
     free(output->last_line);
-    output->last_line = line;
-    return !output->log || (fprintf(output->log, "%s\n", line) >= 0 && fflush(output->log) == 0) ? TN_OK
-                                                                                                 : cannot_log(output);
+    output->last_line = kept;
+    return output->arena->error->status;
 }

@@ -69,7 +69,7 @@ static double from_exact(const json_t *number) {
 }
 
 // The first release wrote only the required ones. The others are 0 in its checkpoints.
-enum { REQUIRED_COUNTERS = 16, COUNTERS = 17 };
+enum { REQUIRED_COUNTERS = 16, COUNTERS = 18 };
 typedef struct counters {
     struct {
         const char *name;
@@ -98,7 +98,8 @@ static counters counters_of(const tn_run_state *state) {
                        {"memory_bytes", &sizer->memory_bytes},
                        {"log_batches", &state->metrics->batches[TN_PERIOD_LOG]},
                        {"epoch_batches", &state->metrics->batches[TN_PERIOD_EPOCH]},
-                       {"evaluation_due", &done->evaluation_due}}};
+                       {"evaluation_due", &done->evaluation_due},
+                       {"evaluated_sets", &done->evaluated_sets}}};
 }
 
 static const struct {

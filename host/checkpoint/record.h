@@ -9,6 +9,7 @@
 typedef struct tn_progress {
     int64_t logged, epoch_ended, evaluated, saved; // the steps after which these last happened
     int64_t evaluation_due;                        // the last step after which one was
+    int64_t evaluated_sets;                        // how many of its sets are done, if it was broken off
     int64_t skipped;                               // these three are of the last step
     double grad_norm, learning_rate;
 } tn_progress;

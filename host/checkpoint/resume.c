@@ -70,6 +70,11 @@ static tn_status restore(tn_resumer *from) {
     const tn_instances *instances = state->instances;
     tn_loss_scale *loss_scale = &state->step->updater.loss_scale;
     const json_t *parameters = json_object_get(from->record, "parameters");
+    if (json_is_true(json_object_get(from->record, "only_model")))
+        return tn_refuse(from->arena.error,
+                         "cannot resume from %s: it was saved with save_only_model, and has no optimizer state. Start "
+                         "a new run from its weights with model: {path: %s}",
+                         from->folder, from->folder);
     TN_TRY(tn_check_changes(state, from->folder, from->record, &from->changes));
     TN_TRY(check_layout(from));
     if (json_object_size(parameters) != (size_t)instances->weights->count)
@@ -96,6 +101,7 @@ static tn_status restore(tn_resumer *from) {
     const tn_plugin_instance *stopper = still_there(from, json_object_get(from->record, "stopped_by"));
     state->requests->agreed.stopped_by = stopper ? stopper->number : 0;
     if (from->changes.memory) state->step->loader.sizer.elements = 0;
+    if (from->changes.evaluation) state->done->evaluated_sets = 0;
     state->done->saved = instances->run->step;
     return TN_OK;
 }

@@ -65,9 +65,10 @@ static tn_status write_description(tn_saving *saving, const char *folder) {
 static tn_status begin(tn_saving *saving, tn_output *output, const char *store, const char **folder) {
     const int64_t step = saving->state->instances->run->step;
     tn_saving_put(saving, saving->record, "format",
-                  json_integer(output->adapter ? TN_CHECKPOINT_FORMAT : TN_MODEL_FORMAT));
+                  json_integer(output->adapter || saving->only_model ? TN_CHECKPOINT_FORMAT : TN_MODEL_FORMAT));
     tn_saving_put(saving, saving->record, "written_by", json_string("tenter " TN_VERSION));
     tn_saving_put(saving, saving->record, "step", json_integer(step));
+    if (saving->only_model) tn_saving_put(saving, saving->record, "only_model", json_true());
     TN_TRY(tn_output_check_in_place(output));
     *folder = tn_store_begin(&saving->arena, store, step);
     return *folder ? write_description(saving, *folder) : tn_failure(saving->arena.error);
@@ -100,8 +101,12 @@ static tn_status commit(tn_saving *saving, tn_output *output, const char *folder
 tn_status tn_save_checkpoint(tn_saver *saver) {
     const tn_run_state *state = saver->state;
     tn_error *error = state->instances->arena->error;
-    tn_saving saving = {
-        state, saver->exporter, &saver->warned_of_unlike_state, {.error = error}, .record = json_object()};
+    tn_saving saving = {state,
+                        saver->exporter,
+                        &saver->warned_of_unlike_state,
+                        {.error = error},
+                        .record = json_object(),
+                        .only_model = saver->only_model};
     tn_arena *arena = &saving.arena;
     const int64_t limit = state->settings->save_total_limit;
     const char *store = tn_path_join(arena, state->settings->output_dir, TN_STORE_FOLDER), *folder = NULL;

@@ -9,6 +9,7 @@ typedef struct tn_saver {
     const tn_exporter *exporter;
     tn_output *output;
     bool warned_of_unlike_state;
+    bool only_model; // the owner sets this for each checkpoint
 } tn_saver;
 
 // Between steps. It then removes those beyond save_total_limit.

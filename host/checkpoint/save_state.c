@@ -113,6 +113,8 @@ static void list_state(tn_saving *saving, const json_t *entry, tn_stored **list)
     const tn_weight *weight = instances->weights->items[json_integer_value(json_array_get(entry, 0))];
     const tn_plugin_instance *owner = instances->items[json_integer_value(json_array_get(entry, 1)) - 1];
     const char *name = json_string_value(json_array_get(entry, 2));
+    const tn_stand_in *stand_in = &instances->weights->stand_ins[TN_IN_EXPORT];
+    if (saving->only_model && (owner != stand_in->owner || strcmp(name, stand_in->state) != 0)) return;
     const tn_state *own = tn_weight_find_state(weight, owner, name);
     tn_saving_put(saving, part_of(saving, owner, "states"), name, json_true());
     tn_export_list(&saving->arena, list, tn_state_name(&saving->arena, owner->key, name, weight->parameter.name),
@@ -138,7 +140,8 @@ static tn_status list_states(tn_saving *saving, int32_t stage, tn_stored **list)
 // The list is built backwards, so bytes go after the floats, which keeps those aligned.
 tn_status tn_saving_write_state(tn_saving *saving, const char *folder) {
     tn_stored *list = NULL;
-    TN_TRY(gather_kept(saving, &list));
+    if (saving->only_model && !saving->state->instances->weights->stand_ins[TN_IN_EXPORT].owner) return TN_OK;
+    if (!saving->only_model) TN_TRY(gather_kept(saving, &list));
     for (int32_t stage = 0; stage < saving->state->instances->run->pipeline.size; stage++)
         TN_TRY(list_states(saving, stage, &list));
     return tn_export_tensors(saving->exporter, &saving->arena, tn_path_join(&saving->arena, folder, TN_STATE_FILE),

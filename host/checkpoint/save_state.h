@@ -18,7 +18,8 @@ typedef struct tn_saving {
     bool *warned_of_unlike_state;
     tn_arena arena;
     json_t *record;
-    tn_kept *kept; // by this rank's plugins
+    tn_kept *kept;   // by this rank's plugins
+    bool only_model; // of the state, only what stands in for the weights in an export is written
 } tn_saving;
 
 // The object under `key`, which is added if need be.

@@ -156,9 +156,9 @@ static tn_status check_file(tn_arena *arena, const char *path, const json_t *ent
                : tn_refuse(arena->error, "%s does not match its checksum", path);
 }
 
-static tn_status check_files(tn_arena *arena, const char *checkpoint) {
+static tn_status check_files(tn_arena *arena, const char *checkpoint, bool has_state) {
     json_t *files = tn_json_read(arena, tn_path_join(arena, checkpoint, checksums_file));
-    if (!json_object_get(files, TN_RECORD_FILE) || !json_object_get(files, TN_STATE_FILE) ||
+    if (!json_object_get(files, TN_RECORD_FILE) || (has_state && !json_object_get(files, TN_STATE_FILE)) ||
         (!json_object_get(files, "model.safetensors") && !json_object_get(files, TN_ADAPTER_WEIGHTS)))
         tn_report(arena->error, TN_BAD_INPUT, "%s/%s leaves out a file", checkpoint, checksums_file);
     for (void *file = json_object_iter(files); file && arena->error->status == TN_OK;
@@ -176,7 +176,9 @@ static json_t *open_checked(tn_arena *arena, const char *checkpoint, bool *too_n
         tn_report(arena->error, TN_BAD_INPUT,
                   "%s has checkpoint format %" PRId64 ", and this Tenter reads up to %d; use a newer one", checkpoint,
                   format, TN_CHECKPOINT_FORMAT);
-    if (arena->error->status == TN_OK && check_files(arena, checkpoint) == TN_OK) return record;
+    if (arena->error->status == TN_OK &&
+        check_files(arena, checkpoint, !json_is_true(json_object_get(record, "only_model"))) == TN_OK)
+        return record;
     json_decref(record);
     return NULL;
 }

@@ -6,7 +6,8 @@
 
 #include "host/base/arena.h"
 
-// One that holds an adapter in place of a model has format 2, so that the first release does not take it for damaged.
+// One that holds an adapter in place of a model, or no state, has format 2, so that the first release does not take it
+// for damaged.
 enum { TN_MODEL_FORMAT = 1, TN_CHECKPOINT_FORMAT = 2 };
 #define TN_STORE_FOLDER "checkpoints" // in output_dir
 #define TN_RECORD_FILE "checkpoint.json"

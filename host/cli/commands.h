@@ -87,6 +87,7 @@ tn_status tn_command_manual(const tn_invocation *call, tn_error *error);
 tn_status tn_command_completion(const tn_invocation *call, tn_error *error);
 tn_status tn_command_train(const tn_invocation *call, tn_error *error);
 tn_status tn_command_eval(const tn_invocation *call, tn_error *error);
+tn_status tn_command_predict(const tn_invocation *call, tn_error *error);
 tn_status tn_command_tokenize(const tn_invocation *call, tn_error *error);
 tn_status tn_command_plan(const tn_invocation *call, tn_error *error);
 tn_status tn_command_export(const tn_invocation *call, tn_error *error);

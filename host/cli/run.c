@@ -1,4 +1,4 @@
-// train, eval and plan, and what the commands that need a trainer share.
+// train, eval, predict and plan, and what the commands that need a trainer share.
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -94,6 +94,12 @@ static tn_status evaluate(tn_trainer *trainer, const tn_invocation *call, void *
     return TN_OK;
 }
 
+static tn_status predict(tn_trainer *trainer, const tn_invocation *call, void *context, tn_error *error) {
+    (void)context;
+    TN_TRY(configure(trainer, call, error));
+    return tn_trainer_predict(trainer, tn_launch_here().rank == 0 ? stdout : NULL);
+}
+
 static tn_status plan(tn_trainer *trainer, const tn_invocation *call, void *context, tn_error *error) {
     (void)context;
     const char *text = tn_flag_value(call, TN_FLAG_RANKS);
@@ -109,6 +115,9 @@ tn_status tn_command_train(const tn_invocation *call, tn_error *error) {
 }
 tn_status tn_command_eval(const tn_invocation *call, tn_error *error) {
     return tn_with_trainer(evaluate, call, NULL, error);
+}
+tn_status tn_command_predict(const tn_invocation *call, tn_error *error) {
+    return tn_with_trainer(predict, call, NULL, error);
 }
 tn_status tn_command_plan(const tn_invocation *call, tn_error *error) {
     return tn_with_trainer(plan, call, NULL, error);

@@ -16,7 +16,7 @@ static const struct {
     {"fp16", "write mixed_precision: {fp16: true}"},
     {"lr_scheduler_type", "write lr_scheduler: constant, linear or cosine"},
     {"lr", "write learning_rate"},
-    {"warmup_ratio", "write warmup_steps"},
+    {"chat_template_path", "write chat_template"},
     {"epochs|num_epochs", "write num_train_epochs"},
     {"optimizer", "write optim"},
     {"label_smoothing_factor", "write criterion: {cross-entropy: {label_smoothing: 0.1}}"},

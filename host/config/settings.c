@@ -15,12 +15,17 @@
 
 static const tn_option keys[] = {
     TN_NUMBER(S, eval_fraction, "", 0, 1, "the part of train_dataset that is held out for evaluation"),
+    TN_FLAG(S, shuffle_holdout, "", "draw that part by the seed, rather than take the last samples"),
+    TN_TEXT(S, chat_template, "", NULL, "in place of the tokenizer's: chatml, or a .jinja file"),
+    TN_TEXT(S, eos_token, "", NULL, "the token that ends a text, in place of the tokenizer's"),
+    TN_TEXTS(S, added_tokens, "", NULL, "more tokens; the embedding and the head grow if they must"),
     TN_FLAG(S, shuffle, "true", "visit the samples in an order that depends on the seed and the epoch"),
     TN_INTEGER(S, batch_size, "8", 1, 1e12, "samples per step"),
     TN_OPTION(TN_OPTION_INTEGER, S, micro_batch_size, "auto", 1, INFINITY, "auto", "the most samples in one pass"),
     TN_NUMBER(S, learning_rate, "5e-5", 0, INFINITY, "the peak rate"),
     TN_NUMBER(S, min_learning_rate, "0", 0, INFINITY, "the rate that a schedule decays to"),
     TN_INTEGER(S, warmup_steps, "0", 0, INFINITY, "steps over which the rate rises from 0"),
+    TN_NUMBER(S, warmup_ratio, "", 0, 1, "the same, as a part of the run"),
     TN_NUMBER(S, adam_beta1, "0.9", 0, 0.9999999999, "decay of the gradient's mean"),
     TN_NUMBER(S, adam_beta2, "0.999", 0, 0.9999999999, "decay of its square's mean"),
     TN_NUMBER(S, adam_epsilon, "1e-8", 1e-30, INFINITY, "added to the root of the latter"),
@@ -29,10 +34,12 @@ static const tn_option keys[] = {
     TN_NUMBER(S, num_train_epochs, "1", 0, 1e9, "passes over the data"),
     TN_INTEGER(S, max_steps, "-1", -1, INFINITY, "overrides num_train_epochs, unless it is -1"),
     TN_INTEGER(S, eval_steps, "", 0, INFINITY, "steps between evaluations, rather than once an epoch"),
+    TN_FLAG(S, eval_on_start, "", "evaluate before the first step too"),
     TN_INTEGER(S, num_eval_steps, "", 0, INFINITY, "the most batches in an evaluation"),
     TN_INTEGER(S, logging_steps, "10", 1, INFINITY, "steps between lines of metrics.jsonl"),
     TN_INTEGER(S, save_steps, "500", 1, INFINITY, "steps between checkpoints"),
     TN_INTEGER(S, save_total_limit, "2", 0, INFINITY, "the most checkpoints that are kept; 0 is all"),
+    TN_FLAG(S, save_only_model, "", "leave what only resuming needs out of checkpoints"),
     TN_INTEGER(S, seed, "42", -INFINITY, INFINITY, "of every random choice"),
     TN_TEXT(S, output_dir, "out", NULL, "where the run writes"),
     TN_TEXT(S, device, "auto", NULL, "where it computes"),
@@ -63,6 +70,41 @@ static const tn_option keys[] = {
 static const tn_options options = {keys, TN_COUNT(keys), NULL};
 static const char other_keys[] =
     "model|tokenizer|train_dataset|eval_dataset|optim|lr_scheduler|schedule|split|criterion|hooks";
+
+// As in transformers, a number of steps that is below 1 is a part of the run.
+static const struct {
+    const char *key;
+    size_t steps, part;
+} step_counts[] = {{"warmup_steps", offsetof(S, warmup_steps), offsetof(S, warmup_part)},
+                   {"eval_steps", offsetof(S, eval_steps), offsetof(S, eval_part)},
+                   {"logging_steps", offsetof(S, logging_steps), offsetof(S, logging_part)},
+                   {"save_steps", offsetof(S, save_steps), offsetof(S, save_part)}};
+
+static double part_of(const tn_settings *settings, int64_t i) {
+    return *(const double *)((const char *)settings + step_counts[i].part);
+}
+
+// Gives the tree without them, for the table of keys to read.
+static const tn_node *take_parts(tn_arena *arena, const tn_node *tree, tn_settings *settings) {
+    tn_node *rest = tn_node_copy(arena, tree);
+    for (int64_t i = 0; rest && i < TN_COUNT(step_counts); i++) {
+        tn_node *node = tn_node_find(rest, step_counts[i].key);
+        double part;
+        if (!node || !tn_node_number(node, &part) || !(part > 0 && part < 1)) continue;
+        *(double *)((char *)settings + step_counts[i].part) = part;
+        node->kind = TN_NODE_NULL;
+    }
+    return rest;
+}
+
+void tn_settings_count_steps(tn_settings *settings, int64_t total_steps) {
+    if (settings->warmup_ratio > 0)
+        settings->warmup_steps = (int64_t)ceil((double)total_steps * settings->warmup_ratio);
+    for (int64_t i = 0; i < TN_COUNT(step_counts); i++)
+        if (part_of(settings, i) > 0)
+            *(int64_t *)((char *)settings + step_counts[i].steps) =
+                (int64_t)fmax(ceil((double)total_steps * part_of(settings, i)), 1);
+}
 
 const char *tn_settings_place(const tn_settings *settings, const char *key) {
     const tn_node *node = tn_node_find(settings->tree, key);
@@ -105,6 +147,38 @@ static tn_status read_dataset(tn_arena *arena, const tn_node *tree, const char *
                          node->origin.place, key);
     *choice = (tn_choice){type->text, key, .options = entries_but(arena, node, "type", node->origin)};
     return choice->options ? TN_OK : TN_FAILED;
+}
+
+// One dataset, or several by name. No dataset has only mappings for options.
+static tn_status read_eval_datasets(tn_arena *arena, const tn_node *tree, tn_choice *choice) {
+    static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-";
+    enum { LONGEST_NAME = 64 };
+    const tn_node *sets = tn_node_find(tree, "eval_dataset");
+    bool named = sets && sets->kind == TN_NODE_MAP && sets->count;
+    for (const tn_node *set = named ? sets->first : NULL; set; set = set->next) named &= set->kind == TN_NODE_MAP;
+    if (!named) return read_dataset(arena, tree, "eval_dataset", choice);
+    for (const tn_node *set = sets->first; set; set = set->next, choice = choice->next) {
+        if (!*set->key || set->key[strspn(set->key, letters)] || strlen(set->key) > LONGEST_NAME)
+            return tn_refuse(arena->error,
+                             "%s: the name of an evaluation set is up to %d letters, digits, _ and -, not \"%.200s\"",
+                             set->origin.place, LONGEST_NAME, set->key);
+        const char *key = tn_arena_format(arena, "eval_dataset.%s", set->key);
+        TN_TRY(key ? read_dataset(arena, tree, key, choice) : TN_FAILED);
+        if (set->next && !(choice->next = tn_arena_allocate(arena, 1, sizeof *choice))) return TN_FAILED;
+    }
+    return TN_OK;
+}
+
+// A word without a dot or a slash is the name of a built-in one.
+static tn_status read_chat_template(tn_arena *arena, const tn_node *node, const char **template) {
+    if (!node || !strpbrk(node->text, "./{")) return TN_OK;
+    if (strstr(node->text, "{%") || strstr(node->text, "{{"))
+        return tn_refuse(arena->error, "%s: chat_template is a name or a path; put the template into a .jinja file",
+                         node->origin.place);
+    if (!(*template = tn_option_path(arena, node))) return tn_failure(arena->error);
+    return tn_path_exists(*template)
+               ? TN_OK
+               : tn_refuse(arena->error, "%s: chat_template: %s does not exist", node->origin.place, *template);
 }
 
 static tn_status read_folder(tn_arena *arena, const tn_node *node, const char *wanted, const char **path) {
@@ -176,6 +250,11 @@ static tn_status check_together(tn_error *error, const tn_settings *s) {
     } rules[] = {
         {s->eval_fraction > 0 && s->eval_dataset.name, "eval_fraction", "give eval_dataset or eval_fraction, not both"},
         {s->eval_fraction == 1, "eval_fraction", "an eval_fraction of 1 leaves nothing to train on"},
+        {s->shuffle_holdout && s->eval_fraction == 0, "shuffle_holdout", "shuffle_holdout needs an eval_fraction"},
+        {s->eval_on_start && s->eval_fraction == 0 && !s->eval_dataset.name, "eval_on_start",
+         "eval_on_start needs an eval_dataset or eval_fraction"},
+        {s->warmup_ratio > 0 && (s->warmup_steps || s->warmup_part > 0), "warmup_ratio",
+         "give warmup_steps or warmup_ratio, not both"},
         {s->micro_batch_size && s->num_microbatches, "micro_batch_size",
          "give micro_batch_size or num_microbatches, not both"},
         {s->min_learning_rate > s->learning_rate, "min_learning_rate", "min_learning_rate is above learning_rate"},
@@ -190,14 +269,16 @@ tn_status tn_settings_read(tn_arena *arena, const tn_node *tree, tn_settings *se
     settings->tree = tree;
     TN_TRY(tn_refuse_foreign_keys(tree, arena->error));
     TN_TRY(tn_options_check_keys(arena, options, tree, other_keys));
-    TN_TRY(tn_options_read(arena, options, tree, settings));
+    const tn_node *rest = take_parts(arena, tree, settings);
+    TN_TRY(rest ? tn_options_read(arena, options, rest, settings) : TN_FAILED);
+    TN_TRY(read_chat_template(arena, tn_node_find(tree, "chat_template"), &settings->chat_template));
     const tn_node *output = tn_node_find(tree, "output_dir");
     settings->output_dir =
         output ? tn_option_path(arena, output) : tn_path_absolute(arena, tree->origin.base, settings->output_dir);
     if (!settings->output_dir) return tn_failure(arena->error);
     TN_TRY(read_model(arena, tree, settings));
     TN_TRY(read_dataset(arena, tree, "train_dataset", &settings->train_dataset));
-    TN_TRY(read_dataset(arena, tree, "eval_dataset", &settings->eval_dataset));
+    TN_TRY(read_eval_datasets(arena, tree, &settings->eval_dataset));
     TN_TRY(read_role(arena, tree, "optim", "adamw", &settings->optimizer));
     TN_TRY(read_role(arena, tree, "lr_scheduler", "constant", &settings->lr_scheduler));
     TN_TRY(read_role(arena, tree, "schedule", settings->pipeline_parallel_size > 1 ? "1f1b" : "accumulate",
@@ -210,5 +291,11 @@ tn_status tn_settings_read(tn_arena *arena, const tn_node *tree, tn_settings *se
 
 tn_node *tn_settings_write(tn_arena *arena, const tn_settings *settings) {
     tn_node *map = tn_node_new(arena, TN_NODE_MAP, settings->tree->origin);
-    return map && tn_options_write(arena, options, settings, map) == TN_OK ? map : NULL;
+    if (!map || tn_options_write(arena, options, settings, map) != TN_OK) return NULL;
+    for (int64_t i = 0; i < TN_COUNT(step_counts); i++) {
+        const char *key = step_counts[i].key;
+        if (part_of(settings, i) > 0 && !tn_node_put(map, key, tn_node_copy(arena, tn_node_find(settings->tree, key))))
+            return NULL;
+    }
+    return map;
 }

@@ -18,9 +18,13 @@ typedef struct tn_settings {
     bool resuming; // the owner sets this: the folders of the model and the tokenizer need not exist any more
     int64_t shuffle, batch_size, micro_batch_size, num_microbatches; // the last two are 0 if not given
     double eval_fraction;
+    int64_t shuffle_holdout, eval_on_start, save_only_model;
     double learning_rate, min_learning_rate, adam_beta1, adam_beta2, adam_epsilon, weight_decay, max_grad_norm;
     double num_train_epochs;
     int64_t warmup_steps, max_steps, eval_steps, num_eval_steps, logging_steps, save_steps, save_total_limit, seed;
+    // Those of the steps that were given as parts of the run, and else 0. tn_settings_count_steps turns them into
+    // steps.
+    double warmup_ratio, warmup_part, eval_part, logging_part, save_part;
     const char *device, *output_dir, *frozen_dtype;
     int64_t bf16, fp16, gradient_checkpointing, fuse_optimizer, fuse_model, default_hooks;
     double initial_scale;
@@ -29,19 +33,25 @@ typedef struct tn_settings {
     double collective_timeout;
     tn_list log_ranks, plugin_dirs;
 
-    const char *tokenizer;    // "bytes", "chars", a folder, or NULL for the model's
+    const char *tokenizer;     // "bytes", "chars", a folder, or NULL for the model's
+    const char *chat_template; // a built-in name, an absolute path, or NULL for the tokenizer's
+    const char *eos_token;
+    tn_list added_tokens;
     const char *model_path;   // or NULL to train from scratch
     const char *adapter_path; // the PEFT folder that the run starts from, or NULL; set-up finds it
     // As they were given. A resumed run puts a checkpoint in place of a folder that has gone, and an adapter's folder
     // gives way to its base.
     const char *given_tokenizer, *given_model_path;
     // The model's name is NULL if its folder is to tell, and its options are the run file's config keys.
+    // Evaluation sets that have names are a list, with ids such as "eval_dataset.news".
     tn_choice model, train_dataset, eval_dataset, optimizer, lr_scheduler, schedule, split, criterion;
     tn_choice *hooks;
     const tn_node *tree;
 } tn_settings;
 
 tn_status tn_settings_read(tn_arena *arena, const tn_node *tree, tn_settings *settings);
+// Once the run's length is known.
+void tn_settings_count_steps(tn_settings *settings, int64_t total_steps);
 // The settings that are not plugins, as a map.
 tn_node *tn_settings_write(tn_arena *arena, const tn_settings *settings);
 // Where a key was given, or else the run file.

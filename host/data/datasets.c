@@ -2,6 +2,7 @@
 
 #include "host/base/console.h"
 #include "host/base/files.h"
+#include "host/data/sampler.h"
 #include "host/engine/batch.h"
 #include "host/formats/json.h"
 #include "host/plugins/call.h"
@@ -26,7 +27,7 @@ static tn_status open_dataset(tn_datasets *data, tn_samples *samples, tn_error *
         return tn_refuse(error, "%" PRId64 " (%s) is not a valid id; the limit is %d", info.largest_id,
                          info.largest_id_place, MOST_IDS - 1);
     if (all->channels && (all->channels != info.channels || all->height != info.height || all->width != info.width))
-        return tn_refuse(error, "%s: eval_dataset's images are not the size of train_dataset's", place);
+        return tn_refuse(error, "%s: %s's images are not the size of train_dataset's", place, dataset->choice.id);
     samples->count = info.samples;
     samples->longest_sample = tn_min(tn_max(info.longest_sample, 0), info.samples - 1);
     info.longest = tn_max(info.longest, all->longest);
@@ -41,22 +42,26 @@ static tn_status open_dataset(tn_datasets *data, tn_samples *samples, tn_error *
 }
 
 typedef struct classed {
-    int64_t class, index;
+    int64_t class, place, index;
 } classed;
 
 static int by_class(const void *a, const void *b) {
     const classed *x = a, *y = b;
     if (x->class != y->class) return x->class < y->class ? -1 : 1;
-    return (x->index > y->index) - (x->index < y->index);
+    return (x->place > y->place) - (x->place < y->place);
 }
 
-// Marks the last part of each class, and returns how many that is. Rounding carries over from one class to the next, so
-// the total is right even if the classes are small.
-static int64_t mark_held_out(tn_plugin_instance *dataset, int64_t count, double fraction, bool *held) {
+// Marks the last part of each class, in the dataset's order or a shuffled one, and returns how many that is. Rounding
+// carries over from one class to the next, so the total is right even if the classes are small.
+static int64_t mark_held_out(tn_plugin_instance *dataset, int64_t count, const tn_settings *settings, bool *held) {
+    const tn_dataset_table *table = &dataset->module.tables.dataset;
+    const uint64_t key = tn_key_text((uint64_t)settings->seed, "holdout");
+    const double fraction = settings->eval_fraction;
     classed *order = tn_scope_allocate(dataset->caller.engine, count, sizeof *order);
     if (!order) return 0;
     for (int64_t i = 0; i < count; i++)
-        order[i] = (classed){dataset->module.tables.dataset.class_of(TN_SELF(dataset), i), i};
+        order[i] = (classed){table->class_of ? table->class_of(TN_SELF(dataset), i) : 0,
+                             settings->shuffle_holdout ? tn_shuffled(key, count, i) : i, i};
     qsort(order, (size_t)count, sizeof *order, by_class);
     int64_t marked = 0;
     for (int64_t end = 1; end <= count; end++) {
@@ -66,18 +71,20 @@ static int64_t mark_held_out(tn_plugin_instance *dataset, int64_t count, double 
     return marked;
 }
 
-static tn_status hold_out_by_class(tn_datasets *data, int64_t count) {
+static tn_status list_held_out(tn_datasets *data, int64_t count) {
     tn_plugin_instance *dataset = data->train.dataset;
     tn_call call = {dataset, .slot = TN_SLOT(class_of)};
-    bool *held = tn_call_enter(&call) ? tn_scope_allocate(dataset->caller.engine, count, sizeof *held) : NULL;
+    const bool classes = dataset->module.tables.dataset.class_of;
+    bool *held =
+        !classes || tn_call_enter(&call) ? tn_scope_allocate(dataset->caller.engine, count, sizeof *held) : NULL;
     int64_t *indices = tn_arena_allocate(&dataset->arena, count, sizeof *indices);
     if (held && indices) {
-        int64_t kept = 0, out = count - mark_held_out(dataset, count, data->settings->eval_fraction, held);
+        int64_t kept = 0, out = count - mark_held_out(dataset, count, data->settings, held);
         data->train.indices = indices;
         data->eval.indices = indices + out;
         for (int64_t i = 0; i < count; i++) indices[held[i] ? out++ : kept++] = i;
     }
-    return tn_call_leave(&call, TN_OK);
+    return classes ? tn_call_leave(&call, TN_OK) : dataset->arena.error->status;
 }
 
 static tn_status hold_out(tn_datasets *data, tn_error *error) {
@@ -89,7 +96,20 @@ static tn_status hold_out(tn_datasets *data, tn_error *error) {
             tn_settings_place(data->settings, "eval_fraction"), count, held < 1 ? "evaluate" : "train");
     train->count -= held;
     data->eval = (tn_samples){train->dataset, held, .first = train->count};
-    return train->dataset->module.tables.dataset.class_of ? hold_out_by_class(data, count) : TN_OK;
+    if (!train->dataset->module.tables.dataset.class_of && !data->settings->shuffle_holdout) return TN_OK;
+    return TN_SCOPED(train->dataset->caller.engine, list_held_out(data, count));
+}
+
+static tn_status start_eval_sets(tn_datasets *data, tn_instances *instances) {
+    tn_samples *set = &data->eval;
+    for (const tn_choice *choice = &data->settings->eval_dataset; choice && choice->name; choice = choice->next) {
+        const char *dot = strchr(choice->id, '.');
+        set->name = dot ? dot + 1 : NULL;
+        if (!(set->dataset = tn_instance_start(instances, choice, "dataset", choice->id)) ||
+            (choice->next && !(set = set->next = tn_arena_allocate(instances->arena, 1, sizeof *set))))
+            return tn_failure(instances->arena->error);
+    }
+    return TN_OK;
 }
 
 tn_status tn_datasets_open(tn_datasets *data, tn_instances *instances) {
@@ -105,12 +125,10 @@ tn_status tn_datasets_open(tn_datasets *data, tn_instances *instances) {
     if (settings->train_dataset.name && (needed || sizes_the_model) &&
         !(data->train.dataset = tn_instance_start(instances, &settings->train_dataset, "dataset", "train_dataset")))
         return tn_failure(error);
-    if (settings->eval_dataset.name &&
-        !(data->eval.dataset = tn_instance_start(instances, &settings->eval_dataset, "dataset", "eval_dataset")))
-        return tn_failure(error);
+    TN_TRY(start_eval_sets(data, instances));
     if (data->tokenizer) TN_TRY(tn_tokenizer_finish_learning(data->tokenizer, error));
     TN_TRY(open_dataset(data, &data->train, error));
-    TN_TRY(open_dataset(data, &data->eval, error));
+    for (tn_samples *set = &data->eval; set; set = set->next) TN_TRY(open_dataset(data, set, error));
     return settings->eval_fraction > 0 ? hold_out(data, error) : TN_OK;
 }
 
@@ -147,7 +165,7 @@ static void warn_of_other_size(const tn_tokenizer *tokenizer, const char *model)
     enum { MOST_SPARE = 1024 };
     tn_arena arena = {.error = &(tn_error){0}}; // a bad config is reported with the model
     json_t *config = tn_json_read(&arena, tn_path_join(&arena, model, "config.json"));
-    const int64_t size = tn_tokenizer_size(tokenizer);
+    const int64_t size = tn_tokenizer_size(tokenizer) - tn_tokenizer_new_ids(tokenizer);
     int64_t rows;
     if (tn_json_integer(json_object_get(config, "vocab_size"), &rows) && rows > 0 &&
         llabs(rows - size) > tn_min(MOST_SPARE, rows / 2))
@@ -158,8 +176,9 @@ static void warn_of_other_size(const tn_tokenizer *tokenizer, const char *model)
     tn_arena_free(&arena);
 }
 
-static tn_tokenizer *open_for_model(const char *folder, const char *model, tn_error *error) {
-    tn_tokenizer *tokenizer = tn_tokenizer_open(folder, error);
+static tn_tokenizer *open_for_model(const char *folder, const char *model, const tn_tokenizer_changes *changes,
+                                    tn_error *error) {
+    tn_tokenizer *tokenizer = tn_tokenizer_open_changed(folder, changes, error);
     if (tokenizer && model && (strcmp(folder, model) == 0 || !warn_of_other_ids(tokenizer, model)))
         warn_of_other_size(tokenizer, model);
     return tokenizer;
@@ -167,13 +186,19 @@ static tn_tokenizer *open_for_model(const char *folder, const char *model, tn_er
 
 static tn_tokenizer *choose_tokenizer(const tn_settings *settings, tn_error *error) {
     const char *model = settings->model_path, *wanted = settings->tokenizer || model ? settings->tokenizer : "bytes";
-    if (wanted && (strcmp(wanted, "bytes") == 0 || strcmp(wanted, "chars") == 0))
-        return choose_built_in(wanted, model, error);
+    const tn_tokenizer_changes changes = tn_tokenizer_changes_of(settings);
+    const bool built_in = wanted && (strcmp(wanted, "bytes") == 0 || strcmp(wanted, "chars") == 0);
+    if (built_in && tn_changes_tokenizer(&changes))
+        return tn_refuse_null(error,
+                              "%s: chat_template, eos_token and added_tokens change a folder's tokenizer, and the run "
+                              "has \"%s\"; set tokenizer to a folder with a tokenizer.json",
+                              settings->tree->origin.place, wanted);
+    if (built_in) return choose_built_in(wanted, model, error);
     const char *folder = wanted ? wanted : model;
     tn_arena paths = {.error = error};
     const bool present = tn_path_is_listed(tn_path_join(&paths, folder, "tokenizer.json"));
     tn_arena_free(&paths);
-    if (present) return open_for_model(folder, model, error);
+    if (present) return open_for_model(folder, model, &changes, error);
     return tn_refuse_null(error, "%s has no tokenizer.json; set tokenizer to a folder that has, or to bytes or chars",
                           folder);
 }

@@ -65,7 +65,7 @@ static tn_status choose_samples(tn_reader *reader, tn_batch_position wanted) {
 static tn_batch_position following(const tn_reader *reader, tn_batch_position now) {
     const tn_run *run = reader->instances->run;
     const int64_t next = now.first + run->batch_size, most = reader->data->settings->num_eval_steps;
-    if (now.source == &reader->data->eval && next < now.source->count && (!most || next / run->batch_size < most))
+    if (!run->training && next < now.source->count && (!most || next / run->batch_size < most))
         return (tn_batch_position){now.source, 0, next};
     if (run->step >= run->total_steps) return (tn_batch_position){0};
     return (tn_batch_position){&reader->data->train, run->step / run->steps_per_epoch,

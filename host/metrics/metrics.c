@@ -176,7 +176,7 @@ const tn_figures *tn_metrics_figures(tn_metrics *metrics, tn_period period, cons
     const char **names = tn_scope_allocate(engine, first->count + metrics->count, sizeof *names);
     double *values = tn_scope_allocate(engine, first->count + metrics->count, sizeof *values);
     if (!figures || !names || !values || tn_metrics_fetch(metrics, NULL, NULL) != TN_OK) return NULL;
-    *figures = (tn_figures){sizeof *figures, first->split, 0, names, values};
+    *figures = (tn_figures){sizeof *figures, first->split, 0, names, values, first->dataset, first->dataset_index};
     for (int64_t i = 0; i < first->count + metrics->count; i++) {
         const tn_metric *metric = i < first->count ? NULL : &metrics->metrics[i - first->count];
         if (metric && !isnan(tn_figure(first, metric->name))) continue;

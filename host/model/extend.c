@@ -131,10 +131,20 @@ static tn_status mark_new_heads(tn_model *model) {
     return TN_OK;
 }
 
+static void mark_new_rows(tn_model *model) {
+    for (int64_t i = 0; tn_vocabulary_is_new(&model->vocabulary) && i < model->submodules->count; i++) {
+        tn_submodule *submodule = &tn_use_of(model->submodules->items[i])->submodule;
+        if ((submodule->kind == TN_EMBEDDING || submodule->flags & TN_OUTPUT_HEAD) &&
+            submodule->weight->shape[0] == model->vocabulary.rows)
+            submodule->flags |= TN_NEW_ROWS;
+    }
+}
+
 tn_status tn_model_extend(tn_model *model, const tn_batch *sample) {
     if (!tn_model_needs_tracing(model)) return TN_OK;
     TN_TRY(tn_model_trace(model, sample));
     TN_TRY(mark_new_heads(model));
+    mark_new_rows(model);
     TN_EACH(weight, &model->weights) tn_weight_fix(weight, model->adapter.instance != NULL);
     const tn_extender extender = {
         sizeof extender, model->submodules->items, model->submodules->count,     add_parameter, train,

@@ -4,6 +4,8 @@
 #include "host/plugins/call.h"
 #include "host/weights/storage.h"
 
+#include <stdlib.h>
+
 static tn_status fill_from_codes(tn_engine *engine, tn_weight *weight, const tn_source *source) {
     const tn_tensor *wanted = weight->parameter.value;
     const tn_stored *codes = source->stored;
@@ -21,12 +23,23 @@ static tn_status fill_from_codes(tn_engine *engine, tn_weight *weight, const tn_
     return status;
 }
 
+// A weight that cannot learn keeps its stored type, which may be narrow.
+static tn_status fill_resized(tn_engine *engine, tn_weight *weight, const tn_stored *stored) {
+    const tn_dtype dtype = weight->parameter.fixed ? stored->tensor.dtype : TN_F32;
+    if (engine->device->counting || !tn_weight_is_here(weight)) return tn_weight_fill(engine, weight, NULL, dtype, 0);
+    void *values = tn_vocabulary_resized(stored, weight->parameter.value->shape[0], dtype, engine->error);
+    const tn_status status = values ? tn_weight_fill(engine, weight, values, dtype, 0) : TN_FAILED;
+    free(values);
+    return status;
+}
+
 tn_status tn_model_fill_weight(const tn_model *model, tn_weight *weight) {
     tn_engine *engine = model->instance->caller.engine;
     const tn_source *source = &model->sources->items[weight->index];
     const tn_stored *stored = source->stored;
     if (!stored) return tn_weight_fill(engine, weight, NULL, TN_F32, model->instance->list->seed);
     TN_TRY(source->parts.state ? fill_from_codes(engine, weight, source)
+           : source->resized   ? fill_resized(engine, weight, stored)
                                : tn_weight_fill(engine, weight, stored->data, stored->tensor.dtype, 0));
     tn_stored_forget(stored);
     return TN_OK;

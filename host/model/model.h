@@ -9,6 +9,7 @@
 #include "host/engine/batch.h"
 #include "host/formats/safetensors.h"
 #include "host/model/labels.h"
+#include "host/model/vocabulary.h"
 #include "host/plugins/instances.h"
 
 // The one extension that leaves the model's own weights fixed, and is saved without them.
@@ -26,6 +27,7 @@ typedef struct tn_model {
     json_t *config;     // config.json
     json_t *files;      // by name: JSON files that the training data adds to the model's folder, or NULL
     tn_labels labels;
+    tn_vocabulary vocabulary;
     const char **layers; // their names
     int64_t layer_count;
     tn_weights weights;

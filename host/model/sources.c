@@ -46,7 +46,8 @@ tn_status tn_model_renews(const tn_model *model, const tn_weight *weight, bool *
     return files.error->status;
 }
 
-// A weight that the adapter's folder has is `replaced`, so the model's folder need not have it.
+// A weight that the adapter's folder has is `replaced`, so the model's folder need not have it. An adapter that is
+// given new tokens has no embedding yet, and starts from the model's.
 static tn_status find_in_folder(tn_source *source, const tn_model *model, const tn_weight *weight, const char *folder,
                                 tn_stored **unused, bool exact, bool replaced) {
     tn_error *error = model->instance->arena.error;
@@ -54,14 +55,19 @@ static tn_status find_in_folder(tn_source *source, const tn_model *model, const 
     const tn_stored *stored =
         take_parameter(error, unused, weight, model->instance->module.tables.model.optional_prefix);
     const tn_4_bit_parts parts = stored && model->quantized ? tn_4_bit_take(unused, stored) : (tn_4_bit_parts){0};
+    const bool fits = stored && has_shape(stored, weight->parameter.value),
+               resized = stored && stored->tensor.shape[0] == model->vocabulary.stored &&
+                         tn_vocabulary_resizes(&model->vocabulary, stored, weight->parameter.value);
+    if (fits || resized) *source = (tn_source){stored, parts, resized};
     if (error->status != TN_OK || replaced || (!stored && !exact && weight->declarer)) return error->status;
     if (!exact && weight->spec.flags & TN_HEAD && tn_labels_renew(&model->labels, stored)) {
+        *source = (tn_source){0};
         tn_say("head    %s is new, since %s %s", name, folder, stored ? "has it for other labels" : "has none");
         return weight->parameter.fixed ? tn_refuse(error, "%s is new, and the adapter leaves it fixed", name) : TN_OK;
     }
     if (!stored) return tn_refuse(error, "the weights in %s lack %s", folder, name);
-    *source = (tn_source){stored, parts};
-    if (parts.state || has_shape(stored, weight->parameter.value)) return TN_OK;
+    *source = (tn_source){stored, parts, resized};
+    if (parts.state || fits || resized) return TN_OK;
     return tn_refuse(error, "%s: %s is %s %s, and the config calls for floats %s", stored->file, stored->name,
                      tn_dtype_name(stored->tensor.dtype), TN_SHAPE(&stored->tensor), TN_SHAPE(weight->parameter.value));
 }
@@ -122,7 +128,18 @@ static bool is_the_bases(const tn_sources *sources, const tn_model *model, const
     return false;
 }
 
-static tn_status find_in_adapter(tn_sources *sources, const tn_model *model, const char *folder) {
+// PEFT saves a resized weight once if it is tied and the adapter targets only one of its uses.
+static const tn_stored *find_tied(const tn_sources *sources, const tn_model *model, const tn_weight *copy,
+                                  const char *path) {
+    if (!copy->copy_of || model->vocabulary.rows == model->vocabulary.stored) return NULL;
+    TN_EACH(other, &model->weights) {
+        const tn_stored *stored = sources->items[other->index].stored;
+        if (other->copy_of == copy->copy_of && stored && strcmp(stored->file, path) == 0) return stored;
+    }
+    return NULL;
+}
+
+static tn_status find_in_adapter(tn_sources *sources, const tn_model *model, const char *folder, bool exact) {
     tn_arena *files = &sources->files;
     const char *path = tn_path_join(files, folder, TN_ADAPTER_WEIGHTS);
     tn_stored *unused = NULL;
@@ -136,9 +153,14 @@ static tn_status find_in_adapter(tn_sources *sources, const tn_model *model, con
         if (!weight->name_in_adapter) continue;
         const char *name = plain_name(model, files, weight->name_in_adapter);
         const tn_stored *stored = name ? take(&unused, name, NULL) : NULL;
-        sources->items[weight->index] = (tn_source){.stored = stored};
+        if (!stored && !exact) stored = find_tied(sources, model, weight, path);
+        const bool gains_rows = !exact && model->vocabulary.needed && (!weight->declarer || weight->copy_of) &&
+                                weight->parameter.value->shape[0] == model->vocabulary.rows;
+        if (!stored && gains_rows && sources->items[weight->index].stored) continue;
         if (!stored) return refuse_adapter(model, unused, tn_arena_format(files, "%s lacks", path), name);
-        if (!has_shape(stored, weight->parameter.value))
+        const bool fits = has_shape(stored, weight->parameter.value);
+        sources->items[weight->index] = (tn_source){stored, .resized = !fits};
+        if (!fits && !(gains_rows && tn_vocabulary_resizes(&model->vocabulary, stored, weight->parameter.value)))
             return refuse_adapter(model, unused,
                                   tn_arena_format(files, "%s has %s, and the run calls for %s, as", path,
                                                   TN_SHAPE(&stored->tensor), TN_SHAPE(weight->parameter.value)),
@@ -157,7 +179,7 @@ tn_status tn_sources_find(tn_sources *sources, const tn_model *model, const char
     if (folder) TN_TRY(find_in_model(sources, model, folder, exact, adapter != NULL));
     TN_EACH(weight, &model->weights)
         if (weight->copy_of) sources->items[weight->index] = sources->items[weight->copy_of->index];
-    if (adapter) TN_TRY(find_in_adapter(sources, model, adapter));
+    if (adapter) TN_TRY(find_in_adapter(sources, model, adapter, exact));
     TN_EACH(weight, &model->weights) {
         const tn_stored *other = tn_stored_find(model->stand_in, weight->parameter.name);
         if (other && !has_shape(other, weight->parameter.value))

@@ -8,6 +8,7 @@
 typedef struct tn_source {
     const tn_stored *stored; // NULL to draw them
     tn_4_bit_parts parts;
+    bool resized; // it has other rows; see vocabulary.h
 } tn_source;
 
 typedef struct tn_sources {

@@ -3,6 +3,7 @@
 #include "host/base/console.h"
 #include "host/config/yaml_io.h"
 #include "host/plan/layout.h"
+#include "host/plan/lengths.h"
 #include "host/plan/sample.h"
 #include "host/plugins/call.h"
 #include "host/worker/dry_run.h"
@@ -50,6 +51,7 @@ tn_status tn_print_plan(tn_worker *worker) {
     printf("\n# Data\n%" PRId64 " samples to train on and %" PRId64 " to evaluate; %" PRId64 " steps, %" PRId64
            " to an epoch\n",
            run->train_samples, run->eval_samples, run->total_steps, run->steps_per_epoch);
+    TN_TRY(TN_SCOPED(&worker->engine, tn_print_lengths(&worker->engine, &worker->data.train)));
     if (run->world.size > 1) tn_print_layout(worker);
     print_hooks(&worker->instances);
     worker->instances.dry = true;

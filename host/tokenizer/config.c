@@ -5,10 +5,12 @@
 // the model was trained with, such as SmolLM2's splitting of digits.
 #include <stdlib.h>
 
+#include "host/base/encoding.h"
 #include "host/base/files.h"
 #include "host/base/scalar.h"
 #include "host/base/words.h"
 #include "host/formats/json.h"
+#include "host/tokenizer/built_in_templates.h"
 #include "host/tokenizer/state.h"
 
 // In the order in which those that are new get their ids.
@@ -209,12 +211,55 @@ static void set_prefix(const amending *job, const struct tokenizer_class *class)
         put(job, byte_level, tn_slice_of("add_prefix_space"), json_boolean(is_set(job->config, "add_prefix_space")));
 }
 
-tn_status tn_config_apply(tn_tokenizer *tokenizer, tn_arena *files, json_t *json) {
+// ---- The chat template, and the run's changes ----
+
+// A file wins over the config, and the run's over the folder's.
+static void set_template(const amending *job, const char *named, const tn_built_in_template *built_in) {
+    enum { MOST_MIB = 1 }; // the longest real templates have 20 KB
+    const char *path = named ? named : tn_path_join(job->files, job->tokenizer->folder, "chat_template.jinja");
+    if (!named && !tn_path_is_listed(path)) return;
+    tn_slice source = tn_slice_of(built_in ? built_in->source : "");
+    if (!built_in) source.at = tn_read_text(job->files, path, MOST_MIB, &source.bytes);
+    if (!source.at) return;
+    if (named && !source.bytes) tn_report(job->files->error, TN_BAD_INPUT, "the chat template %s is empty", path);
+    put(job, job->config, tn_slice_of("chat_template"), json_stringn_nocheck(source.at, (size_t)source.bytes));
+}
+
+// It is sought in a text as it is written, before any normalizer.
+static void add_for_run(const amending *job, const char *content, bool special) {
+    json_t *token = json_pack("{s:s,s:b}", "content", content, "normalized", false);
+    if (!token || !*content) tn_report(job->files->error, TN_BAD_INPUT, "a token must be UTF-8 text, and not empty");
+    job->tokenizer->new_ids += !json_object_get(job->added, content) && !json_object_get(vocabulary(job), content);
+    add_token(job, token, special, false);
+    json_decref(token);
+}
+
+static void make_changes(const amending *job, const tn_tokenizer_changes *changes) {
+    const char *named = changes->chat_template, *end = changes->eos_token;
+    const tn_built_in_template *built_in = NULL;
+    if (named && *named != '/' && !(built_in = tn_built_in_template_named(named, job->files->error))) return;
+    const char *const *markers = built_in ? built_in->markers : (const char *[]){NULL};
+    set_template(job, named, built_in);
+    for (int64_t i = 0; i < changes->added_tokens.count; i++) {
+        const char *token = changes->added_tokens.texts[i];
+        bool special = end && strcmp(token, end) == 0;
+        for (const char *const *marker = markers; *marker; marker++) special |= strcmp(token, *marker) == 0;
+        add_for_run(job, token, special);
+    }
+    for (; *markers; markers++) add_for_run(job, *markers, true);
+    if (!end) return;
+    add_for_run(job, end, true);
+    put(job, job->config, tn_slice_of("eos_token"), json_string_nocheck(end));
+    put(job, job->tokenizer->named, tn_slice_of("eos_token"), json_string_nocheck(end));
+}
+
+tn_status tn_config_apply(tn_tokenizer *tokenizer, tn_arena *files, json_t *json, const tn_tokenizer_changes *changes) {
     const amending job = {tokenizer, files, json, tokenizer->config, json_object()};
     json_t *model = tn_config_read_optional(tokenizer, files, "config.json");
     const struct tokenizer_class *class = class_of(&job, model);
     check(&job, !job.added || !(tokenizer->named = json_object()));
     if (files->error->status == TN_OK) add_tokens(&job, class);
+    if (files->error->status == TN_OK) make_changes(&job, changes);
     if (class) set_prefix(&job, class);
     json_decref(model);
     json_decref(job.added);

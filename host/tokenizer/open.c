@@ -132,15 +132,17 @@ static tn_status read_components(tn_tokenizer *tokenizer, const json_t *json) {
     return tn_decoded_read(tokenizer, json_object_get(json, "decoder"));
 }
 
-static tn_status read_config(tn_tokenizer *tokenizer, tn_arena *files, json_t *json) {
+static tn_status read_config(tn_tokenizer *tokenizer, tn_arena *files, json_t *json,
+                             const tn_tokenizer_changes *changes) {
     if (!(tokenizer->config = tn_config_read_optional(tokenizer, files, "tokenizer_config.json")))
         return tn_failure(files->error);
-    if (check_flags(tokenizer->config, files->error) == TN_OK) return tn_config_apply(tokenizer, files, json);
+    if (check_flags(tokenizer->config, files->error) == TN_OK) return tn_config_apply(tokenizer, files, json, changes);
     tn_locate(files->error, "%s/tokenizer_config.json", tokenizer->folder);
     return tn_failure(files->error);
 }
 
-static tn_status read_folder(tn_tokenizer *tokenizer, const char *folder, tn_arena *files) {
+static tn_status read_folder(tn_tokenizer *tokenizer, const char *folder, const tn_tokenizer_changes *changes,
+                             tn_arena *files) {
     const char *path = tn_path_join(files, folder, "tokenizer.json");
     if (!path || !(tokenizer->folder = tn_arena_format(&tokenizer->arena, "%s", folder))) return TN_FAILED;
     if (!tn_path_is_folder(folder))
@@ -149,8 +151,13 @@ static tn_status read_folder(tn_tokenizer *tokenizer, const char *folder, tn_are
         return tn_refuse(files->error, "%s has no tokenizer.json; transformers' save_pretrained writes one", folder);
     json_t *json = tn_json_read_with_nul(files, path);
     if (!json) return tn_failure(files->error);
-    tn_status status = read_config(tokenizer, files, json);
+    tn_status status = read_config(tokenizer, files, json, changes);
     if (status == TN_OK && (status = read_components(tokenizer, json)) != TN_OK) tn_locate(files->error, "%s", path);
+    if (status == TN_OK && tn_changes_tokenizer(changes))
+        status = tokenizer->kind == TN_BY_MERGES
+                     ? tn_changes_record(tokenizer, json, files->error)
+                     : tn_refuse(files->error,
+                                 "the tokenizer of %s is one of bytes or characters, which cannot be changed", folder);
     json_decref(json);
     return status == TN_OK ? tn_special_read(tokenizer, files) : status;
 }
@@ -171,10 +178,14 @@ static tn_tokenizer *complete(tn_tokenizer *tokenizer, tn_status status) {
 }
 
 tn_tokenizer *tn_tokenizer_open(const char *folder, tn_error *error) {
+    return tn_tokenizer_open_changed(folder, &(tn_tokenizer_changes){0}, error);
+}
+
+tn_tokenizer *tn_tokenizer_open_changed(const char *folder, const tn_tokenizer_changes *changes, tn_error *error) {
     tn_tokenizer *tokenizer = begin(error);
     if (!tokenizer) return NULL;
     tn_arena files = {.error = error};
-    const tn_status status = read_folder(tokenizer, folder, &files);
+    const tn_status status = read_folder(tokenizer, folder, changes, &files);
     tn_arena_free(&files);
     return complete(tokenizer, status);
 }
@@ -218,6 +229,7 @@ void tn_tokenizer_free(tn_tokenizer *tokenizer) {
     free(tokenizer->stops.items);
     json_decref(tokenizer->config);
     json_decref(tokenizer->named);
+    json_decref(tokenizer->changed_tokens);
     pthread_mutex_destroy(&tokenizer->encoding);
     tn_arena_free(&tokenizer->arena);
     free(tokenizer);

@@ -6,8 +6,8 @@
 
 #include "host/tokenizer/added.h"
 #include "host/tokenizer/bpe.h"
+#include "host/tokenizer/changes.h"
 #include "host/tokenizer/steps.h"
-#include "host/tokenizer/tokenizer.h"
 
 typedef enum tn_tokenizer_kind { TN_BY_BYTE, TN_BY_CHARACTER, TN_BY_MERGES } tn_tokenizer_kind;
 
@@ -33,6 +33,8 @@ struct tn_tokenizer {
 
     tn_pile stops; // ids; the first ends a document
     json_t *config, *named;
+    json_t *changed_tokens; // tokenizer.json's added_tokens if the run changes anything, or NULL
+    int64_t new_ids;
 
     pthread_mutex_t encoding; // guards the cache of words, and the patterns' working memory
 };
@@ -47,9 +49,12 @@ tn_status tn_builtin_encode(const tn_tokenizer *tokenizer, const tn_text *text, 
 tn_status tn_decoded_read(tn_tokenizer *tokenizer, const json_t *component);
 
 // config.c. `read_optional` gives an empty object for a file that the folder lacks. `apply` changes tokenizer.json's
-// tree as `config` asks, and fills `named`.
+// tree as `config` and the run ask, and fills `named`.
 json_t *tn_config_read_optional(const tn_tokenizer *tokenizer, tn_arena *files, const char *name);
-tn_status tn_config_apply(tn_tokenizer *tokenizer, tn_arena *files, json_t *json);
+tn_status tn_config_apply(tn_tokenizer *tokenizer, tn_arena *files, json_t *json, const tn_tokenizer_changes *changes);
+
+// changes.c: fills `changed_tokens`, and lists them in `config`, once the tokens have their ids.
+tn_status tn_changes_record(tn_tokenizer *tokenizer, const json_t *json, tn_error *error);
 
 // special.c: fills `stops`.
 tn_status tn_special_read(tn_tokenizer *tokenizer, tn_arena *files);

@@ -20,8 +20,8 @@ void tn_tokenizer_free(tn_tokenizer *tokenizer); // accepts NULL
 int64_t tn_tokenizer_size(const tn_tokenizer *tokenizer);
 // NULL for a built-in one that came from no folder.
 const char *tn_tokenizer_folder(const tn_tokenizer *tokenizer);
-// tokenizer_config.json, and the special tokens as strings by their names, such as "eos_token". NULL if there is no
-// folder.
+// tokenizer_config.json, with chat_template.jinja as its "chat_template"; and the special tokens as strings by their
+// names, such as "eos_token". NULL if there is no folder.
 const json_t *tn_tokenizer_config(const tn_tokenizer *tokenizer);
 const json_t *tn_tokenizer_named_tokens(const tn_tokenizer *tokenizer);
 // The id of an added token or a token of the vocabulary, or -1.

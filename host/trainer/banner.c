@@ -25,6 +25,10 @@ void tn_print_banner(const tn_worker *worker) {
     const char *source = worker->settings->model_path;
     tn_say("model   %s, %" PRId64 " parameters, from %s", worker->model.instance->choice.id, parameters,
            source ? source : "scratch");
+    const tn_vocabulary *vocabulary = &worker->model.vocabulary;
+    if (vocabulary->rows != vocabulary->stored)
+        tn_say("tokens  the embedding has %" PRId64 " rows, in place of the folder's %" PRId64, vocabulary->rows,
+               vocabulary->stored);
     const tn_adapter *adapter = &worker->model.adapter;
     if (adapter->instance)
         tn_say("adapter %s, %" PRId64 " parameters, from %s", adapter->instance->choice.id, adapted,

@@ -7,4 +7,4 @@
 
 const tn_figures *tn_training_figures(tn_worker *worker, const tn_progress *done, tn_period period);
 // For all ranks together.
-const tn_figures *tn_evaluation_figures(tn_worker *worker, int64_t samples);
+const tn_figures *tn_evaluation_figures(tn_worker *worker, const tn_samples *set, int64_t samples);

@@ -21,7 +21,9 @@ static bool is_in_run(const tn_trainer *trainer, const char *name) {
         if (strcmp(instance->choice.name, name) == 0) return true;
     for (const tn_choice *hook = trainer->settings.hooks; hook; hook = hook->next)
         if (is_named(hook, name)) return true;
-    return is_named(&trainer->settings.train_dataset, name) || is_named(&trainer->settings.eval_dataset, name);
+    for (const tn_choice *set = &trainer->settings.eval_dataset; set; set = set->next)
+        if (is_named(set, name)) return true;
+    return is_named(&trainer->settings.train_dataset, name);
 }
 
 // A misspelt name would leave the hook running.

@@ -21,10 +21,9 @@ static tn_status log_line(tn_trainer *trainer, const tn_figures *figures, tn_per
     return synchronize(worker);
 }
 
-static tn_status evaluate(tn_trainer *trainer, bool yields) {
+static tn_status evaluate_set(tn_trainer *trainer, const tn_samples *set, bool yields) {
     tn_worker *worker = &trainer->worker;
-    const int64_t all = tn_divide_up(worker->data.eval.count, worker->run.batch_size),
-                  most = trainer->settings.num_eval_steps;
+    const int64_t all = tn_divide_up(set->count, worker->run.batch_size), most = trainer->settings.num_eval_steps;
     int64_t samples = 0;
     tn_metrics_reset(&worker->metrics, TN_PERIOD_EVALUATION);
     TN_TRY(TN_FIRE(&worker->instances, callback, on_validation_start));
@@ -32,19 +31,32 @@ static tn_status evaluate(tn_trainer *trainer, bool yields) {
         if (yields) TN_TRY(tn_requests_vote(&worker->requests, &worker->world, NULL));
         if (yields && worker->requests.interrupted_by) return TN_OK;
         tn_metrics_count_batch(&worker->metrics);
-        TN_TRY(tn_step_run(&worker->step, &worker->data.eval, batch));
+        TN_TRY(tn_step_run(&worker->step, set, batch));
         samples += tn_batch_size_at(&worker->run, worker->step.position);
         tn_step_clear(&worker->step);
     }
-    const tn_figures *figures = tn_evaluation_figures(worker, samples);
+    const tn_figures *figures = tn_evaluation_figures(worker, set, samples);
     if (!figures) return tn_failure(worker->error);
     if (isnan(tn_figure(figures, "loss"))) {
-        tn_report(worker->error, TN_BAD_INPUT, "no label of the evaluation data counts, so it has no loss");
+        tn_report(worker->error, TN_BAD_INPUT, "no label of the evaluation data%s%s counts, so it has no loss",
+                  set->name ? " " : "", set->name ? set->name : "");
         return tn_world_share_failure(&worker->world, worker->error);
     }
     TN_TRY(TN_FIRE(&worker->instances, callback, on_validation_end, figures));
-    TN_TRY(log_line(trainer, tn_evaluation_figures(worker, samples), TN_PERIOD_EVALUATION));
-    trainer->done.evaluated = worker->run.step;
+    TN_TRY(log_line(trainer, tn_evaluation_figures(worker, set, samples), TN_PERIOD_EVALUATION));
+    trainer->done.evaluated_sets++;
+    return TN_OK;
+}
+
+static tn_status evaluate(tn_trainer *trainer, bool yields) {
+    tn_progress *done = &trainer->done;
+    int64_t index = 0;
+    for (const tn_samples *set = &trainer->worker.data.eval; set; set = set->next, index++) {
+        if (index == done->evaluated_sets) TN_TRY(evaluate_set(trainer, set, yields));
+        if (index == done->evaluated_sets) return TN_OK; // it was interrupted
+    }
+    done->evaluated_sets = 0;
+    done->evaluated = trainer->worker.run.step;
     return TN_OK;
 }
 
@@ -90,8 +102,10 @@ static bool can_save(const tn_trainer *trainer) {
     return !(trainer->flags & TN_NO_OUTPUT) && trainer->worker.run.step > 0;
 }
 
-static tn_status save(tn_trainer *trainer) {
+// A run that breaks off saves `to_resume`, which overrides save_only_model.
+static tn_status save(tn_trainer *trainer, bool to_resume) {
     tn_worker *worker = &trainer->worker;
+    trainer->saver.only_model = trainer->settings.save_only_model && !to_resume;
     worker->requests.agreed.save = false;
     if (!can_save(trainer)) return TN_OK;
     TN_TRY(TN_PHASE(&worker->instances, "checkpoint", TN_SCOPED(&worker->engine, tn_save_checkpoint(&trainer->saver))));
@@ -101,7 +115,7 @@ static tn_status save(tn_trainer *trainer) {
 
 // For a fault in the data that shows only now, which must not cost the training so far.
 static tn_status save_before_failing(tn_trainer *trainer) {
-    TN_TRY(save(trainer));
+    TN_TRY(save(trainer, true));
     if (can_save(trainer))
         tn_say("saved   step %" PRId64 "; mend the error below, and pass --resume", trainer->worker.run.step);
     return TN_OK;
@@ -112,7 +126,7 @@ static tn_status evaluate_or_save(tn_trainer *trainer) {
     const bool among_ranks = trainer->worker.metrics.among_ranks,
                untried = trainer->done.evaluated < 0 || trainer->resumer.changes.evaluation;
     if (among_ranks && untried && !trainer->saved_to_evaluate && trainer->done.saved < trainer->worker.run.step)
-        TN_TRY(save(trainer));
+        TN_TRY(save(trainer, false));
     trainer->saved_to_evaluate = true;
     if (tn_evaluate(trainer, true) != TN_BAD_INPUT || (among_ranks && !trainer->error.shared))
         return trainer->error.status;
@@ -165,7 +179,7 @@ static tn_status end_step(tn_trainer *trainer) {
     if (tn_finished(worker)) TN_TRY(do_what_is_due(trainer)); // for a stop that was asked for just now
     const bool unsaved = done->saved < step || before != done->logged + done->epoch_ended + done->evaluated;
     const bool due = tn_finished(worker) || worker->requests.agreed.save || step % trainer->settings.save_steps == 0;
-    return due && unsaved ? save(trainer) : TN_OK;
+    return due && unsaved ? save(trainer, worker->requests.interrupted_by) : TN_OK;
 }
 
 static tn_status train_step(tn_trainer *trainer) {
@@ -195,10 +209,14 @@ tn_status tn_train(tn_trainer *trainer) {
     TN_TRY(tn_resume_decisions(&trainer->resumer));
     TN_TRY(synchronize(worker));
     if (worker->run.step > 0) TN_TRY(TN_SCOPED(engine, end_step(trainer))); // for an evaluation that is still owed
+    if (worker->run.step == 0 && trainer->settings.eval_on_start) {
+        TN_TRY(TN_SCOPED(engine, tn_evaluate(trainer, true)));
+        worker->step.loader.sizer.elements = 0; // what fitted there had no gradients
+    }
     while (!tn_finished(worker) && !worker->requests.interrupted_by) TN_TRY(TN_SCOPED(engine, train_step(trainer)));
     // For a run of no steps, or a stop that was asked for while saving.
     if (tn_finished(worker)) TN_TRY(TN_SCOPED(engine, end_step(trainer)));
     if (tn_finished(worker) && !owes_evaluation(trainer)) return TN_FIRE(&worker->instances, callback, on_train_end);
-    if (trainer->done.saved < worker->run.step) TN_TRY(save(trainer));
+    if (trainer->done.saved < worker->run.step || trainer->saver.only_model) TN_TRY(save(trainer, true));
     return TN_INTERRUPTED + worker->requests.interrupted_by;
 }

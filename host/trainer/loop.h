@@ -7,7 +7,8 @@
 
 // Returns at the run's end; or with a checkpoint saved and TN_INTERRUPTED + the signal's number.
 tn_status tn_train(tn_trainer *trainer);
-// If it `yields`, an interruption ends it after the batch under way, with no figures.
+// Each set in turn. If it `yields`, an interruption ends it after the batch under way, with no figures of that set, and
+// the next call goes on with that set.
 tn_status tn_evaluate(tn_trainer *trainer, bool yields);
 
 static inline bool tn_finished(const tn_worker *worker) {

@@ -42,13 +42,17 @@ static tn_node *model_of(tn_arena *arena, const tn_plugin_instance *model, const
     return map;
 }
 
+static void put_datasets(tn_arena *arena, tn_node *map, const tn_samples *set) {
+    if (set->name) map = tn_node_put(map, "eval_dataset", tn_node_new(arena, TN_NODE_MAP, origin));
+    for (; set && set->dataset; set = set->next)
+        tn_node_put(map, set->name ? set->name : set->dataset->choice.id,
+                    options_of(arena, set->dataset, "type", set->dataset->choice.name));
+}
+
 tn_status tn_resolve_plugins(tn_arena *arena, tn_node *resolved, const tn_worker *worker) {
-    const tn_plugin_instance *datasets[] = {worker->data.train.dataset, worker->data.eval.dataset};
     tn_node_put(resolved, "model", model_of(arena, worker->model.instance, worker->settings));
-    for (int64_t i = 0; i < TN_COUNT(datasets); i++)
-        if (datasets[i])
-            tn_node_put(resolved, datasets[i]->choice.id,
-                        options_of(arena, datasets[i], "type", datasets[i]->choice.name));
+    put_datasets(arena, resolved, &worker->data.train);
+    put_datasets(arena, resolved, &worker->data.eval);
     for (const char *const *key = (const char *[]){"optim", "lr_scheduler", "schedule", "split", "criterion", NULL};
          *key; key++) {
         const tn_plugin_instance *role = tn_instance_with_key(&worker->instances, *key);

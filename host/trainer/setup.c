@@ -14,6 +14,8 @@
 #include "host/trainer/ranks.h"
 #include "host/trainer/resolved.h"
 
+#include <inttypes.h>
+
 static tn_status read_settings(tn_trainer *trainer) {
     trainer->settings.resuming = trainer->flags & TN_RESUME;
     TN_TRY(tn_settings_read(&trainer->arena, trainer->tree, &trainer->settings));
@@ -37,7 +39,7 @@ static tn_status find_plugins(tn_trainer *trainer) {
 
 static void size_run(tn_run *run, const tn_settings *settings, const tn_datasets *data) {
     run->train_samples = data->train.count;
-    run->eval_samples = data->eval.count;
+    for (const tn_samples *set = &data->eval; set; set = set->next) run->eval_samples += set->count;
     run->batch_size = settings->batch_size;
     if (!run->training) return;
     run->steps_per_epoch = tn_divide_up(run->train_samples, run->batch_size);
@@ -54,6 +56,19 @@ static tn_status find_adapter(tn_trainer *trainer) {
     if (!settings->tokenizer && tn_path_is_listed(tn_path_join(&trainer->arena, adapter, "tokenizer.json")))
         settings->tokenizer = adapter;
     return trainer->error.status;
+}
+
+// Before the model is opened, since its config follows from the changes.
+static tn_status change_tokenizer(tn_worker *worker) {
+    const tn_tokenizer_changes changes = tn_tokenizer_changes_of(worker->settings);
+    tn_vocabulary *vocabulary = &worker->model.vocabulary;
+    if (!tn_changes_tokenizer(&changes)) return TN_OK;
+    const tn_tokenizer *tokenizer = tn_datasets_tokenizer(&worker->data, worker->error);
+    if (!tokenizer) return tn_failure(worker->error);
+    if (tn_tokenizer_new_ids(tokenizer)) vocabulary->needed = tn_tokenizer_size(tokenizer);
+    if (changes.eos_token)
+        vocabulary->end_id = tn_arena_format(&worker->arena, "%" PRId32, tn_tokenizer_end(tokenizer));
+    return worker->error->status;
 }
 
 static tn_status build_model(tn_worker *worker) {
@@ -81,6 +96,7 @@ static tn_status prepare(tn_trainer *trainer) {
     if (writes && tn_world_leads(&worker->world)) TN_TRY(tn_output_check(&trainer->output));
     if (settings->resuming) TN_TRY(tn_resume_replace_folders(&trainer->arena, &trainer->settings));
     TN_TRY(find_adapter(trainer));
+    TN_TRY(change_tokenizer(worker));
     TN_TRY(tn_model_open(&worker->model, &worker->instances, settings->model, settings->model_path,
                          settings->adapter_path));
     if (tn_needs_only_model(trainer->purpose)) return tn_adapter_start(&worker->model) ?: build_model(worker);
@@ -90,6 +106,7 @@ static tn_status prepare(tn_trainer *trainer) {
     if (writes && trainer->output.adapter && tn_world_leads(&worker->world)) TN_TRY(tn_output_check(&trainer->output));
     TN_TRY(tn_datasets_open(&worker->data, &worker->instances));
     size_run(&worker->run, settings, &worker->data);
+    tn_settings_count_steps(&trainer->settings, worker->run.total_steps);
     TN_TRY(build_model(worker));
     TN_TRY(tn_resolve_plugins(&trainer->arena, trainer->resolved, worker));
     if (!writes) return TN_OK;

@@ -9,6 +9,7 @@
 #include "host/trainer/banner.h"
 #include "host/trainer/extras.h"
 #include "host/trainer/loop.h"
+#include "host/trainer/predict.h"
 #include "host/trainer/setup.h"
 #include "host/worker/auto_batch.h"
 
@@ -137,7 +138,8 @@ static tn_status train(tn_trainer *trainer) {
     }
     trainer->training_began = true;
     if (writes && leads)
-        (void)tn_output_open(&trainer->output, first_step, trainer->done.evaluated, trainer->resolved); // shared below
+        (void)tn_output_open(&trainer->output, first_step, trainer->done.evaluated, trainer->done.evaluated_sets,
+                             trainer->resolved); // shared below
     TN_TRY(tn_world_share_failure(&worker->world, &trainer->error));
     if (!quiet) tn_print_banner(worker);
     const double start_time = tn_seconds();
@@ -186,15 +188,24 @@ static void warn_of_untrained_model(tn_arena *arena, const tn_settings *settings
                output, product->folder);
 }
 
+static tn_status set_up_evaluation(tn_trainer *trainer) {
+    TN_TRY(tn_set_up(trainer, TN_TO_EVALUATE, TN_NO_OUTPUT));
+    tn_print_banner(&trainer->worker);
+    warn_of_untrained_model(&trainer->arena, &trainer->settings, tn_product_of(trainer->output.adapter));
+    return TN_OK;
+}
+
+tn_status tn_trainer_predict(tn_trainer *trainer, FILE *stream) {
+    const tn_status status = set_up_evaluation(trainer) ?: tn_predict(&trainer->worker, stream);
+    come_to_rest(trainer);
+    return status;
+}
+
 static tn_status evaluate(tn_trainer *trainer) {
-    if (!trainer->purpose) {
-        TN_TRY(tn_set_up(trainer, TN_TO_EVALUATE, TN_NO_OUTPUT));
-        tn_print_banner(&trainer->worker);
-        warn_of_untrained_model(&trainer->arena, &trainer->settings, tn_product_of(trainer->output.adapter));
-    }
+    if (!trainer->purpose) TN_TRY(set_up_evaluation(trainer));
     if (!trainer->worker.data.eval.dataset)
         return tn_refuse(&trainer->error, "the run has no eval_dataset or eval_fraction");
-    trainer->worker.run.total_steps = 0;
+    trainer->worker.run.total_steps = trainer->done.evaluated_sets = 0;
     trainer->watchdog.stepping = true;
     return tn_evaluate(trainer, false);
 }

@@ -240,7 +240,15 @@ typedef struct tn_figures {
     int64_t count;
     const char *const *names;
     const double *values;
+    // Since ABI 1.1, of an evaluation: the set's name, or NULL if it has none, and its place among the run's sets.
+    const char *dataset;
+    int64_t dataset_index;
 } tn_figures;
+
+// The name of the evaluation set, or NULL.
+static inline const char *tn_figures_dataset(const tn_figures *figures) {
+    return figures->size > offsetof(tn_figures, dataset) ? figures->dataset : NULL;
+}
 
 // The figure called `name`, or NaN.
 static inline double tn_figure(const tn_figures *figures, const char *name) {
@@ -277,7 +285,7 @@ typedef struct tn_callback_table {
     tn_status (*on_train_epoch_end)(tn_instance *self, const tn_figures *epoch); // also for a last, partial epoch
     tn_status (*on_batch_start)(tn_instance *self);                              // training batches only
     tn_status (*on_batch_end)(tn_instance *self, const tn_figures *step);
-    tn_status (*on_validation_start)(tn_instance *self);
+    tn_status (*on_validation_start)(tn_instance *self); // these two for each evaluation set in turn
     tn_status (*on_validation_end)(tn_instance *self, const tn_figures *figures);
     tn_status (*on_log)(tn_instance *self, const tn_figures *line); // for each line of metrics.jsonl
     // After on_train_end and before the weights are written: may change them, and may add files to `folder`.

@@ -19,6 +19,23 @@ static inline tn_status tn_watch_check(tn_instance *self) {
                             "it goes by evaluations; give the run an eval_dataset or eval_fraction");
 }
 
+// For a state that also has `const char *dataset`.
+#define TN_WATCH_DATASET_OPTION(S) TN_TEXT(S, dataset, "", NULL, "the evaluation set to go by, rather than the first")
+
+// tn_watch_check, for a callback with that option.
+static inline tn_status tn_watch_check_dataset(tn_instance *self, const char *dataset) {
+    char key[256];
+    snprintf(key, sizeof key, "eval_dataset.%s.type", dataset ? dataset : "");
+    if (!dataset || self->host->setting(self, key)) return tn_watch_check(self);
+    return self->host->fail(self, TN_BAD_INPUT, "eval_dataset has no set called \"%s\"", dataset);
+}
+
+// Whether these are the figures of that set or, for NULL, of the first.
+static inline int tn_watch_follows(const tn_figures *figures, const char *dataset) {
+    const char *name = tn_figures_dataset(figures);
+    return !name || (dataset ? strcmp(name, dataset) == 0 : figures->dataset_index == 0);
+}
+
 static inline int tn_watch_wants_low(const char *metric, const char *goal) {
     if (strcmp(goal, "auto") != 0) return strcmp(goal, "min") == 0;
     return strstr(metric, "loss") || strstr(metric, "perplexity") || strstr(metric, "error");
@@ -30,6 +47,14 @@ static inline tn_status tn_watch_keep(tn_instance *self, const tn_checkpoint *ch
     char name[256];
     snprintf(name, sizeof name, "%s %s", tn_watch_wants_low(metric, goal) ? "min" : "max", metric);
     return checkpoint->other_evaluation ? TN_OK : checkpoint->keep(self, name, 1, TN_SAME_ON_ALL_RANKS, data, bytes);
+}
+
+// The same for a callback with that option, so that it also starts without them for another set.
+static inline tn_status tn_watch_keep_for(tn_instance *self, const tn_checkpoint *checkpoint, const char *dataset,
+                                          const char *metric, const char *goal, void *data, int64_t bytes) {
+    char figure[240];
+    snprintf(figure, sizeof figure, "%s%s%s", metric, dataset ? " of " : "", dataset ? dataset : "");
+    return tn_watch_keep(self, checkpoint, figure, tn_watch_wants_low(metric, goal) ? "min" : "max", data, bytes);
 }
 
 // The figure, or NaN. Its name may start as in transformers, TensorBoard or Keras: eval_loss, eval/loss or val_loss.

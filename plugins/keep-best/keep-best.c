@@ -4,7 +4,7 @@
 #include <tenter/watch.h>
 
 typedef struct keep_best {
-    const char *metric, *goal;
+    const char *metric, *goal, *dataset;
 
     struct {
         double score, value;
@@ -26,8 +26,10 @@ static tn_status on_validation_end(tn_instance *self, const tn_figures *figures)
     keep_best *state = self->state;
     const tn_parameter_services *parameters = tn_get_parameters(self);
     if (!self->run->total_steps) return TN_OK; // no export follows
+    if (!tn_watch_follows(figures, state->dataset)) return TN_OK;
     const double score = tn_watch_score(self, figures, state->metric, state->goal);
     if (isnan(score)) return TN_BAD_INPUT;
+    if (!self->run->step) return TN_OK; // eval_on_start's is of no trained model
     if (state->best.step && score >= state->best.score) return TN_OK;
     state->best.score = score;
     state->best.value = tn_watch_value(figures, state->metric);
@@ -48,6 +50,11 @@ static tn_status on_export(tn_instance *self, const char *folder) {
     return TN_OK;
 }
 
+static tn_status on_train_check(tn_instance *self) {
+    const keep_best *state = self->state;
+    return tn_watch_check_dataset(self, state->dataset);
+}
+
 static tn_status on_batch_end(tn_instance *self, const tn_figures *step) {
     const keep_best *state = self->state;
     return tn_watch_try_early(self, step, state->metric);
@@ -55,13 +62,14 @@ static tn_status on_batch_end(tn_instance *self, const tn_figures *step) {
 
 static tn_status keep_state(tn_instance *self, const tn_checkpoint *checkpoint) {
     keep_best *state = self->state;
-    return tn_watch_keep(self, checkpoint, state->metric, state->goal, &state->best, sizeof state->best);
+    return tn_watch_keep_for(self, checkpoint, state->dataset, state->metric, state->goal, &state->best,
+                             sizeof state->best);
 }
 
-static const tn_option options[] = {TN_WATCH_OPTIONS(keep_best)};
+static const tn_option options[] = {TN_WATCH_OPTIONS(keep_best), TN_WATCH_DATASET_OPTION(keep_best)};
 static const tn_callback_table callback = {
     .table = TN_CALLBACK_TABLE,
-    .on_train_check = tn_watch_check,
+    .on_train_check = on_train_check,
     .on_train_start = on_train_start,
     .on_batch_end = on_batch_end,
     .on_validation_end = on_validation_end,

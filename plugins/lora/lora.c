@@ -50,10 +50,27 @@ static void declare_factors(tn_instance *self, const tn_extender *extender, cons
     f->scale = alpha / (state->use_rslora ? sqrt((double)r) : (double)r);
 }
 
+// PEFT loads an adapted layer's base into the model's own weight, so two that are tied there must not drift apart here.
+static tn_status check_ties(tn_instance *self, const tn_extender *extender, const char *chosen) {
+    const tn_submodule *first = NULL;
+    for (int64_t i = 0; i < extender->count && self->run->training; i++) {
+        const tn_submodule *to = extender->submodules[i];
+        if (chosen[i] != LORA_ADAPTED || !(to->flags & TN_NEW_ROWS)) continue;
+        if (first && first->weight == to->weight)
+            return self->host->fail(self, TN_BAD_INPUT,
+                                    "%s and %s are tied, resized and both adapted, so the adapter cannot be trained "
+                                    "further; merge it with `host export`, and train a new one on that",
+                                    first->name, to->name);
+        first = to;
+    }
+    return TN_OK;
+}
+
 static tn_status declare(tn_instance *self, const tn_extender *extender) {
     lora *state = self->state;
     const char *chosen = lora_choose(self, extender, &state->targets);
     if (!chosen || !(state->factors = self->host->allocate(self, extender->count, sizeof(factors)))) return TN_FAILED;
+    if (check_ties(self, extender, chosen) != TN_OK) return TN_BAD_INPUT;
     for (int64_t i = 0; i < extender->count; i++) {
         const tn_submodule *to = extender->submodules[i];
         const int adapted = chosen[i] == LORA_ADAPTED, saved = chosen[i] == LORA_SAVED;
@@ -61,6 +78,7 @@ static tn_status declare(tn_instance *self, const tn_extender *extender) {
         if (adapted && to->kind == TN_LINEAR && to->layout == TN_IN_OUT)
             extender->set_config(self, "fan_in_fan_out", "true");
         if (saved) extender->train(self, to, to->weight, to->flags & TN_BARE_PARAMETER ? "%s" : "%s.weight", to->name);
+        if (adapted && to->flags & TN_NEW_ROWS) extender->train(self, to, to->weight, "%s.base_layer.weight", to->name);
         if (to->bias &&
             (saved || strcmp(state->bias, "all") == 0 || (adapted && strcmp(state->bias, "lora_only") == 0)))
             extender->train(self, to, to->bias, "%s%s.bias", to->name, adapted ? ".base_layer" : "");

@@ -119,11 +119,16 @@ const char *lora_choose(tn_instance *self, const tn_extender *extender, const lo
         extender->list_in_config(self, "modules_to_save", targets->modules_to_save.texts[i]);
     for (int64_t i = 0; i < extender->count; i++) {
         const tn_submodule *submodule = extender->submodules[i];
-        if (submodule->flags & TN_NEW_HEAD) extender->list_in_config(self, "modules_to_save", submodule->name);
-        if (submodule->flags & TN_NEW_HEAD || any(&targets->modules_to_save, lies_in, submodule))
+        const int listed = any(&targets->modules_to_save, lies_in, submodule);
+        const int targeted = submodule->kind && any(&targets->target_modules, fits, submodule) &&
+                             !any(&targets->exclude_modules, fits, submodule) && is_in_layers(targets, submodule->name);
+        // A folder that has adapted a resized embedding has factors for it, which must find their place.
+        const int needed =
+            submodule->flags & TN_NEW_HEAD || (submodule->flags & TN_NEW_ROWS && !(targeted && extender->pretrained));
+        if (needed && !listed) extender->list_in_config(self, "modules_to_save", submodule->name);
+        if (needed || listed)
             chosen[i] = LORA_SAVED;
-        else if (submodule->kind && any(&targets->target_modules, fits, submodule) &&
-                 !any(&targets->exclude_modules, fits, submodule) && is_in_layers(targets, submodule->name))
+        else if (targeted)
             chosen[i] = LORA_ADAPTED, adapted++;
     }
     for (int64_t i = 0; i < extender->count; i++)

@@ -37,6 +37,8 @@ static int index_of(const history *log, const char *name) {
 
 static bool add_line(history *log, json_t *line) {
     const char *split = json_string_value(json_object_get(line, "split"));
+    const char *set = json_string_value(json_object_get(line, "dataset"));
+    if (set && !log->first_set && !(log->first_set = strdup(set))) return false;
     const double step = json_number_value(json_object_get(line, "step"));
     for (void *item = json_object_iter(line); split && item; item = json_object_iter_next(line, item)) {
         const char *name = json_object_iter_key(item);
@@ -44,6 +46,11 @@ static bool add_line(history *log, json_t *line) {
         if (!json_is_number(value) || strcmp(name, "step") == 0 || strcmp(name, "epoch") == 0 ||
             strcmp(name, "samples") == 0)
             continue;
+        char apart[256];
+        if (set && strcmp(set, log->first_set) != 0) {
+            snprintf(apart, sizeof apart, "%s (%s)", name, set);
+            name = apart;
+        }
         const int index = index_of(log, name);
         log->overflowed |= index == MOST_METRICS;
         if (index == MOST_METRICS) continue;
@@ -81,4 +88,5 @@ const curve *history_find(const history *log, const char *name, int split) {
 
 void history_free(const history *log) {
     for (int i = 0; i < log->count; i++) free(log->metrics[i].name);
+    free(log->first_set);
 }

@@ -29,6 +29,7 @@ typedef struct metric {
 typedef struct history {
     metric metrics[MOST_METRICS];
     int count;
+    char *first_set; // the evaluation set that shares training's charts, if sets have names; the others get their own
     bool overflowed; // the log has more metrics
     int64_t offset;  // of the first line not yet read
 } history;

@@ -73,10 +73,12 @@ static tn_status on_train_start(tn_instance *self) {
 static tn_status on_log(tn_instance *self, const tn_figures *line) {
     const tensorboard *board = self->state;
     if (!board->file) return TN_OK;
+    const char *set = tn_figures_dataset(line);
     for (int64_t i = 0; i < line->count; i++) {
         if (strcmp(line->names[i], "step") == 0) continue;
         char tag[LONGEST_TAG];
-        if (snprintf(tag, sizeof tag, "%s/%s", line->split, line->names[i]) >= LONGEST_TAG)
+        if (snprintf(tag, sizeof tag, "%s/%s%s%s", line->split, set ? set : "", set ? "_" : "", line->names[i]) >=
+            LONGEST_TAG)
             return self->host->fail(self, TN_BAD_INPUT, "the name of the metric %.40s... is too long", line->names[i]);
         events_add_scalar(board->file, self->run->step, tag, (float)line->values[i]);
     }

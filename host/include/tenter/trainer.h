@@ -40,7 +40,7 @@ TN_EXPORT tn_status tn_trainer_train(tn_trainer *trainer, uint32_t flags);
 // called from a signal handler or another thread. Returns 0, and does nothing, while training has not yet begun.
 TN_EXPORT int tn_trainer_interrupt(tn_trainer *trainer, int number);
 // Evaluates the settings' model or, after training, the one that came of it. Writes no file. *line is as in
-// metrics.jsonl, and lasts until the next call.
+// metrics.jsonl, and lasts until the next call. With several evaluation sets, it has a line for each.
 TN_EXPORT tn_status tn_trainer_evaluate(tn_trainer *trainer, const char **line);
 
 // The whole command line, signal handlers included. Returns the exit status.
