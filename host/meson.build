@@ -47,7 +47,7 @@ layers = [
     ['plugins', 'weights loader', [], 'call lifetime profile'],
     ['model', 'plugins chat', [],
         'adapter build extend generate labels load merged model run sources submodules trace vocabulary'],
-    ['data', 'plugins chat', [], 'datasets reader sampler'],
+    ['data', 'plugins chat', [], 'datasets mix order reader sampler'],
     ['step', 'model data metrics', [], 'batch_loader batch_size executor loss_scale micro_batches passes step updater'],
     ['checkpoint', 'step', [], 'changes export fingerprint output record resume save save_state store'],
     ['export', 'checkpoint', [], 'feed folder gguf_file gguf_layout job source'],

@@ -9,14 +9,23 @@ only_the_descriptor = '-Wl,--version-script=' + meson.current_source_dir() / 'ex
 
 foreach source : [
     'activation-stats.c',
+    'batch-ramp.c',
+    'contrastive.c',
+    'convnet.c',
     'distill.c',
+    'dp-sgd.c',
+    'fgsm.c',
+    'galore.c',
     'layer-decay.c',
     'length-warmup.c',
     'median-norm.cpp',
     'mlp.c',
-    'muon.c',
     'neftune.c',
+    'prompt-tuning.c',
     'sam.c',
+    'show-text.c',
+    'stochastic-depth.c',
+    'stream.c',
     'z-loss.c',
 ]
     shared_library(source.split('.')[0], source, name_prefix: '', dependencies: needs, link_args: only_the_descriptor)

@@ -37,7 +37,7 @@ static tn_status write_tensor(FILE *stream, const tensor_file *file, const tn_st
             return tn_fail(exporter->instances->engine->error,
                            "after step %" PRId64 ", %s holds NaN or infinity, so no model is saved",
                            exporter->instances->run->step, stored->name);
-        fwrite(file->values, sizeof(float), (size_t)count, stream);
+        fwrite(file->values, (size_t)tn_dtype_size(stored->tensor.dtype), (size_t)count, stream);
     }
     return TN_OK;
 }
@@ -46,8 +46,10 @@ static tn_status write_tensors(FILE *stream, const void *content, tn_error *erro
     const tensor_file *file = content;
     if (stream) TN_TRY(tn_safetensors_write_header(stream, file->tensors, error));
     for (const tn_stored *stored = file->tensors; stored; stored = stored->next) {
-        if (stored->tensor.dtype == TN_F32) TN_TRY(write_tensor(stream, file, stored));
-        if (stored->tensor.dtype == TN_U8 && stream) fwrite(stored->data, 1, (size_t)stored->tensor.count, stream);
+        if (stored->data == stored + 1) // tn_export_list's
+            TN_TRY(write_tensor(stream, file, stored));
+        else if (stream)
+            fwrite(stored->data, 1, (size_t)stored->tensor.count, stream);
     }
     return TN_OK;
 }
@@ -55,8 +57,11 @@ static tn_status write_tensors(FILE *stream, const void *content, tn_error *erro
 void tn_export_list(tn_arena *arena, tn_stored **list, const char *name, tn_holding holding) {
     tn_stored *stored = name ? tn_arena_allocate(arena, 1, sizeof *stored + sizeof holding) : NULL;
     if (!stored) return;
-    *stored = (tn_stored){name, .tensor = *holding.weight->parameter.value,
-                          .data = memcpy(stored + 1, &holding, sizeof holding), .next = *list};
+    *stored = (tn_stored){name, .tensor = *(holding.shape ? holding.shape : holding.weight->parameter.value),
+                          .data = memcpy(stored + 1, &holding, sizeof holding), .next = NULL};
+    // Bytes go after all floats, which keeps those aligned.
+    while (stored->tensor.dtype == TN_U8 && *list && (*list)->tensor.dtype != TN_U8) list = &(*list)->next;
+    stored->next = *list;
     *list = stored;
 }
 
@@ -80,7 +85,7 @@ tn_status tn_export_weights(const tn_exporter *exporter, tn_arena *arena, const 
         tn_export_list(arena, &list,
                        adapter ? tn_arena_format(arena, TN_ADAPTER_PREFIX "%s", weight->name_in_adapter)
                                : weight->parameter.name,
-                       (tn_holding){weight, weight->master, false});
+                       (tn_holding){weight, weight->master, false, NULL});
     }
     return tn_export_tensors(exporter, arena, tn_path_join(arena, folder, tn_product_of(adapter)->weights_file), list);
 }

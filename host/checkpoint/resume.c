@@ -21,17 +21,19 @@ static tn_plugin_instance *still_there(tn_resumer *from, const json_t *key) {
     return instance && instance->unchanged ? instance : NULL;
 }
 
-static tn_status load_state(tn_resumer *from, tn_plugin_instance *instance, const char *name) {
+static tn_status load_state(tn_resumer *from, tn_plugin_instance *instance, const char *name, bool shaped) {
     tn_engine *engine = from->state->instances->engine;
     const tn_weights *weights = from->state->instances->weights;
     TN_EACH(weight, weights) {
         const tn_stored *stored =
             tn_stored_find(from->tensors, tn_state_name(&from->arena, instance->key, name, weight->parameter.name));
         if (!stored) continue;
-        if (stored->tensor.count != weight->parameter.value->count)
+        if (!shaped && stored->tensor.count != weight->parameter.value->count)
             return tn_refuse(from->arena.error, "%s: %s is not the size of its parameter", stored->file, stored->name);
-        const tn_state *state = tn_weight_state(engine, weight, instance, name,
-                                                tn_states_are_pieces(weights, instance) ? TN_ZEROED_PIECE : TN_ZEROED);
+        const tn_state *state =
+            shaped ? tn_weight_shaped_state(engine, weight, instance, name, &stored->tensor)
+                   : tn_weight_state(engine, weight, instance, name,
+                                     tn_states_are_pieces(weights, instance) ? TN_ZEROED_PIECE : TN_ZEROED);
         TN_TRY(state ? tn_state_fill(engine, weight, state, stored->data, stored->tensor.dtype)
                      : tn_failure(from->arena.error));
         tn_stored_forget(stored);
@@ -83,11 +85,12 @@ static tn_status restore(tn_resumer *from) {
                          json_object_size(parameters), instances->weights->count);
     TN_TRY(tn_model_restore(state->model, from->folder));
     TN_TRY(tn_safetensors_read(&from->arena, tn_path_join(&from->arena, from->folder, TN_STATE_FILE), &from->tensors));
-    TN_EACH(instance, instances) {
-        json_t *states = part_of(from, instance, "states");
-        for (void *item = json_object_iter(states); item; item = json_object_iter_next(states, item))
-            TN_TRY(load_state(from, instance, json_object_iter_key(item)));
-    }
+    TN_EACH(instance, instances)
+        for (int shaped = 0; shaped < 2; shaped++) {
+            json_t *states = part_of(from, instance, shaped ? "shaped_states" : "states");
+            for (void *item = json_object_iter(states); item; item = json_object_iter_next(states, item))
+                TN_TRY(load_state(from, instance, json_object_iter_key(item), shaped));
+        }
     TN_EACH(weight, instances->weights) {
         const json_t *entry = json_object_get(parameters, weight->parameter.name);
         const char *exact = json_string_value(json_object_get(entry, "exact_as"));

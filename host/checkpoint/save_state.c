@@ -91,7 +91,8 @@ static tn_status gather_kept(tn_saving *saving, tn_stored **list) {
     return TN_OK;
 }
 
-// As JSON: [weight, owner, name] for each state of the weights whose home is this stage.
+// As JSON: [weight, owner, name] for each state of the weights whose home is this stage, and then the type and the axes
+// of a shaped one.
 static char *describe_states(const tn_instances *instances) {
     json_t *list = json_array();
     bool whole = true;
@@ -99,13 +100,27 @@ static char *describe_states(const tn_instances *instances) {
         const tn_weight *weight = instances->weights->items[i];
         for (int64_t j = 0; j < weight->state_count && weight->home == instances->run->pipeline.rank; j++) {
             const tn_plugin_instance *owner = weight->states[j].owner;
-            whole &= json_array_append_new(list, json_pack("[I,I,s]", (json_int_t)i, (json_int_t)owner->number,
-                                                           weight->states[j].name)) == 0;
+            const tn_tensor *tensor = weight->states[j].tensor;
+            json_t *entry = json_pack("[I,I,s]", (json_int_t)i, (json_int_t)owner->number, weight->states[j].name);
+            for (int32_t axis = -1; weight->states[j].shaped && axis < tensor->rank; axis++)
+                whole &=
+                    json_array_append_new(entry, json_integer(axis < 0 ? tensor->dtype : tensor->shape[axis])) == 0;
+            whole &= json_array_append_new(list, entry) == 0;
         }
     }
     char *text = whole ? tn_json_dump(list, JSON_COMPACT) : NULL;
     json_decref(list);
     return text;
+}
+
+static const tn_tensor *own_shape(tn_engine *engine, const json_t *entry) {
+    enum { DTYPE = 3, AXES };
+    int64_t shape[TN_MAX_RANK];
+    int32_t rank = 0;
+    if (json_array_size(entry) <= DTYPE) return NULL;
+    for (; (size_t)rank + AXES < json_array_size(entry); rank++)
+        shape[rank] = json_integer_value(json_array_get(entry, (size_t)rank + AXES));
+    return tn_handle(engine, (tn_dtype)json_integer_value(json_array_get(entry, DTYPE)), rank, shape);
 }
 
 static void list_state(tn_saving *saving, const json_t *entry, tn_stored **list) {
@@ -116,9 +131,11 @@ static void list_state(tn_saving *saving, const json_t *entry, tn_stored **list)
     const tn_stand_in *stand_in = &instances->weights->stand_ins[TN_IN_EXPORT];
     if (saving->only_model && (owner != stand_in->owner || strcmp(name, stand_in->state) != 0)) return;
     const tn_state *own = tn_weight_find_state(weight, owner, name);
-    tn_saving_put(saving, part_of(saving, owner, "states"), name, json_true());
-    tn_export_list(&saving->arena, list, tn_state_name(&saving->arena, owner->key, name, weight->parameter.name),
-                   (tn_holding){weight, own ? own->tensor : NULL, tn_states_are_pieces(instances->weights, owner)});
+    const tn_tensor *shape = own_shape(instances->engine, entry);
+    tn_saving_put(saving, part_of(saving, owner, shape ? "shaped_states" : "states"), name, json_true());
+    tn_export_list(
+        &saving->arena, list, tn_state_name(&saving->arena, owner->key, name, weight->parameter.name),
+        (tn_holding){weight, own ? own->tensor : NULL, tn_states_are_pieces(instances->weights, owner), shape});
 }
 
 // Only a stage knows the states that the optimizer has made there.

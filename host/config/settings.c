@@ -139,14 +139,38 @@ static tn_status read_role(tn_arena *arena, const tn_node *tree, const char *key
                           key, choice);
 }
 
-static tn_status read_dataset(tn_arena *arena, const tn_node *tree, const char *key, tn_choice *choice) {
-    const tn_node *node = tn_node_find(tree, key), *type = tn_node_find(node, "type");
+static tn_status read_dataset_from(tn_arena *arena, const tn_node *node, const char *key, tn_choice *choice) {
+    const tn_node *type = tn_node_find(node, "type");
     if (!node) return TN_OK;
     if (!type || !type->text)
         return tn_refuse(arena->error, "%s: %s needs a type, such as {type: text, path: input.txt, seq_len: 64}",
                          node->origin.place, key);
     *choice = (tn_choice){type->text, key, .options = entries_but(arena, node, "type", node->origin)};
     return choice->options ? TN_OK : TN_FAILED;
+}
+
+static tn_status read_dataset(tn_arena *arena, const tn_node *tree, const char *key, tn_choice *choice) {
+    return read_dataset_from(arena, tn_node_find(tree, key), key, choice);
+}
+
+static tn_status read_train_dataset(tn_arena *arena, const tn_node *tree, tn_choice *mix) {
+    static const tn_option weight[] = {TN_NUMBER(tn_choice, weight, "", 1e-9, 1e9, "its share of the samples")};
+    const tn_node *list = tn_node_find(tree, "train_dataset");
+    if (!list || list->kind != TN_NODE_LIST || !list->count) return read_dataset(arena, tree, "train_dataset", mix);
+    *mix = (tn_choice){"mix", "train_dataset", .options = tn_node_new(arena, TN_NODE_MAP, list->origin)};
+    tn_choice *last = mix;
+    int number = 0;
+    for (const tn_node *part = list->first; part; part = part->next) {
+        const char *key = tn_arena_format(arena, "train_dataset.%d", number++);
+        if (!key || !(last = last->next = tn_arena_allocate(arena, 1, sizeof *last))) return TN_FAILED;
+        TN_TRY(read_dataset_from(arena, part, key, last));
+        TN_TRY(tn_options_read(arena, (tn_options){weight, 1, .owner = key}, last->options, last));
+        if ((last->weight > 0) != (mix->next->weight > 0))
+            return tn_refuse(arena->error, "%s: give a weight to all parts of train_dataset, or to none",
+                             part->origin.place);
+        last->options = entries_but(arena, last->options, "weight", part->origin);
+    }
+    return arena->error->status;
 }
 
 // One dataset, or several by name. No dataset has only mappings for options.
@@ -277,7 +301,7 @@ tn_status tn_settings_read(tn_arena *arena, const tn_node *tree, tn_settings *se
         output ? tn_option_path(arena, output) : tn_path_absolute(arena, tree->origin.base, settings->output_dir);
     if (!settings->output_dir) return tn_failure(arena->error);
     TN_TRY(read_model(arena, tree, settings));
-    TN_TRY(read_dataset(arena, tree, "train_dataset", &settings->train_dataset));
+    TN_TRY(read_train_dataset(arena, tree, &settings->train_dataset));
     TN_TRY(read_eval_datasets(arena, tree, &settings->eval_dataset));
     TN_TRY(read_role(arena, tree, "optim", "adamw", &settings->optimizer));
     TN_TRY(read_role(arena, tree, "lr_scheduler", "constant", &settings->lr_scheduler));

@@ -12,6 +12,7 @@ typedef struct tn_choice {
     tn_node *options;     // a map, whose origin is where the plugin was named
     const tn_node *ranks; // that it is limited to, or NULL
     struct tn_choice *next;
+    double weight; // of a dataset in a mix, or 0
 } tn_choice;
 
 typedef struct tn_settings {
@@ -44,6 +45,7 @@ typedef struct tn_settings {
     const char *given_tokenizer, *given_model_path;
     // The model's name is NULL if its folder is to tell, and its options are the run file's config keys.
     // Evaluation sets that have names are a list, with ids such as "eval_dataset.news".
+    // A train_dataset that is a list is called "mix", and its parts follow it.
     tn_choice model, train_dataset, eval_dataset, optimizer, lr_scheduler, schedule, split, criterion;
     tn_choice *hooks;
     const tn_node *tree;

@@ -2,6 +2,7 @@
 
 #include "host/base/console.h"
 #include "host/base/files.h"
+#include "host/data/mix.h"
 #include "host/data/sampler.h"
 #include "host/engine/batch.h"
 #include "host/formats/json.h"
@@ -29,6 +30,7 @@ static tn_status open_dataset(tn_datasets *data, tn_samples *samples, tn_error *
     if (all->channels && (all->channels != info.channels || all->height != info.height || all->width != info.width))
         return tn_refuse(error, "%s: %s's images are not the size of train_dataset's", place, dataset->choice.id);
     samples->count = info.samples;
+    samples->longest = info.longest;
     samples->longest_sample = tn_min(tn_max(info.longest_sample, 0), info.samples - 1);
     info.longest = tn_max(info.longest, all->longest);
     info.samples += all->samples;
@@ -89,6 +91,9 @@ static tn_status list_held_out(tn_datasets *data, int64_t count) {
 
 static tn_status hold_out(tn_datasets *data, tn_error *error) {
     tn_samples *train = &data->train;
+    if (train->count == TN_ENDLESS)
+        return tn_refuse(error, "%s: train_dataset has no end to hold out; give an eval_dataset",
+                         tn_settings_place(data->settings, "eval_fraction"));
     const int64_t count = train->count, held = llround(data->settings->eval_fraction * (double)count);
     if (held < 1 || held >= count)
         return tn_refuse(
@@ -112,6 +117,21 @@ static tn_status start_eval_sets(tn_datasets *data, tn_instances *instances) {
     return TN_OK;
 }
 
+static tn_status start_training_data(tn_datasets *data, tn_instances *instances) {
+    const tn_choice *whole = &data->settings->train_dataset;
+    if (!whole->next) data->train.dataset = tn_instance_start(instances, whole, "dataset", whole->id);
+    if (whole->next && whole->next->weight > 0 && data->settings->eval_fraction > 0)
+        return tn_refuse(instances->arena->error,
+                         "%s: a mix by weight repeats samples, so none can be held out; give an eval_dataset",
+                         tn_settings_place(data->settings, "eval_fraction"));
+    tn_samples **link = &data->parts;
+    for (const tn_choice *part = whole->next; part; part = part->next, link = &(*link)->next)
+        if (!(*link = tn_arena_allocate(instances->arena, 1, sizeof **link)) ||
+            !((*link)->dataset = tn_instance_start(instances, part, "dataset", part->id)))
+            break;
+    return instances->arena->error->status;
+}
+
 tn_status tn_datasets_open(tn_datasets *data, tn_instances *instances) {
     const tn_settings *settings = data->settings;
     tn_error *error = instances->arena->error;
@@ -122,12 +142,12 @@ tn_status tn_datasets_open(tn_datasets *data, tn_instances *instances) {
         return tn_refuse(error, "%s: the run has no train_dataset", settings->tree->origin.place);
     if (!needed && !settings->eval_dataset.name)
         return tn_refuse(error, "%s: the run has no eval_dataset or eval_fraction", settings->tree->origin.place);
-    if (settings->train_dataset.name && (needed || sizes_the_model) &&
-        !(data->train.dataset = tn_instance_start(instances, &settings->train_dataset, "dataset", "train_dataset")))
-        return tn_failure(error);
+    if (settings->train_dataset.name && (needed || sizes_the_model)) TN_TRY(start_training_data(data, instances));
     TN_TRY(start_eval_sets(data, instances));
     if (data->tokenizer) TN_TRY(tn_tokenizer_finish_learning(data->tokenizer, error));
-    TN_TRY(open_dataset(data, &data->train, error));
+    for (tn_samples *part = data->parts ? data->parts : &data->train; part; part = part->next)
+        TN_TRY(open_dataset(data, part, error));
+    if (data->parts) TN_TRY(tn_mix_open(instances, &settings->train_dataset, data->parts, &data->train));
     for (tn_samples *set = &data->eval; set; set = set->next) TN_TRY(open_dataset(data, set, error));
     return settings->eval_fraction > 0 ? hold_out(data, error) : TN_OK;
 }

@@ -2,31 +2,26 @@
 #pragma once
 
 #include "host/chat/chat.h"
-#include "host/plugins/instances.h"
+#include "host/data/samples.h"
 #include "host/tokenizer/changes.h"
-
-// The samples of a dataset that training, or evaluation, uses.
-typedef struct tn_samples {
-    tn_plugin_instance *dataset; // NULL if there are none
-    int64_t count;
-    int64_t first;           // they are `count` in a row from here,
-    const int64_t *indices;  // unless this lists them
-    int64_t longest_sample;  // its index in the dataset
-    const char *name;        // of an evaluation set that has one, or NULL
-    struct tn_samples *next; // the next such set
-} tn_samples;
-
-static inline int64_t tn_sample_index(const tn_samples *samples, int64_t position) {
-    return samples->indices ? samples->indices[position] : samples->first + position;
-}
 
 // On this thread, into an empty batch, by their indices in the dataset.
 tn_status tn_samples_read(const tn_samples *samples, tn_engine *engine, const int64_t *indices, int64_t count,
                           tn_batch *batch);
 
+// Where a batch is in the data.
+typedef struct tn_batch_position {
+    const tn_samples *source; // NULL for none
+    int64_t step, epoch;      // of a training batch
+    int64_t first, count;     // in the epoch's order, over all ranks
+    bool alone;               // the first data replica takes it all
+} tn_batch_position;
+
 typedef struct tn_datasets {
     const tn_settings *settings; // the owner sets this
     tn_samples train, eval;
+    tn_samples *parts;               // of `train`, if that is a mix
+    tn_batch_position walked;        // order.c's
     tn_data_info info;               // of all together
     tn_tokenizer *tokenizer;         // NULL until it is needed
     tn_chat_template *chat_template; // made with the tokenizer

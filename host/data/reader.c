@@ -1,7 +1,6 @@
 #include "host/data/reader.h"
 
 #include "host/base/clock.h"
-#include "host/data/sampler.h"
 #include "host/plugins/call.h"
 
 #include <signal.h>
@@ -40,25 +39,12 @@ void tn_reader_stop(tn_reader *reader) {
     reader->error.status = TN_OK;
 }
 
-int64_t tn_own_samples(const tn_run *run, tn_batch_position at, int64_t *first) {
-    const int64_t count = tn_batch_size_at(run, at), start = tn_share_start(count, run->data.rank, run->data.size);
-    if (first) *first = at.first + start;
-    return tn_share_start(count, run->data.rank + 1, run->data.size) - start;
-}
-
 static tn_status choose_samples(tn_reader *reader, tn_batch_position wanted) {
-    const tn_instances *instances = reader->instances;
-    const tn_samples *source = wanted.source;
-    const bool shuffled = reader->data->settings->shuffle && source == &reader->data->train;
-    const uint64_t key = tn_key(tn_key_text(instances->seed, "shuffle"), (uint64_t)wanted.epoch);
-    int64_t first;
+    tn_instances *instances = reader->instances;
     tn_reader_stop(reader);
-    reader->count = tn_own_samples(instances->run, wanted, &first);
-    if (!(reader->indices = tn_allocate(instances->engine->error, reader->count, sizeof *reader->indices)))
-        return TN_FAILED;
-    for (int64_t i = 0; i < reader->count; i++)
-        reader->indices[i] = tn_sample_index(source, shuffled ? tn_shuffled(key, source->count, first + i) : first + i);
-    return TN_OK;
+    reader->count = tn_own_samples(instances->run, wanted, NULL);
+    reader->indices = tn_allocate(instances->engine->error, reader->count, sizeof *reader->indices);
+    return reader->indices ? tn_own_indices(reader->data, instances, wanted, reader->indices) : TN_FAILED;
 }
 
 // The evaluation's next batch, or else the next training step's.
@@ -66,10 +52,9 @@ static tn_batch_position following(const tn_reader *reader, tn_batch_position no
     const tn_run *run = reader->instances->run;
     const int64_t next = now.first + run->batch_size, most = reader->data->settings->num_eval_steps;
     if (!run->training && next < now.source->count && (!most || next / run->batch_size < most))
-        return (tn_batch_position){now.source, 0, next};
+        return tn_batch_in_order(reader->instances, now.source, next / run->batch_size);
     if (run->step >= run->total_steps) return (tn_batch_position){0};
-    return (tn_batch_position){&reader->data->train, run->step / run->steps_per_epoch,
-                               run->step % run->steps_per_epoch * run->batch_size};
+    return tn_training_batch(reader->data, reader->instances, run->step + 1);
 }
 
 // Without a thread, the batch is simply read when it is needed. So is that of a dataset that has other slots, since

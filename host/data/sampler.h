@@ -1,5 +1,4 @@
-// Which samples a step sees. The order is a pure function of the seed and the epoch, and takes no memory, so any rank
-// can work out any part of it.
+// A shuffle that takes no memory, so that any rank can work out any part of it.
 #pragma once
 
 #include <stdint.h>

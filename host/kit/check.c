@@ -78,6 +78,8 @@ static tn_status run_again(checker *it, const tn_trial *first, tn_trial again, c
     }
     *difference = outcome->error.message;
     if (outcome->error.status != TN_OK) return TN_OK;
+    if (again.variation == TN_CHECKING_OWN_OPS) return *difference = NULL, TN_OK;
+    if (again.variation) return tn_compare_first_steps(it->arena, first->folder, again.folder, difference);
     return tn_compare_results(it->arena, first->folder, again.folder, it->timers, difference);
 }
 
@@ -96,6 +98,36 @@ static tn_status check_resume(checker *it, const tn_trial *first, int64_t steps)
                 broken.interrupt_at, difference);
 }
 
+static tn_status check_variations(checker *it, const tn_trial *first) {
+    static const struct {
+        tn_variation variation;
+        const char *topic, *passed, *fault, *advice;
+    } checks[] = {
+        {TN_RECOMPUTED, "again", "gradient checkpointing gives the same results",
+         "gradient checkpointing changes the results",
+         "a layer that runs again must do the same, and have no effect while run->recomputing is set"},
+        {TN_SPLIT_OTHERWISE, "split", "another micro_batch_size gives the same results",
+         "the results depend on micro_batch_size",
+         "add up over rows in place of averaging, draw from each row's own stream, or declare TN_COUPLES_ROWS"},
+        {TN_CHECKING_OWN_OPS, "own ops", "any that it has agree with finite differences", "a derivative is wrong",
+         "mend `backward`, or set `surrogate`"}};
+    for (int64_t i = 0; i < TN_COUNT(checks); i++) {
+        tn_trial other = *first;
+        const char *difference;
+        other.variation = checks[i].variation;
+        if (other.variation == TN_SPLIT_OTHERWISE &&
+            it->subject->found->about.flags & (TN_COUPLES_ROWS | TN_GATHERS_ROWS)) {
+            TN_TRY(tell(it, SKIPPED, checks[i].topic, "it says that it couples rows"));
+            continue;
+        }
+        TN_TRY(run_again(it, first, other, &difference));
+        TN_TRY(difference
+                   ? tell(it, FAULT, checks[i].topic, "%s: %s; %s", checks[i].fault, difference, checks[i].advice)
+                   : tell(it, PASSED, checks[i].topic, "%s", checks[i].passed));
+    }
+    return TN_OK;
+}
+
 static tn_status check_repeat_and_resume(checker *it, const tn_trial *first, int64_t steps) {
     tn_trial second = *first;
     const char *difference;
@@ -108,7 +140,8 @@ static tn_status check_repeat_and_resume(checker *it, const tn_trial *first, int
         return tell(it, SKIPPED, "resume", "it needs results that repeat");
     }
     TN_TRY(tell(it, PASSED, "repeat", "a second run gives the same figures and weights"));
-    return check_resume(it, first, steps);
+    TN_TRY(check_resume(it, first, steps));
+    return check_variations(it, first);
 }
 
 static void print_costs(const tn_outcome *outcome) {

@@ -71,3 +71,28 @@ tn_status tn_compare_results(tn_arena *arena, const char *expected_folder, const
         *difference = "the exported weights differ";
     return arena->error->status;
 }
+
+tn_status tn_compare_first_steps(tn_arena *arena, const char *expected_folder, const char *folder,
+                                 const char **difference) {
+    enum { STEPS = 4 };
+    static const char *const names[] = {"loss", "grad_norm"};
+    const double tolerance = 1e-3;
+    content files[2];
+    *difference = NULL;
+    TN_TRY(read_both(arena, (const char *const[]){expected_folder, folder}, "metrics.jsonl", files));
+    for (bool more = true; more && !*difference;) {
+        json_t *const lines[] = {take_line(&files[0]), take_line(&files[1])};
+        const json_int_t step = json_integer_value(json_object_get(lines[0], "step"));
+        more = lines[0] && lines[1] && step <= STEPS;
+        for (size_t i = 0; more && !*difference && i < sizeof names / sizeof *names; i++) {
+            const double expected = json_number_value(json_object_get(lines[0], names[i])),
+                         found = json_number_value(json_object_get(lines[1], names[i]));
+            if (fabs(found - expected) > tolerance * fabs(expected))
+                *difference =
+                    tn_arena_format(arena, "at step %lld, %s is %.6g instead of %.6g", step, names[i], found, expected);
+        }
+        json_decref(lines[0]);
+        json_decref(lines[1]);
+    }
+    return arena->error->status;
+}

@@ -95,8 +95,15 @@ tn_status tn_trial_configure(tn_trainer *trainer, const tn_trial *trial, tn_erro
     for (int64_t i = 0; i < TN_COUNT(common); i++) TN_TRY(tn_trainer_set(trainer, common[i]));
     TN_TRY(tn_trainer_set(trainer, workloads[trial->workload].model));
     TN_TRY(tn_trainer_set(trainer, workloads[trial->workload].data));
+    if (subject->found->about.flags & TN_GATHERS_ROWS) TN_TRY(tn_trainer_set(trainer, "micro_batch_size=auto"));
     TN_TRY(cast(arena, tree, subject));
     TN_TRY(subject->adjust(trainer, subject->context, error));
+    if (trial->variation == TN_RECOMPUTED) TN_TRY(tn_trainer_set(trainer, "gradient_checkpointing=true"));
+    if (trial->variation == TN_SPLIT_OTHERWISE) TN_TRY(tn_trainer_set(trainer, "micro_batch_size=1"));
+    if (trial->variation == TN_CHECKING_OWN_OPS) {
+        TN_TRY(tn_trainer_set(trainer, "max_steps=1"));
+        tn_trainer_check_own_ops(trainer);
+    }
     TN_TRY(tn_trainer_add_plugin_file(trainer, subject->found->path, subject->catalog));
     return put_text(arena, tree, "output_dir", trial->folder, true) ? TN_OK : TN_FAILED;
 }

@@ -18,12 +18,16 @@ typedef struct tn_subject {
 
 typedef enum tn_workload { TN_ON_TOKENS, TN_ON_IMAGES, TN_WORKLOADS } tn_workload;
 
+// A way of running that must not change the result.
+typedef enum tn_variation { TN_AS_USUAL, TN_RECOMPUTED, TN_SPLIT_OTHERWISE, TN_CHECKING_OWN_OPS } tn_variation;
+
 typedef struct tn_trial {
     const tn_subject *subject;
     tn_workload workload;
     const char *folder;   // its output_dir
     int64_t interrupt_at; // a step, or 0
     bool resume;
+    tn_variation variation;
     int junk; // the byte that fills what malloc gives
 } tn_trial;
 

@@ -24,7 +24,7 @@ static const struct kind {
     KIND(callback, TN_CALLBACK_TABLE),   KIND(model, TN_MODEL_TABLE),
     KIND(criterion, TN_CRITERION_TABLE), KIND(dataset, TN_DATASET_TABLE),
     KIND(optimizer, TN_OPTIMIZER_TABLE), KIND(lr, TN_LR_TABLE),
-    KIND(extend, TN_EXTEND_TABLE),
+    KIND(extend, TN_EXTEND_TABLE),       KIND(sampler, TN_SAMPLER_TABLE),
 };
 
 const char *tn_table_id(int kind) { return kinds[kind].table.id; }

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <tenter/extend.h>
 #include <tenter/optimizer.h>
+#include <tenter/sampler.h>
 #include <tenter/schedule.h>
 
 // A table that the plugin lacks is all zero.
@@ -20,6 +21,7 @@ typedef struct tn_tables {
     tn_optimizer_table optimizer;
     tn_lr_table lr;
     tn_extend_table extend;
+    tn_sampler_table sampler;
 } tn_tables;
 
 // Which ranks run a slot, and so whose metrics count. A figure is to be counted once for each data replica.
@@ -49,6 +51,7 @@ enum {
 #define TN_SLOTS(X) \
     X(dataset,   open,                  TN_IN_SETUP,  TN_APART,       TN_REQUIRED) \
     X(dataset,   class_of,              TN_IN_SETUP,  TN_APART,       0) \
+    X(sampler,   survey,                TN_IN_SETUP,  TN_APART,       TN_HOOK) \
     X(model,     build,                 TN_IN_SETUP,  TN_APART,       TN_REQUIRED) \
     X(extend,    declare,               TN_IN_SETUP,  TN_APART,       TN_HOOK) \
     X(schedule,  chunks,                TN_IN_SETUP,  TN_APART,       0) \
@@ -61,6 +64,8 @@ enum {
     X(callback,  on_train_epoch_start,  TN_IN_LOOP,   TN_TOGETHER,    TN_BEFORE) \
     X(callback,  on_batch_start,        TN_IN_LOOP,   TN_TOGETHER,    TN_BEFORE) \
     X(schedule,  forward_backward_step, TN_IN_LOOP,   TN_TOGETHER,    0) \
+    X(sampler,   batch_size,            TN_IN_LOAD,   TN_APART,       TN_HOOK) \
+    X(sampler,   choose,                TN_IN_LOAD,   TN_APART,       TN_HOOK) \
     X(dataset,   read,                  TN_IN_LOAD,   TN_APART,       TN_REQUIRED) \
     X(process,   process,               TN_IN_LOAD,   TN_APART,       TN_HOOK) \
     X(split,     split,                 TN_IN_LOAD,   TN_APART,       TN_REQUIRED) \

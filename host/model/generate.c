@@ -1,6 +1,7 @@
 #include "host/model/generate.h"
 
 #include "host/base/console.h"
+#include "host/engine/exchange.h"
 #include "host/engine/kv_cache.h"
 #include "host/engine/ops.h"
 #include "host/engine/values.h"
@@ -52,7 +53,7 @@ static tn_tensor *next_logits(tn_model *model, tn_kv_cache *cache, const int32_t
     tn_field fields[] = {{"input_ids", tokens}, {"position_ids", positions}};
     cache->next = 0;
     tn_tensor *logits = tn_model_predict(model, &(tn_batch){.fields = fields, .field_count = TN_COUNT(fields)}, cache);
-    return logits ? tn_op_slice(TN_SELF(model->instance), logits, 1, count - 1, 1) : NULL;
+    return logits ? tn_whole(engine, tn_op_slice(TN_SELF(model->instance), logits, 1, count - 1, 1)) : NULL;
 }
 
 // Of the prompt and what follows it.
@@ -67,7 +68,9 @@ static int64_t most_positions(const tn_model *model) {
 
 // `ids` has room for max_tokens more. When the context is full, it goes on from the later half.
 static tn_status continue_text(tn_model *model, const tn_tokenizer *tokenizer, int32_t turn_end, tn_kv_cache *cache,
-                               const tn_generation *how, int32_t *ids, int64_t count, tn_decoder *decoder) {
+                               const tn_generation *how, int32_t *ids, int64_t *length, tn_decoder *decoder,
+                               FILE *echo) {
+    int64_t count = *length;
     tn_engine *engine = model->instance->caller.engine;
     tn_random random = {tn_key_text(model->instance->list->seed, "generate"), 0};
     const int64_t most = most_positions(model), end = count + how->max_tokens;
@@ -84,33 +87,57 @@ static tn_status continue_text(tn_model *model, const tn_tokenizer *tokenizer, i
         if (logits) (void)draw(engine, how, logits, last->count, &random, &ids[count]); // closing the scope reports it
         TN_TRY(tn_scope_close(engine, scope));
         ended = tn_tokenizer_stops_at(tokenizer, ids[count]) || ids[count] == turn_end;
+        *length += !ended;
+        if (!echo) continue;
         const char *part = ended ? NULL : tn_decoder_add(decoder, ids[count], &bytes, engine->error);
-        if (part) tn_print_text(stdout, part, bytes);
-        ended = fflush(stdout) != 0 || !part;
+        if (part) tn_print_text(echo, part, bytes);
+        ended = fflush(echo) != 0 || !part;
     }
-    const char *rest = tn_decoder_finish(decoder, &bytes, engine->error);
-    if (rest) tn_print_text(stdout, rest, bytes);
-    putchar('\n');
+    const char *rest = echo ? tn_decoder_finish(decoder, &bytes, engine->error) : NULL;
+    if (rest) tn_print_text(echo, rest, bytes);
+    if (echo) fputc('\n', echo);
     return engine->error->status;
 }
 
-tn_status tn_generate(tn_model *model, tn_tokenizer *tokenizer, tn_chat_template *template, const tn_generation *how) {
-    tn_error *error = model->instance->arena.error;
-    const tn_text text = {how->prompt, (int64_t)strlen(how->prompt), .path = "--prompt"};
+const char *tn_decode(tn_engine *engine, const tn_tokenizer *tokenizer, const int32_t *ids, int64_t count,
+                      bool continues) {
+    char *text = NULL, *copy = NULL;
+    size_t size = 0;
+    FILE *stream = open_memstream(&text, &size);
+    tn_decoder *decoder =
+        stream ? tn_decoder_new(tokenizer, continues, engine->error) : tn_fail_null(engine->error, "out of memory");
+    for (int64_t i = 0, bytes; decoder && i <= count; i++) {
+        const char *part = i < count ? tn_decoder_add(decoder, ids[i], &bytes, engine->error)
+                                     : tn_decoder_finish(decoder, &bytes, engine->error);
+        if (part) fwrite(part, 1, (size_t)bytes, stream);
+    }
+    tn_decoder_free(decoder);
+    if (stream && fclose(stream) != 0) tn_report(engine->error, TN_FAILED, "out of memory");
+    if (engine->error->status == TN_OK && (copy = tn_scope_allocate(engine, (int64_t)size + 1, 1)))
+        memcpy(copy, text, size);
+    free(text);
+    return copy;
+}
+
+const char *tn_generate(tn_model *model, tn_tokenizer *tokenizer, tn_chat_template *template, const tn_generation *how,
+                        FILE *echo) {
+    tn_engine *engine = model->instance->caller.engine;
+    tn_error *error = engine->error;
+    const tn_text text = {how->prompt, (int64_t)strlen(how->prompt), .path = echo ? "--prompt" : "the prompt"};
     tn_ids prompt;
-    TN_TRY(how->chat ? tn_chat_encode_prompt(template, &text, &prompt, error)
-                     : tn_tokenizer_encode(tokenizer, &text, TN_ADD_SPECIAL_TOKENS, &prompt, error));
-    int32_t *ids = prompt.count
-                       ? tn_arena_allocate(&model->instance->arena, prompt.count + how->max_tokens, sizeof *ids)
-                       : tn_refuse_null(error, "the prompt is empty");
+    if (how->chat ? tn_chat_encode_prompt(template, &text, &prompt, error)
+                  : tn_tokenizer_encode(tokenizer, &text, TN_ADD_SPECIAL_TOKENS, &prompt, error))
+        return NULL;
+    int32_t *ids = prompt.count ? tn_scope_allocate(engine, prompt.count + how->max_tokens, sizeof *ids)
+                                : tn_refuse_null(error, "the prompt is empty");
     tn_decoder *decoder = ids ? tn_decoder_new(tokenizer, !how->chat, error) : NULL;
     tn_kv_cache cache = {0};
-    const tn_status status =
-        decoder ? continue_text(model, tokenizer, tn_chat_turn_end(template), &cache, how,
-                                memcpy(ids, prompt.items, (size_t)prompt.count * sizeof *ids), prompt.count, decoder)
-                : tn_failure(error);
+    int64_t length = prompt.count;
+    const bool done = decoder && continue_text(model, tokenizer, tn_chat_turn_end(template), &cache, how,
+                                               memcpy(ids, prompt.items, (size_t)prompt.count * sizeof *ids), &length,
+                                               decoder, echo) == TN_OK;
     tn_kv_cache_free(&cache);
     tn_decoder_free(decoder);
     free(prompt.items);
-    return status;
+    return done ? tn_decode(engine, tokenizer, ids + prompt.count, length - prompt.count, !how->chat) : NULL;
 }

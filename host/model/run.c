@@ -75,7 +75,8 @@ static tn_tensor *run_from(wrapping it) {
 // An extension may have put a copy in place of the model's weight.
 static tn_tensor *run_submodule(tn_model *model, const tn_slot *slot, const tn_submodule *submodule, tn_tensor *x,
                                 tn_tensor *bias, int64_t padding_row) {
-    const tn_wrapped call = {sizeof call, submodule->name, submodule, x, submodule->weight, bias, padding_row, NULL};
+    const tn_wrapped call = {sizeof call, submodule->name, submodule, x, submodule->weight, bias, padding_row,
+                             NULL,        submodule->layer};
     return run_from((wrapping){call, model, .slot = slot});
 }
 
@@ -100,8 +101,10 @@ tn_tensor *tn_model_run_layer(tn_model *model, int64_t layer, tn_tensor *x, bool
     tn_engine *engine = model->instance->caller.engine;
     engine->pass->layer = layer;
     model->wrapped = 0;
-    tn_tensor *out = run_from(
-        (wrapping){{sizeof(tn_wrapped), model->layers[layer], .x = x}, model, TN_SLOT(around_layer), .whole = whole});
+    tn_tensor *out = run_from((wrapping){{sizeof(tn_wrapped), model->layers[layer], .x = x, .layer = layer},
+                                         model,
+                                         TN_SLOT(around_layer),
+                                         .whole = whole});
     return out ? as_layer_outputs(model, out, whole) : NULL;
 }
 

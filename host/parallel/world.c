@@ -93,3 +93,8 @@ tn_status tn_world_share_failure(tn_world *world, tn_error *error) {
     error->shared = true;
     return error->status;
 }
+
+tn_status tn_world_replica_sum(tn_world *world, double *values, int64_t count) {
+    TN_TRY(tn_all_reduce(world->groups[TN_TENSOR_GROUP], values, count, TN_F64, TN_SUM, NULL));
+    return tn_all_reduce(world->groups[TN_PIPELINE_GROUP], values, count, TN_F64, TN_SUM, NULL);
+}

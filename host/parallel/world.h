@@ -32,3 +32,5 @@ tn_status tn_world_all_reduce(tn_world *world, double *values, int64_t count, in
 const char *tn_world_broadcast_text(tn_world *world, tn_engine *engine, const char *text, int32_t root);
 // If any rank has failed, all fail with the cause of the first. Call it where all arrive whether or not they have.
 tn_status tn_world_share_failure(tn_world *world, tn_error *error);
+// Adds values up over the ranks of this data replica.
+tn_status tn_world_replica_sum(tn_world *world, double *values, int64_t count);

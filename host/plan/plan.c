@@ -28,7 +28,7 @@ static tn_status run_step(tn_worker *worker, const tn_samples *source) {
     tn_step_clear(&worker->step);
     worker->run.step++;
     TN_TRY(TN_FIRE(&worker->instances, callback, on_batch_start));
-    return TN_SCOPED(&worker->engine, tn_step_run(&worker->step, source, 0));
+    return TN_SCOPED(&worker->engine, tn_step_run(&worker->step, tn_batch_in_order(&worker->instances, source, 0)));
 }
 
 // The second step has the optimizer's state beside its activations.

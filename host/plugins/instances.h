@@ -72,6 +72,13 @@ static inline tn_plugin_instance *tn_instance_with_key(const tn_instances *insta
     return NULL;
 }
 
+// The first whose descriptor has one of the flags, or NULL.
+static inline tn_plugin_instance *tn_instance_with_flag(const tn_instances *instances, uint32_t flags) {
+    TN_EACH(instance, instances)
+        if (instance->module.descriptor.flags & flags) return instance;
+    return NULL;
+}
+
 // Has an instance work for another list's run, or on another engine, until it is taken back. Its hooks stay at home.
 static inline void tn_instance_lend(tn_plugin_instance *instance, tn_instances *list, tn_engine *engine) {
     instance->list = list;

@@ -29,9 +29,9 @@ static tn_status admit(tn_plugin_instance *instance) {
     bool included = true;
     if (!(TN_SELF(instance)->state = tn_arena_allocate(&instance->arena, 1, (int64_t)plugin->state_size)))
         return TN_FAILED;
-    if (ranks &&
-        (!instance->hook || instance->module.tables.process.table.id || instance->module.tables.extend.table.id ||
-         plugin->needs & (TN_WRITES_LOGITS | TN_WRITES_GRADIENTS | TN_WRITES_PARAMETERS)))
+    if (ranks && (!instance->hook || instance->module.tables.process.table.id ||
+                  instance->module.tables.extend.table.id || instance->module.tables.sampler.table.id ||
+                  plugin->needs & (TN_WRITES_LOGITS | TN_WRITES_GRADIENTS | TN_WRITES_PARAMETERS)))
         return tn_refuse(instance->arena.error, "%s: %s takes part in the training, so it must run on all ranks",
                          ranks->origin.place, instance->choice.name);
     if (ranks) TN_TRY(tn_layout_includes(instance->list->layout, ranks, &included, instance->arena.error));
@@ -94,6 +94,14 @@ tn_status tn_instance_attach(tn_instances *instances, const tn_plugin *plugin, v
     instance->module = module;
     TN_SELF(instance)->state = state;
     return tn_instance_create(instance, options);
+}
+
+tn_plugin_instance *tn_instance_built_in(tn_instances *instances, const tn_plugin *plugin, const tn_choice *choice,
+                                         void *state) {
+    tn_plugin_instance *instance = add(instances, choice, choice->id);
+    if (!instance || tn_module_adopt(instances->arena, plugin, &instance->module) != TN_OK) return NULL;
+    TN_SELF(instance)->state = state;
+    return instance;
 }
 
 // The file may have changed since the hook was opened, so the copy runs the code that is loaded.

@@ -4,7 +4,7 @@
 #include "host/plugins/instances.h"
 
 #define TN_ATTACHED_TABLES "process|step|callback" // that a hook may have if it is part of the program
-#define TN_HOOK_TABLES TN_ATTACHED_TABLES "|extend"
+#define TN_HOOK_TABLES TN_ATTACHED_TABLES "|extend|sampler"
 
 // Opens the plugin, which must have one of `tables` ("step|callback"). `role` is its key, or NULL for a hook.
 tn_plugin_instance *tn_instance_open(tn_instances *instances, const tn_choice *choice, const char *tables,
@@ -16,6 +16,9 @@ tn_plugin_instance *tn_instance_start(tn_instances *instances, const tn_choice *
                                       const char *role);
 // The same for a hook that is part of the program, with the state that it brings.
 tn_status tn_instance_attach(tn_instances *instances, const tn_plugin *plugin, void *state);
+// The same for a plugin in a role.
+tn_plugin_instance *tn_instance_built_in(tn_instances *instances, const tn_plugin *plugin, const tn_choice *choice,
+                                         void *state);
 // The same for a new instance of another list's hook, with the same options.
 tn_status tn_instance_copy(tn_instances *instances, const tn_plugin_instance *hook);
 // Destroys them all, and leaves the list empty.

@@ -3,6 +3,7 @@
 #include "host/base/versioned.h"
 #include "host/formats/safetensors.h"
 #include "host/formats/text_file.h"
+#include "host/model/generate.h"
 #include "host/services/context.h"
 #include "host/services/services.h"
 
@@ -183,6 +184,11 @@ static int64_t vocabulary(tn_instance *self) {
     return tokenizer ? tn_tokenizer_size(tokenizer) : 0;
 }
 
+static const char *decode(tn_instance *self, const int32_t *ids, int64_t count) {
+    const tn_tokenizer *tokenizer = encoder_of(self, ids && count >= 0);
+    return tokenizer ? tn_decode(tn_engine_of(self), tokenizer, ids, count, false) : NULL;
+}
+
 const tn_data_services tn_data_service_table = {
     .size = sizeof tn_data_service_table,
     .map_file = map_file,
@@ -196,4 +202,5 @@ const tn_data_services tn_data_service_table = {
     .encode_chat = encode_chat,
     .free_tokens = free_tokens,
     .vocabulary = vocabulary,
+    .decode = decode,
 };

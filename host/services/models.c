@@ -1,12 +1,16 @@
-// "models/1": a frozen model, such as a teacher. It is a tn_model like the one that is trained, whole on this rank,
-// with a list of instances of its own.
+// "models/1": the run's model, and frozen ones, such as a teacher. A frozen one is a tn_model like the one that is
+// trained, whole on this rank, with a list of instances of its own.
+#include "host/base/versioned.h"
 #include "host/engine/compute.h"
+#include "host/engine/exchange.h"
 #include "host/formats/adapter_folder.h"
 #include "host/model/adapter.h"
 #include "host/model/build.h"
 #include "host/model/extend.h"
+#include "host/model/generate.h"
 #include "host/model/load.h"
 #include "host/model/run.h"
+#include "host/plugins/call.h"
 #include "host/plugins/lifetime.h"
 #include "host/services/context.h"
 #include "host/services/services.h"
@@ -14,6 +18,7 @@
 
 struct tn_frozen_model {
     tn_model model;
+    bool closed;
     tn_instances instances;
     tn_run run;
     tn_context context;
@@ -22,6 +27,8 @@ struct tn_frozen_model {
 
 static void close_model(void *item) {
     tn_frozen_model *frozen = item;
+    if (frozen->closed) return;
+    frozen->closed = true;
     tn_instances_free(&frozen->instances);
     tn_model_close(&frozen->model);
 }
@@ -68,13 +75,62 @@ static tn_frozen_model *open_model(tn_instance *self, const char *folder) {
     return tn_fail_null(arena->error, "cannot open %s", folder);
 }
 
+// The handle of the run's own model is its context, so it leads to the right one in a dry run too.
+static tn_frozen_model *trained(tn_instance *self) { return (tn_frozen_model *)tn_instance_of(self)->home->context; }
+
+static void close_early(tn_instance *self, tn_frozen_model *frozen) {
+    if (frozen && frozen != trained(self)) close_model(frozen);
+}
+
+// A frozen model works on its caller's engine until `give_back`.
+static tn_model *borrow(tn_instance *self, tn_frozen_model *frozen) {
+    tn_engine *engine = tn_engine_of(self);
+    if (frozen != trained(self)) {
+        if (!frozen || frozen->closed) return tn_fail_null(engine->error, "the model is NULL, or has been closed");
+        tn_model_lend(&frozen->model, &frozen->instances, engine);
+        return &frozen->model;
+    }
+    tn_model *model = tn_context_of(self)->model;
+    if (self->run->pipeline.size > 1)
+        return tn_refuse_null(
+            engine->error,
+            "it runs the model by itself, which no stage of a pipeline can; train without pipeline_parallelism");
+    const tn_slot *slot = tn_instance_of(self)->call->slot;
+    if (model->instance->call || (slot->phase == TN_IN_SETUP && slot->ranks != TN_TOGETHER) || !engine->device)
+        return tn_fail_null(engine->error,
+                            "the run's model can be run from on_train_check on, but not by itself or a dataset");
+    return model;
+}
+
+static void give_back(tn_instance *self, const tn_frozen_model *frozen) {
+    if (frozen != trained(self)) tn_model_take_back(&frozen->model);
+}
+
 static tn_tensor *predict(tn_instance *self, tn_frozen_model *frozen, const tn_batch *inputs) {
     tn_engine *engine = tn_engine_of(self);
-    if (!frozen || !inputs) return tn_fail_null(engine->error, "`predict` needs a model and a batch");
-    tn_model_lend(&frozen->model, &frozen->instances, engine);
-    tn_tensor *logits = tn_materialize(engine, tn_model_predict(&frozen->model, inputs, NULL));
-    tn_model_take_back(&frozen->model);
+    tn_model *model = inputs ? borrow(self, frozen) : tn_fail_null(engine->error, "`predict` needs a batch");
+    if (!model) return NULL;
+    tn_tensor *logits = tn_materialize(engine, tn_whole(engine, tn_model_predict(model, inputs, NULL)));
+    give_back(self, frozen);
     return logits;
 }
 
-const tn_model_services tn_model_service_table = {sizeof tn_model_service_table, open_model, predict};
+static const char *generate(tn_instance *self, tn_frozen_model *frozen, const tn_prompt *given) {
+    tn_engine *engine = tn_engine_of(self);
+    tn_datasets *data = tn_context_of(self)->data;
+    tn_prompt copy, *prompt = &copy;
+    if (TN_COPY_IN(engine->error, tn_prompt, top_p, prompt, given) != TN_OK) return NULL;
+    if (!prompt->text || prompt->max_tokens < 1 || prompt->max_tokens > INT32_MAX ||
+        !(prompt->temperature >= 0 && prompt->top_p >= 0))
+        return tn_fail_null(engine->error, "`generate` needs a text and max_tokens, and no negative number");
+    tn_model *model = tn_datasets_tokenizer(data, engine->error) ? borrow(self, frozen) : NULL;
+    if (!model) return NULL;
+    const tn_generation how = {prompt->text, prompt->chat, prompt->max_tokens, prompt->temperature,
+                               prompt->top_p > 0 ? prompt->top_p : 1};
+    const char *text = tn_generate(model, data->tokenizer, data->chat_template, &how, NULL);
+    give_back(self, frozen);
+    return text;
+}
+
+const tn_model_services tn_model_service_table = {
+    sizeof tn_model_service_table, open_model, predict, trained, close_early, generate};

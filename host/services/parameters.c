@@ -53,6 +53,17 @@ static tn_tensor *shadow(tn_instance *self, const tn_parameter *parameter, const
     return find_or_add(self, parameter, name, TN_SHADOW);
 }
 
+static tn_tensor *shaped_state(tn_instance *self, const tn_parameter *parameter, const char *name, tn_dtype dtype,
+                               int32_t rank, const int64_t *shape) {
+    tn_engine *engine = tn_engine_of(self);
+    if (tn_require_all_ranks(self, "calls `shaped_state`", false) != TN_OK) return NULL;
+    if (self == tn_instances_of(self)->weights->optimizer && tn_instance_of(self)->module.tables.optimizer.elementwise)
+        return tn_fail_null(engine->error, "an optimizer with a `shaped_state` is not `elementwise`");
+    const tn_tensor *like = tn_handle(engine, dtype, rank, shape);
+    const tn_state *found = like ? tn_weight_shaped_state(engine, tn_weight_of(parameter), self, name, like) : NULL;
+    return found ? found->tensor : NULL;
+}
+
 static tn_status move_toward(tn_instance *self, tn_tensor *to, tn_tensor *from, double share) {
     TN_TRY(tn_require_all_ranks(self, "calls `move_toward`", false));
     return tn_move_toward(tn_engine_of(self), to, from, share);
@@ -112,4 +123,7 @@ const tn_parameter_services tn_parameter_service_table = {
     .gradient_norm = gradient_norm,
     .adam = tn_weight_adam,
     .sgd = tn_weight_sgd,
+    .shaped_state = shaped_state,
+    .quantize = tn_state_quantize,
+    .dequantize = tn_state_dequantize,
 };

@@ -1,5 +1,6 @@
 #include "host/step/batch_loader.h"
 
+#include "host/engine/values.h"
 #include "host/plugins/call.h"
 
 #include <inttypes.h>
@@ -28,7 +29,7 @@ static tn_status process(tn_instances *instances, tn_batch *batch, bool whole) {
 typedef struct splitting {
     const tn_batch *batch;
     tn_micro_batches *micro_batches;
-    bool *emitted; // by row
+    int64_t *emitted; // by row: the number of its micro-batch, from 1
     int64_t samples;
 } splitting;
 
@@ -38,8 +39,20 @@ static tn_batch *emit(tn_instance *self, const int64_t *rows, int64_t count) {
         return tn_fail_null(tn_engine_of(self)->error, "`emit` needs one row or more, during `split`");
     tn_batch *batch = tn_micro_batches_add(it->micro_batches, tn_engine_of(self), it->batch, rows, count);
     for (int64_t i = 0; batch && i < count; i++)
-        if (rows[i] < it->samples) it->emitted[rows[i]] = true;
+        if (rows[i] < it->samples) it->emitted[rows[i]] = it->micro_batches->count;
     return batch;
+}
+
+static tn_status check_groups(const tn_batch_loader *loader, const splitting *it) {
+    tn_engine *engine = loader->instances->engine;
+    tn_tensor *field = tn_batch_field(it->batch, "group");
+    const int64_t *groups = field && field->rank == 1 ? tn_read(engine, field, TN_I64) : NULL;
+    for (int64_t row = 1; groups && row < tn_min(it->samples, field->count); row++)
+        if (groups[row] == groups[row - 1] && it->emitted[row] != it->emitted[row - 1])
+            return tn_refuse(engine->error,
+                             "plugin %s has parted rows that the batch's field `group` keeps together; use split-even",
+                             loader->split->choice.name);
+    return engine->error->status;
 }
 
 static tn_status split(tn_batch_loader *loader, tn_batch *batch, tn_micro_batches *micro_batches) {
@@ -47,7 +60,7 @@ static tn_status split(tn_batch_loader *loader, tn_batch *batch, tn_micro_batche
     const int64_t samples = tn_batch_samples(batch);
     const tn_split_request request = {sizeof request, tn_sizer_limit(&loader->sizer, batch),
                                       loader->sizer.settings->num_microbatches, emit};
-    splitting it = {batch, micro_batches, tn_scope_allocate(engine, samples, sizeof(bool)), samples};
+    splitting it = {batch, micro_batches, tn_scope_allocate(engine, samples, sizeof(int64_t)), samples};
     if (!it.emitted) return TN_FAILED;
     TN_TRY(TN_CALL_WITH(loader->split, NULL, &it, split, split, batch, &request));
     for (int64_t row = 0; row < samples; row++)
@@ -55,7 +68,12 @@ static tn_status split(tn_batch_loader *loader, tn_batch *batch, tn_micro_batche
             return tn_fail(engine->error,
                            "plugin %s left row %" PRId64 " of %" PRId64 " out of its micro-batches, at step %" PRId64,
                            loader->split->choice.name, row, samples, loader->instances->run->step);
-    return TN_OK;
+    const tn_plugin_instance *gatherer = tn_instance_with_flag(loader->instances, TN_GATHERS_ROWS);
+    if (gatherer && micro_batches->count > 1)
+        return tn_refuse(engine->error,
+                         "plugin %s needs all rows of a batch at once; leave out micro_batch_size and num_microbatches",
+                         gatherer->choice.name);
+    return check_groups(loader, &it);
 }
 
 static tn_status read_own(tn_batch_loader *loader, tn_batch_position position, tn_batch *batch, bool *measured) {

@@ -19,6 +19,18 @@ int64_t tn_planned_micro_batch_size(const tn_settings *settings, int64_t samples
 
 static bool is_auto(const tn_settings *settings) { return !settings->micro_batch_size && !settings->num_microbatches; }
 
+bool tn_couples_micro_batch(const tn_plugin_instance *instance) {
+    bool sees_one = instance->module.tables.process.process_micro_batch;
+    TN_EACH_SLOT(slot) sees_one |= slot->phase == TN_IN_PASS && tn_slot_is_filled(slot, &instance->module.tables);
+    return sees_one && instance->module.descriptor.flags & (TN_COUPLES_ROWS | TN_GATHERS_ROWS);
+}
+
+static bool keeps_whole(const tn_batch_sizer *sizer) {
+    TN_EACH(instance, sizer->instances)
+        if (is_auto(sizer->settings) && tn_couples_micro_batch(instance)) return true;
+    return false;
+}
+
 // A resumed run keeps its limit, and so its rounding, unless it has moved to a smaller device.
 static bool is_known(const tn_batch_sizer *sizer, const tn_device *device) {
     return sizer->elements && (double)device->memory_bytes >= 0.95 * (double)sizer->memory_bytes;
@@ -26,7 +38,7 @@ static bool is_known(const tn_batch_sizer *sizer, const tn_device *device) {
 
 bool tn_sizer_measure(tn_batch_sizer *sizer, const tn_batch *batch, const tn_device *device) {
     const int64_t samples = tn_planned_micro_batch_size(sizer->settings, tn_batch_samples(batch));
-    if (!is_auto(sizer->settings) || is_known(sizer, device) || samples == 1) return false;
+    if (!is_auto(sizer->settings) || is_known(sizer, device) || samples == 1 || keeps_whole(sizer)) return false;
     sizer->elements = (int64_t)fmin(sizer->measure(sizer->owner, batch, samples) * (double)elements_per_sample(batch),
                                     (double)TN_NO_LIMIT);
     sizer->memory_bytes = device->memory_bytes;
@@ -43,6 +55,7 @@ tn_status tn_sizer_agree(tn_batch_sizer *sizer, tn_world *world, const tn_device
 
 int64_t tn_sizer_limit(const tn_batch_sizer *sizer, const tn_batch *batch) {
     const int64_t planned = tn_planned_micro_batch_size(sizer->settings, tn_batch_samples(batch));
+    if (keeps_whole(sizer)) return tn_batch_samples(batch);
     return is_auto(sizer->settings) && planned > 1
                ? tn_min(planned, tn_max(sizer->elements / elements_per_sample(batch), 1))
                : planned;

@@ -5,6 +5,7 @@
 #include "host/config/settings.h"
 #include "host/engine/batch.h"
 #include "host/parallel/world.h"
+#include "host/plugins/instances.h"
 
 #define TN_NO_LIMIT (INT64_C(1) << 53)
 
@@ -14,11 +15,14 @@ typedef struct tn_batch_sizer {
     const tn_settings *settings;
     double (*measure)(void *owner, const tn_batch *batch, int64_t samples);
     void *owner;
+    const tn_instances *instances;
 
     int64_t elements;     // the most in a micro-batch's largest field; 0 until it is measured
     int64_t memory_bytes; // of the device that it was measured for
 } tn_batch_sizer;
 
+// Whether its result depends on which rows share a micro-batch. `auto` then splits no batch.
+bool tn_couples_micro_batch(const tn_plugin_instance *instance);
 // For a rank that has so many samples, whatever the memory allows.
 int64_t tn_planned_micro_batch_size(const tn_settings *settings, int64_t samples);
 // Measures, unless the size is given or known, or the batch cannot be split. Gives whether it did.

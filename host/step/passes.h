@@ -16,7 +16,6 @@ typedef struct tn_passes {
 
     double loss_seed; // the gradient that backward gives each loss's sum; step.c says why it is not 1
     bool alone;       // of the data replicas, only this one has rows
-    bool local;       // the gradients are to stay this replica's own
     tn_buckets buckets;
 } tn_passes;
 

@@ -17,36 +17,58 @@ static tn_status load(tn_step *step) {
     return TN_OK;
 }
 
+static tn_status start_gradients(tn_step *step, bool local) {
+    tn_instances *instances = step->instances;
+    tn_gradients_clear(instances->weights, step->micro_batches.count == 1 && instances->run->world.size == 1);
+    step->updater.step.gradients_ready = false;
+    return tn_buckets_prepare(&step->executor.passes.buckets, instances->weights, instances->engine, local);
+}
+
+// *weight is this rank's, and becomes the total.
+static tn_status reduce(tn_step *step, bool local, double *weight) {
+    tn_instances *instances = step->instances;
+    tn_updater *updater = &step->updater;
+    if (updater->world->groups[TN_WORLD])
+        TN_TRY(TN_PHASE(instances, "reduce",
+                        tn_buckets_finish(&step->executor.passes.buckets, instances->weights, instances->engine,
+                                          updater->world, weight)));
+    updater->step.loss_weight = *weight;
+    updater->step.local = local;
+    updater->step.gradients_ready = true;
+    return TN_OK;
+}
+
+typedef struct run_request {
+    bool forward_only, return_loss, keep_outputs;
+    bool local; // the gradients are to stay this data replica's own
+} run_request;
+
 // The batch's loss is the sum of all micro-batches' losses over the sum of their weights, but backward must start
 // before the last weight is known. So it starts from a seed of about the right size, which keeps 16-bit gradients in
 // range: one over the number of labels, times fp16's loss scale. The seed is a power of two, so replacing it with the
 // true factor afterwards rounds nothing, and the result does not depend on how the batch was split.
-static tn_status run_plan(tn_step *step, bool forward_only, bool return_loss, bool keep_outputs) {
-    tn_instances *instances = step->instances;
-    tn_engine *engine = instances->engine;
+static tn_status run_passes(tn_step *step, const tn_micro_batches *micro_batches, run_request how, double *weight) {
+    tn_error *error = step->instances->engine->error;
     tn_passes *passes = &step->executor.passes;
-    tn_updater *updater = &step->updater;
-    double weight;
-    if (!step->loaded) return tn_fail(engine->error, "`run_plan` needs `load_batch` first");
-    if (!forward_only && !instances->run->training) return tn_fail(engine->error, "evaluation runs forward only");
-    TN_TRY(tn_executor_plan(&step->executor, step->micro_batches.count, forward_only));
-    if (!forward_only) {
-        tn_gradients_clear(instances->weights, step->micro_batches.count == 1 && instances->run->world.size == 1);
-        updater->step.gradients_ready = false;
-        TN_TRY(tn_buckets_prepare(&passes->buckets, instances->weights, engine));
-    }
-    passes->loss_seed = ldexp(1, (int)updater->loss_scale.exponent - ilogb(fmax(step->loader.labels, 1)));
+    if (!step->loaded) return tn_fail(error, "`%s` needs `load_batch` first", how.local ? "run_part" : "run_plan");
+    if (!how.forward_only && !step->instances->run->training) return tn_fail(error, "evaluation runs forward only");
+    TN_TRY(tn_executor_plan(&step->executor, micro_batches->count, how.forward_only));
+    if (!how.forward_only) TN_TRY(start_gradients(step, how.local));
+    passes->loss_seed = ldexp(1, (int)step->updater.loss_scale.exponent - ilogb(fmax(step->loader.labels, 1)));
     step->running = true;
-    passes->metrics->muted = !return_loss;
-    TN_TRY(tn_executor_run(&step->executor, &step->micro_batches, keep_outputs, &weight));
+    passes->metrics->muted = !how.return_loss;
+    TN_TRY(tn_executor_run(&step->executor, micro_batches, how.keep_outputs, weight));
     passes->metrics->muted = step->running = false;
+    return TN_OK;
+}
+
+static tn_status run_plan(tn_step *step, bool forward_only, bool return_loss, bool keep_outputs) {
+    double weight;
+    TN_TRY(
+        run_passes(step, &step->micro_batches, (run_request){forward_only, return_loss, keep_outputs, false}, &weight));
     if (forward_only) return TN_OK;
-    if (updater->world->groups[TN_WORLD])
-        TN_TRY(TN_PHASE(instances, "reduce",
-                        tn_buckets_finish(&passes->buckets, instances->weights, engine, updater->world, &weight)));
-    if (weight > 0) tn_gradients_scale(instances->weights, 1 / (passes->loss_seed * weight));
-    updater->step.loss_weight = weight;
-    updater->step.gradients_ready = true;
+    TN_TRY(reduce(step, false, &weight));
+    if (weight > 0) tn_gradients_scale(step->instances->weights, 1 / (step->executor.passes.loss_seed * weight));
     return TN_OK;
 }
 
@@ -76,7 +98,7 @@ static tn_status load_part(tn_instance *self) {
     return end_part(self, load(step_of(self)));
 }
 
-static tn_status run_part(tn_instance *self, int32_t forward_only, int32_t return_loss, int32_t return_output_label) {
+static tn_status plan_part(tn_instance *self, int32_t forward_only, int32_t return_loss, int32_t return_output_label) {
     TN_TRY(start_part(self));
     return end_part(self, run_plan(step_of(self), forward_only, return_loss, return_output_label));
 }
@@ -98,12 +120,50 @@ static tn_status update_part(tn_instance *self, double grad_clipping) {
     return end_part(self, tn_update_weights(&step_of(self)->updater, grad_clipping));
 }
 
-tn_status tn_step_run(tn_step *step, const tn_samples *source, int64_t index) {
-    static const tn_step_parts parts = {sizeof parts, load_part, run_part, outputs_part, update_part};
+static tn_status run_some(tn_step *step, int64_t first, int64_t count, bool return_loss, double *weight) {
+    tn_micro_batches some = step->micro_batches;
+    if (step->loaded && (first < 0 || count < 0 || count > some.count - first))
+        return tn_fail(step->instances->engine->error,
+                       "`run_part` was asked for %" PRId64 " micro-batches from %" PRId64 " on, and there are %" PRId64,
+                       count, first, some.count);
+    if (count) some.items += first;
+    some.count = count;
+    TN_TRY(run_passes(step, &some, (run_request){.return_loss = return_loss, .local = true}, weight));
+    TN_TRY(reduce(step, true, weight));
+    tn_gradients_scale(step->instances->weights, 1 / step->executor.passes.loss_seed);
+    return TN_OK;
+}
+
+static tn_status run_part(tn_instance *self, int64_t first, int64_t count, int32_t return_loss, double *weight) {
+    TN_TRY(start_part(self));
+    return end_part(self, run_some(step_of(self), first, count, return_loss, weight ? weight : &(double){0}));
+}
+
+static tn_status combine(tn_step *step, const void *owner, const char *state, double weight) {
+    tn_instances *instances = step->instances;
+    if (!state || !(weight >= 0 && isfinite(weight)) || !instances->run->training)
+        return tn_fail(instances->engine->error, "`combine` needs a state's name and a weight, in training");
+    TN_TRY(start_gradients(step, false));
+    TN_TRY(tn_gradients_take_states(instances->weights, instances->engine, owner, state));
+    if (instances->run->pipeline.rank) weight = 0; // all stages were told it
+    TN_TRY(reduce(step, false, &weight));
+    if (weight > 0) tn_gradients_scale(instances->weights, 1 / weight);
+    return TN_OK;
+}
+
+static tn_status combine_part(tn_instance *self, const char *state, double weight) {
+    TN_TRY(start_part(self));
+    return end_part(self, combine(step_of(self), self, state, weight));
+}
+
+tn_status tn_step_run(tn_step *step, tn_batch_position position) {
+    static const tn_step_parts parts = {sizeof parts, load_part, plan_part,   outputs_part,
+                                        update_part,  run_part,  combine_part};
     const tn_run *run = step->instances->run;
     tn_plugin_instance *schedule = step->executor.schedule;
     const double clipping = step->updater.settings->max_grad_norm;
-    step->position = (tn_batch_position){source, run->training ? run->epoch : 0, index * run->batch_size};
+    step->position = position;
+    step->executor.passes.alone = position.alone;
     step->instances->in_batch = true;
     if (run->training) TN_TRY(tn_weights_narrow_frozen(step->instances->weights, step->instances->engine));
     if (tn_instance_fires(schedule, TN_SLOT(forward_backward_step))) {
@@ -117,6 +177,7 @@ tn_status tn_step_run(tn_step *step, const tn_samples *source, int64_t index) {
         TN_TRY(tn_instance_fires(schedule, TN_SLOT(optimizer_step))
                    ? TN_CALL_WITH(schedule, NULL, step, schedule, optimizer_step, &parts, clipping)
                    : tn_update_weights(&step->updater, clipping));
+    if (run->training) TN_TRY(tn_weights_share_buffers(step->instances->weights, step->instances->engine));
     return tn_check_loss(&step->updater);
 }
 

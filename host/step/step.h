@@ -18,7 +18,7 @@ typedef struct tn_step {
     bool loaded, running;
 } tn_step;
 
-// Runs batch number `index` of an epoch of `source`: a training step, or forward only if the run is evaluating. The
-// step then describes that batch, until it is cleared.
-tn_status tn_step_run(tn_step *step, const tn_samples *source, int64_t index);
+// Runs a training step, or forward only if the run is evaluating. The step then describes that batch, until it is
+// cleared.
+tn_status tn_step_run(tn_step *step, tn_batch_position position);
 void tn_step_clear(tn_step *step);

@@ -22,7 +22,7 @@ tn_status tn_check_loss(tn_updater *updater) {
 
 static tn_status fetch_square_norm(tn_updater *updater, float *square, double *scale) {
     tn_instances *instances = updater->instances;
-    const tn_tensor *sum = tn_gradients_square_norm(instances->weights, instances->engine, scale);
+    const tn_tensor *sum = tn_gradients_square_norm(instances->weights, instances->engine, updater->step.local, scale);
     TN_TRY(sum ? tn_reader_upload_ahead(updater->reader) : tn_failure(instances->engine->error));
     return TN_PHASE(instances, "wait", tn_metrics_fetch(updater->metrics, sum, square));
 }
@@ -33,7 +33,8 @@ tn_status tn_gradient_norm(tn_updater *updater, double *norm) {
     TN_TRY(TN_SCOPED(updater->instances->engine, fetch_square_norm(updater, &square, &scale)));
     TN_TRY(tn_check_loss(updater));
     double total = (double)square * scale * scale;
-    TN_TRY(tn_world_all_reduce(updater->world, &total, 1, TN_SUM));
+    TN_TRY(updater->step.local ? tn_world_replica_sum(updater->world, &total, 1)
+                               : tn_world_all_reduce(updater->world, &total, 1, TN_SUM));
     *norm = sqrt(total);
     return TN_OK;
 }
@@ -100,6 +101,7 @@ tn_status tn_update_weights(tn_updater *updater, double grad_clipping) {
     struct tn_update_state *step = &updater->step;
     if (!step->gradients_ready)
         return tn_fail(updater->instances->engine->error, "`update` needs a plan with backward passes to have run");
+    if (step->local) return tn_fail(instances->engine->error, "`update` needs `combine` after `run_part`");
     TN_TRY(find_rate(updater));
     if (step->loss_weight == 0) return TN_OK;
     TN_TRY(tn_gradient_norm(updater, &step->grad_norm));

@@ -23,12 +23,13 @@ typedef struct tn_updater {
 
     struct tn_update_state {
         bool gradients_ready, updated;
+        bool local;         // the gradients are this data replica's own
         double loss_weight; // of the loss whose gradients are held, over all ranks
         double grad_norm, learning_rate;
     } step; // all zero between steps
 } tn_updater;
 
-// Of all ranks' gradients together. It waits for the device.
+// Of all ranks' gradients together, or of this replica's while they are local. It waits for the device.
 tn_status tn_gradient_norm(tn_updater *updater, double *norm);
 tn_status tn_update_weights(tn_updater *updater, double grad_clipping);
 // Fetches the metrics, and fails if the loss is not finite.

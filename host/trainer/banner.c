@@ -42,6 +42,10 @@ void tn_print_banner(const tn_worker *worker) {
         tn_say("warning: warmup_steps is %" PRId64 ", and the run has only %" PRId64
                " steps, so it never reaches learning_rate",
                worker->settings->warmup_steps, run->total_steps);
+    TN_EACH(instance, &worker->instances)
+        if (instance->module.descriptor.flags & TN_COUPLES_ROWS)
+            tn_say("rows    %s couples rows, so the result depends on the number of data replicas%s",
+                   instance->choice.id, tn_couples_micro_batch(instance) ? " and on micro_batch_size" : "");
     char hooks[512] = "";
     TN_EACH(instance, &worker->instances)
         if (instance->hook)

@@ -17,7 +17,8 @@ tn_status tn_trainer_generate(tn_trainer *trainer, const tn_generation *how) {
     if (!(data->tokenizer = tn_tokenizer_open(folder, &trainer->error)) ||
         !(data->chat_template = tn_chat_template_new(data->tokenizer, &trainer->error)))
         return tn_failure(&trainer->error);
-    return tn_generate(&worker->model, data->tokenizer, data->chat_template, how);
+    return tn_generate(&worker->model, data->tokenizer, data->chat_template, how, stdout) ? TN_OK
+                                                                                          : tn_failure(worker->error);
 }
 
 tn_status tn_trainer_export(tn_trainer *trainer, const tn_export_job *job) {
@@ -52,3 +53,5 @@ const tn_plugin_instance *tn_trainer_suspect(const tn_trainer *trainer, int64_t 
     *saved = trainer->done.saved;
     return dataset ? dataset : (const tn_plugin_instance *)trainer->worker.running;
 }
+
+void tn_trainer_check_own_ops(tn_trainer *trainer) { trainer->worker.engine.checks_own_ops = true; }

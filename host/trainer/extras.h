@@ -20,6 +20,8 @@ tn_status tn_trainer_export(tn_trainer *trainer, const tn_export_job *job);
 tn_node *tn_trainer_tree(tn_trainer *trainer, tn_arena **arena);
 // Puts one file first on the search path. The catalog's files are not probed again.
 tn_status tn_trainer_add_plugin_file(tn_trainer *trainer, const char *path, const tn_catalog *known);
+// Has each own op's backward kernel tested by finite differences, every time that it runs.
+void tn_trainer_check_own_ops(tn_trainer *trainer);
 // Has the function called once MPI has started.
 void tn_trainer_after_joining(tn_trainer *trainer, void (*function)(void));
 

@@ -1,9 +1,5 @@
 #include "host/trainer/figures.h"
 
-static double epochs_done(const tn_run *run) {
-    return run->steps_per_epoch ? (double)run->step / (double)run->steps_per_epoch : NAN;
-}
-
 // A figure that is NaN is left out. Only a single step has `samples` and `tokens`, and on some ranks it has no loss.
 const tn_figures *tn_training_figures(tn_worker *worker, const tn_progress *done, tn_period period) {
     const bool single = period == TN_PERIOD_STEP;
@@ -11,7 +7,7 @@ const tn_figures *tn_training_figures(tn_worker *worker, const tn_progress *done
     static const char *const names[] = {"step",       "epoch",   "loss",    "grad_norm", "learning_rate",
                                         "loss_scale", "skipped", "samples", "tokens"};
     const double values[] = {(double)worker->run.step,
-                             epochs_done(&worker->run),
+                             tn_epochs_done(&worker->data, &worker->instances),
                              loss.weight > 0                                        ? loss.sum / loss.weight
                              : loss.seen || !single || !worker->metrics.among_ranks ? 0
                                                                                     : NAN,
@@ -29,8 +25,8 @@ const tn_figures *tn_evaluation_figures(tn_worker *worker, const tn_samples *set
     static const char *const names[] = {"step", "epoch", "loss", "samples"};
     if (tn_metrics_all_reduce(&worker->metrics, &worker->world) != TN_OK) return NULL;
     const tn_tally loss = tn_metrics_tally(&worker->metrics, TN_PERIOD_EVALUATION, "loss");
-    const double values[] = {(double)worker->run.step, epochs_done(&worker->run), loss.sum / loss.weight,
-                             (double)samples};
+    const double values[] = {(double)worker->run.step, tn_epochs_done(&worker->data, &worker->instances),
+                             loss.sum / loss.weight, (double)samples};
     int64_t index = 0;
     for (const tn_samples *earlier = &worker->data.eval; earlier != set; earlier = earlier->next) index++;
     return tn_metrics_figures(&worker->metrics, TN_PERIOD_EVALUATION,

@@ -31,8 +31,8 @@ static tn_status evaluate_set(tn_trainer *trainer, const tn_samples *set, bool y
         if (yields) TN_TRY(tn_requests_vote(&worker->requests, &worker->world, NULL));
         if (yields && worker->requests.interrupted_by) return TN_OK;
         tn_metrics_count_batch(&worker->metrics);
-        TN_TRY(tn_step_run(&worker->step, set, batch));
-        samples += tn_batch_size_at(&worker->run, worker->step.position);
+        TN_TRY(tn_step_run(&worker->step, tn_batch_in_order(&worker->instances, set, batch)));
+        samples += worker->step.position.count;
         tn_step_clear(&worker->step);
     }
     const tn_figures *figures = tn_evaluation_figures(worker, set, samples);
@@ -76,15 +76,15 @@ tn_status tn_evaluate(tn_trainer *trainer, bool yields) {
     return status;
 }
 
-static tn_status train_batch(tn_worker *worker, tn_progress *done, double waited) {
+static tn_status train_batch(tn_worker *worker, tn_progress *done, tn_batch_position position, double waited) {
     tn_metrics *metrics = &worker->metrics;
     const struct tn_update_state *update = &worker->step.updater.step;
     const double start = tn_seconds() - waited;
-    const int64_t index = worker->run.step++ % worker->run.steps_per_epoch;
+    worker->run.step++;
     tn_metrics_reset(metrics, TN_PERIOD_STEP);
     tn_metrics_count_batch(metrics);
     TN_TRY(TN_FIRE(&worker->instances, callback, on_batch_start));
-    TN_TRY(tn_step_run(&worker->step, &worker->data.train, index));
+    TN_TRY(tn_step_run(&worker->step, position));
     done->grad_norm = update->grad_norm;
     done->learning_rate = update->learning_rate;
     done->skipped = !update->updated;
@@ -151,7 +151,8 @@ static tn_status do_what_is_due(tn_trainer *trainer) {
     tn_worker *worker = &trainer->worker;
     tn_progress *done = &trainer->done;
     const int64_t step = worker->run.step;
-    const bool last = tn_finished(worker), epoch_over = step % worker->run.steps_per_epoch == 0;
+    const bool last = tn_finished(worker),
+               epoch_over = !step || tn_ends_epoch(tn_training_batch(&worker->data, &worker->instances, step));
     if (done->logged < step && (last || step % settings->logging_steps == 0)) {
         done->logged = step;
         TN_TRY(log_line(trainer, tn_training_figures(worker, done, TN_PERIOD_LOG), TN_PERIOD_LOG));
@@ -192,12 +193,14 @@ static tn_status train_step(tn_trainer *trainer) {
     const double waited = tn_seconds() - start;
     tn_span_end(&worker->instances, NULL, "data", start);
     if (unreadable) TN_TRY(save_before_failing(trainer));
-    if (run->step % run->steps_per_epoch == 0) {
-        run->epoch = run->step / run->steps_per_epoch;
+    const tn_batch_position position = tn_training_batch(&worker->data, &worker->instances, run->step + 1);
+    TN_TRY(worker->error->status);
+    if (position.first == 0) {
+        run->epoch = position.epoch;
         tn_metrics_reset(&worker->metrics, TN_PERIOD_EPOCH);
         TN_TRY(TN_FIRE(&worker->instances, callback, on_train_epoch_start));
     }
-    TN_TRY(TN_PHASE(&worker->instances, "step", train_batch(worker, &trainer->done, waited)));
+    TN_TRY(TN_PHASE(&worker->instances, "step", train_batch(worker, &trainer->done, position, waited)));
     return end_step(trainer);
 }
 

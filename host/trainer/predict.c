@@ -65,7 +65,7 @@ static tn_status predict_sample(tn_worker *worker, const prediction *it, const t
     for (int64_t i = 0; it->logits && i < it->labels->count; i++) it->logits[i] = -INFINITY;
     tn_metrics_reset(metrics, TN_PERIOD_EVALUATION);
     tn_metrics_count_batch(metrics);
-    TN_TRY(tn_step_run(&worker->step, set, position));
+    TN_TRY(tn_step_run(&worker->step, tn_batch_in_order(&worker->instances, set, position)));
     tn_step_clear(&worker->step);
     TN_TRY(tn_metrics_all_reduce(metrics, &worker->world));
     if (it->logits) TN_TRY(tn_world_all_reduce(&worker->world, it->logits, it->labels->count, TN_MAX));

@@ -49,9 +49,23 @@ static void put_datasets(tn_arena *arena, tn_node *map, const tn_samples *set) {
                     options_of(arena, set->dataset, "type", set->dataset->choice.name));
 }
 
+static void put_mix(tn_arena *arena, tn_node *map, const tn_samples *part) {
+    tn_node *list = tn_node_put(map, "train_dataset", tn_node_new(arena, TN_NODE_LIST, origin));
+    for (; part; part = part->next) {
+        const tn_choice *choice = &part->dataset->choice;
+        tn_node *options = options_of(arena, part->dataset, "type", choice->name);
+        const char *weight = choice->weight > 0 ? tn_arena_format(arena, "%.15g", choice->weight) : NULL;
+        if (weight) tn_node_put(options, "weight", tn_node_scalar(arena, weight, false, origin));
+        tn_node_append(list, options);
+    }
+}
+
 tn_status tn_resolve_plugins(tn_arena *arena, tn_node *resolved, const tn_worker *worker) {
     tn_node_put(resolved, "model", model_of(arena, worker->model.instance, worker->settings));
-    put_datasets(arena, resolved, &worker->data.train);
+    if (worker->data.parts)
+        put_mix(arena, resolved, worker->data.parts);
+    else
+        put_datasets(arena, resolved, &worker->data.train);
     put_datasets(arena, resolved, &worker->data.eval);
     for (const char *const *key = (const char *[]){"optim", "lr_scheduler", "schedule", "split", "criterion", NULL};
          *key; key++) {

@@ -37,16 +37,6 @@ static tn_status find_plugins(tn_trainer *trainer) {
     return tn_catalog_read(arena, trainer->folders, &trainer->catalog);
 }
 
-static void size_run(tn_run *run, const tn_settings *settings, const tn_datasets *data) {
-    run->train_samples = data->train.count;
-    for (const tn_samples *set = &data->eval; set; set = set->next) run->eval_samples += set->count;
-    run->batch_size = settings->batch_size;
-    if (!run->training) return;
-    run->steps_per_epoch = tn_divide_up(run->train_samples, run->batch_size);
-    const double steps = ceil(settings->num_train_epochs * (double)run->steps_per_epoch);
-    run->total_steps = settings->max_steps >= 0 ? settings->max_steps : (int64_t)fmin(steps, 0x1p62);
-}
-
 // An adapter's folder may be named in place of its base, or by its hook. It brings its own tokenizer, if it has one.
 static tn_status find_adapter(tn_trainer *trainer) {
     tn_settings *settings = &trainer->settings;
@@ -105,7 +95,7 @@ static tn_status prepare(tn_trainer *trainer) {
     trainer->output.adapter = worker->model.adapter.instance;
     if (writes && trainer->output.adapter && tn_world_leads(&worker->world)) TN_TRY(tn_output_check(&trainer->output));
     TN_TRY(tn_datasets_open(&worker->data, &worker->instances));
-    size_run(&worker->run, settings, &worker->data);
+    TN_TRY(tn_order_size_run(&worker->data, &worker->instances));
     tn_settings_count_steps(&trainer->settings, worker->run.total_steps);
     TN_TRY(build_model(worker));
     TN_TRY(tn_resolve_plugins(&trainer->arena, trainer->resolved, worker));

@@ -51,10 +51,12 @@ static bool fits_the_weights(const tn_buckets *buckets, const tn_weights *weight
 }
 
 // The first is small, so that the exchange begins early.
-tn_status tn_buckets_prepare(tn_buckets *buckets, const tn_weights *weights, tn_engine *engine) {
+tn_status tn_buckets_prepare(tn_buckets *buckets, const tn_weights *weights, tn_engine *engine, bool local) {
     buckets->started = 0;
+    buckets->local = local;
     if (!engine->groups[TN_DATA_GROUP] || engine->device->counting || fits_the_weights(buckets, weights)) return TN_OK;
     tn_buckets_free(buckets);
+    buckets->local = local;
     for (int64_t i = 0; i < weights->count; i++) tn_hold(&weights->items[i]->gradient, NULL);
     const tn_scope scope = tn_scope_open(engine);
     for (int64_t first = weights->count - 1, end = first + 1, elements = 0; first >= 0; first--) {
@@ -75,6 +77,7 @@ static bool is_complete(const tn_bucket *bucket, const tn_weights *weights, int6
 
 tn_status tn_buckets_release(tn_buckets *buckets, const tn_weights *weights, tn_engine *engine, int64_t layer) {
     tn_group *group = engine->groups[TN_DATA_GROUP];
+    if (buckets->local) return TN_OK;
     for (; buckets->started < buckets->count && is_complete(&buckets->buckets[buckets->started], weights, layer);
          buckets->started++) {
         tn_bucket *bucket = &buckets->buckets[buckets->started];
@@ -87,33 +90,34 @@ tn_status tn_buckets_release(tn_buckets *buckets, const tn_weights *weights, tn_
 }
 
 // Another rank's passes reached the weight.
-static tn_status take_part(tn_engine *engine, tn_weight *weight) {
+static tn_status take_part(tn_engine *engine, tn_weight *weight, bool local) {
     const bool had = weight->has_gradient;
     weight->has_gradient = true;
     weight->gradient_scale = 1;
     if (!tn_weight_is_here(weight)) return TN_OK;
     const tn_tensor *gradient = weight->leaf.storage->gradient(engine, &weight->leaf, &(bool){0});
     if (!gradient) return tn_failure(engine->error);
-    if (!had && !engine->groups[TN_DATA_GROUP]) TN_TRY(tn_zero(engine, gradient));
+    if (!had && (local || !engine->groups[TN_DATA_GROUP])) TN_TRY(tn_zero(engine, gradient));
     return tn_all_reduce(weight->holders, tn_data(gradient), gradient->count, TN_F32, TN_SUM, NULL);
 }
 
-static tn_status agree(const tn_weights *weights, tn_engine *engine, tn_world *world, double *loss_weight) {
+static tn_status agree(const tn_weights *weights, tn_engine *engine, tn_world *world, bool local, double *loss_weight) {
     double *totals = tn_scope_allocate(engine, weights->count + 1, sizeof *totals);
     if (!totals) return TN_FAILED;
     for (int64_t i = 0; i < weights->count; i++) totals[i] = weights->items[i]->has_gradient;
     totals[weights->count] = world->layout.in[TN_TENSOR_GROUP].rank == 0 ? *loss_weight : 0;
-    TN_TRY(tn_world_all_reduce(world, totals, weights->count + 1, TN_SUM));
+    TN_TRY(local ? tn_world_replica_sum(world, totals, weights->count + 1)
+                 : tn_world_all_reduce(world, totals, weights->count + 1, TN_SUM));
     *loss_weight = totals[weights->count];
     for (int64_t i = 0; i < weights->count; i++)
-        if (totals[i] > 0) TN_TRY(take_part(engine, weights->items[i]));
+        if (totals[i] > 0) TN_TRY(take_part(engine, weights->items[i], local));
     return TN_OK;
 }
 
 tn_status tn_buckets_finish(tn_buckets *buckets, const tn_weights *weights, tn_engine *engine, tn_world *world,
                             double *loss_weight) {
     TN_TRY(tn_buckets_release(buckets, weights, engine, 0));
-    for (int64_t i = 0; i < buckets->count; i++)
+    for (int64_t i = 0; i < buckets->started; i++)
         TN_TRY(tn_group_wait(engine->groups[TN_DATA_GROUP], &buckets->buckets[i].transfer));
-    return TN_SCOPED(engine, agree(weights, engine, world, loss_weight));
+    return TN_SCOPED(engine, agree(weights, engine, world, buckets->local, loss_weight));
 }

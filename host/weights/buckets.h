@@ -14,10 +14,11 @@ typedef struct tn_buckets {
     struct tn_bucket *buckets;
     int64_t count, started;
     int64_t weight_count; // in them all
+    bool local;
 } tn_buckets;
 
-// Before a batch's passes.
-tn_status tn_buckets_prepare(tn_buckets *buckets, const tn_weights *weights, tn_engine *engine);
+// Before a batch's passes. With `local`, nothing passes between data replicas, and "all ranks" are those of this one.
+tn_status tn_buckets_prepare(tn_buckets *buckets, const tn_weights *weights, tn_engine *engine, bool local);
 // Says that this rank has no more to add in `layer` or any after it.
 tn_status tn_buckets_release(tn_buckets *buckets, const tn_weights *weights, tn_engine *engine, int64_t layer);
 // After the passes. All ranks then agree on which weights have gradients, and *loss_weight is the total of theirs.

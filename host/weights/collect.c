@@ -15,6 +15,7 @@ static tn_status download(tn_engine *engine, const tn_holding *holding, const co
     if (!holding->tensor)
         return tn_fail(engine->error, "a plugin has a state for %s on some ranks only",
                        holding->weight->parameter.name);
+    const int64_t size = tn_dtype_size(holding->tensor->dtype);
     const tn_narrow *narrow = tn_narrow_of(holding->tensor); // of 16 bits, since others are never saved
     tn_matrix from =
         tn_matrix_at(narrow ? narrow->values : tn_rows(holding->tensor, 0), 0, own->first - own->held_from);
@@ -23,7 +24,7 @@ static tn_status download(tn_engine *engine, const tn_holding *holding, const co
         TN_TRY(wide.data ? tn_copy(engine, wide, from, 1, own->count, false) : tn_failure(engine->error));
         from = wide;
     }
-    TN_TRY(device->runtime->download(device, values, from.data, own->count * (int64_t)sizeof *values));
+    TN_TRY(device->runtime->download(device, values, from.data, own->count * size));
     return device->runtime->wait(device);
 }
 
@@ -33,14 +34,18 @@ static tn_status bring(tn_world *world, tn_engine *engine, const tn_holding *hol
     const int32_t rank = tn_group_rank(all);
     if (rank == from->rank) TN_TRY(TN_SCOPED(engine, download(engine, holding, from, values)));
     if (from->rank == 0) return TN_OK;
-    if (rank == from->rank) return tn_send(all, values, from->count, TN_F32, 0, NULL);
-    return rank == 0 ? tn_receive(all, values, from->count, TN_F32, from->rank, NULL) : TN_OK;
+    const tn_dtype dtype = holding->shape ? holding->shape->dtype : TN_F32;
+    if (rank == from->rank) return tn_send(all, values, from->count, dtype, 0, NULL);
+    return rank == 0 ? tn_receive(all, values, from->count, dtype, from->rank, NULL) : TN_OK;
 }
 
 tn_status tn_collect(tn_world *world, tn_engine *engine, const tn_holding *holding, int64_t first, int64_t count,
                      float *out, float *spare) {
     const tn_weight *weight = holding->weight;
     const tn_layout *layout = &world->layout;
+    if (holding->shape)
+        return bring(world, engine, holding,
+                     &(contribution){tn_layout_rank(layout, weight->home, 0, 0), .first = first, .count = count}, out);
     const int32_t shards = weight->cut.parts ? layout->in[TN_TENSOR_GROUP].size : 1;
     const int32_t replicas = holding->pieces ? layout->in[TN_DATA_GROUP].size : 1;
     for (int32_t i = 0; i < shards * replicas; i++) {

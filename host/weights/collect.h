@@ -8,6 +8,7 @@ typedef struct tn_holding {
     const tn_weight *weight;
     const tn_tensor *tensor; // what this rank has, or NULL
     bool pieces;
+    const tn_tensor *shape; // of a state that has its own, or NULL
 } tn_holding;
 
 // All ranks call it, with room for `count` values in both buffers. The first gets elements [first, first + count) in

@@ -55,7 +55,8 @@ tn_status tn_gather_open(tn_engine *engine, tn_gather *gather, tn_weight *weight
                               ? gathered(engine, gather, weight->gradient, false, TN_ROLE_GRADIENT, gather->gradient)
                               : NULL;
     for (tn_state *state = weight->states; state < weight->states + weight->state_count; state++)
-        if (state->owner == gather->owner && gather->extent != TN_OWN_ELEMENTS && engine->error->status == TN_OK)
+        if (state->owner == gather->owner && !state->shaped && gather->extent != TN_OWN_ELEMENTS &&
+            engine->error->status == TN_OK)
             tn_hold(&state->tensor,
                     gathered(engine, gather, state->tensor, state->piece, TN_ROLE_STATE, state->gathered));
     if (!value || engine->error->status != TN_OK) return tn_failure(engine->error);
@@ -101,7 +102,7 @@ static tn_status scale_other_pieces(tn_engine *engine, const tn_gather *gather, 
 static tn_status keep_changes(tn_engine *engine, const tn_gather *gather, tn_weight *weight, const tn_weight *shown) {
     const bool whole = gather->extent != TN_OWN_ELEMENTS;
     for (tn_state *state = weight->states; state < weight->states + weight->state_count; state++) {
-        if (state->owner != gather->owner) continue;
+        if (state->owner != gather->owner || state->shaped) continue;
         state->piece = gather->pieces;
         if (whole) TN_TRY(keep_state(engine, gather, weight, state));
     }

@@ -46,7 +46,7 @@ static bool counts_here(const tn_engine *engine, const tn_weight *weight) {
            (weight->cut.parts || tn_group_rank(engine->groups[TN_TENSOR_GROUP]) == 0);
 }
 
-tn_tensor *tn_gradients_square_norm(tn_weights *weights, tn_engine *engine, double *scale) {
+tn_tensor *tn_gradients_square_norm(tn_weights *weights, tn_engine *engine, bool local, double *scale) {
     tn_tensor *sum = tn_upload(engine, &(float){0}, TN_F32, 1);
     *scale = shared_scale(weights);
     if (!sum) return NULL;
@@ -54,10 +54,27 @@ tn_tensor *tn_gradients_square_norm(tn_weights *weights, tn_engine *engine, doub
         if (!weight->has_gradient || !tn_weight_is_here(weight)) continue;
         if (weight->gradient_scale != *scale && !tn_weight_gradient(engine, weight)) return NULL;
         if (!counts_here(engine, weight)) continue;
-        const tn_piece_range piece = tn_own_piece(weight->gradient->count, engine->groups[TN_DATA_GROUP]);
+        const tn_piece_range piece =
+            tn_own_piece(weight->gradient->count, local ? NULL : engine->groups[TN_DATA_GROUP]);
         const tn_reduce_args args = {tn_data(sum), tn_matrix_at(tn_rows(weight->gradient, 0), 0, piece.first),
                                      piece.count, true, true};
         if (piece.count && TN_LAUNCH(engine->device, reduce, &args) != TN_OK) return NULL;
     }
     return sum;
+}
+
+// The stages that hold a tied weight all have its whole state, and their gradients will be added up.
+tn_status tn_gradients_take_states(tn_weights *weights, tn_engine *engine, const void *owner, const char *name) {
+    TN_EACH(weight, weights) {
+        const tn_state *state = tn_weight_find_state(weight, owner, name);
+        if (!state || !tn_weight_is_here(weight)) continue;
+        if (state->shaped) return tn_fail(engine->error, "%s is not shaped as the parameters", name);
+        if (!weight->leaf.frozen && weight->home == tn_group_rank(engine->groups[TN_PIPELINE_GROUP])) {
+            const tn_tensor *gradient = weight->leaf.storage->gradient(engine, &weight->leaf, &(bool){0});
+            TN_TRY(gradient ? tn_copy_tensor(engine, tn_rows(gradient, 0), state->tensor, false)
+                            : tn_failure(engine->error));
+        }
+        TN_TRY(tn_zero(engine, state->tensor));
+    }
+    return TN_OK;
 }

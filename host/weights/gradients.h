@@ -12,4 +12,7 @@ tn_tensor *tn_weight_gradient(tn_engine *engine, tn_weight *weight);
 // Multiplies `count` elements of one, from `first` on, at once.
 tn_status tn_gradient_multiply(tn_engine *engine, const tn_weight *weight, int64_t first, int64_t count, double factor);
 // One fp32 element, which times *scale squared is this rank's term of the square of all gradients' norm. Does not wait.
-tn_tensor *tn_gradients_square_norm(tn_weights *weights, tn_engine *engine, double *scale);
+// With `local`, each data replica has gradients of its own.
+tn_tensor *tn_gradients_square_norm(tn_weights *weights, tn_engine *engine, bool local, double *scale);
+// Makes an owner's states this rank's terms of the gradients, and sets those states to zero.
+tn_status tn_gradients_take_states(tn_weights *weights, tn_engine *engine, const void *owner, const char *name);

@@ -36,6 +36,8 @@ static tn_status write_shard(tn_engine *engine, tn_tensor *tensor, int64_t first
 
 tn_status tn_state_fill(tn_engine *engine, const tn_weight *weight, const tn_state *state, const void *values,
                         tn_dtype dtype) {
+    if (state->shaped && tn_weight_is_here(weight))
+        return engine->device->runtime->upload(engine->device, tn_data(state->tensor), values, tn_bytes(state->tensor));
     const int64_t first = state->piece ? tn_own_piece(weight->master->count, engine->groups[TN_DATA_GROUP]).first : 0;
     return tn_weight_is_here(weight)
                ? TN_SCOPED(engine, write_shard(engine, state->tensor, first, weight, values, dtype, 0))
@@ -164,7 +166,8 @@ const tn_storage tn_narrow_storage = {fill_narrow, acquire_narrow, resident_grad
 
 tn_status tn_weights_narrow_frozen(tn_weights *weights, tn_engine *engine) {
     TN_EACH(weight, weights) {
-        if (!weight->leaf.frozen || weight->leaf.storage != &tn_resident_storage) continue;
+        if (!weight->leaf.frozen || weight->leaf.storage != &tn_resident_storage || weight->spec.flags & TN_BUFFER)
+            continue;
         // A view that a plugin has retained would not follow the weight once that learns again.
         const bool lossless = !weight->updates && tn_body_of(weight->master)->buffer->references == 1;
         const tn_dtype dtype = if_16_bit(weight->frozen_dtype ? weight->frozen_dtype

@@ -10,7 +10,7 @@
 static tn_status pair_up(tn_engine *engine, const char *service, tn_tensor **to, tn_tensor **from) {
     const tn_tensor *whole = *to;
     if (!*to || !*from) return tn_fail(engine->error, "a tensor that is needed is NULL");
-    if (tn_body_of(whole)->role < TN_ROLE_PARAMETER || whole->count != (*from)->count)
+    if (tn_body_of(whole)->role < TN_ROLE_PARAMETER || whole->dtype != TN_F32 || whole->count != (*from)->count)
         return tn_fail(engine->error, "%s needs a state, a parameter or a gradient, and a tensor of its size", service);
     if (tn_is_sharded(whole) && memcmp(whole->shape, (*from)->shape, sizeof whole->shape) != 0)
         return tn_fail(engine->error, "%s cannot cut %s as it has cut %s", service, TN_SHAPE(*from), TN_SHAPE(whole));
@@ -63,7 +63,8 @@ static tn_status finish(tn_engine *engine, const tn_update *update) {
 }
 
 static tn_status check_state(tn_engine *engine, const tn_update *update, const tn_tensor *state) {
-    if (state && tn_body_of(state)->role == TN_ROLE_STATE && state->count == update->parameter->value->count)
+    if (state && tn_body_of(state)->role == TN_ROLE_STATE && state->dtype == TN_F32 &&
+        state->count == update->parameter->value->count)
         return tn_materialize(engine, (tn_tensor *)state) ? TN_OK : tn_failure(engine->error);
     return tn_fail(engine->error, "an optimizer's tensors for %s must come from `state`", update->parameter->name);
 }
@@ -101,4 +102,42 @@ tn_status tn_weight_sgd(tn_instance *self, const tn_update *given, tn_tensor *ve
     TN_TRY(prepare(engine, update, &args.weights));
     TN_TRY(TN_LAUNCH(engine->device, sgd, &args));
     return finish(engine, update);
+}
+
+static tn_status describe_blocks(tn_engine *engine, const tn_quantized *it, tn_encode_blocks_args *args) {
+    if (!it || !it->codes || !it->scales || !it->levels)
+        return tn_fail(engine->error, "a tensor that is needed is NULL");
+    if (tn_body_of(it->codes)->role != TN_ROLE_STATE || tn_body_of(it->scales)->role != TN_ROLE_STATE ||
+        it->codes->dtype != TN_U8 || it->scales->dtype != TN_F32 || it->block < 1 ||
+        it->scales->count != tn_divide_up(it->codes->count, it->block) || it->levels->count != TN_BYTE_LEVELS)
+        return tn_fail(engine->error,
+                       "8-bit values need a TN_U8 state, a TN_F32 state with a scale for each block, and 256 levels");
+    const tn_tensor *levels = tn_operand_as(engine, it->levels, TN_F32);
+    if (!levels || !tn_materialize(engine, it->codes) || !tn_materialize(engine, it->scales))
+        return tn_failure(engine->error);
+    *args = (tn_encode_blocks_args){
+        NULL, tn_data(it->codes), tn_data(it->scales), tn_data(levels), it->codes->count, it->block};
+    return TN_OK;
+}
+
+tn_status tn_state_quantize(tn_instance *self, tn_tensor *values, const tn_quantized *to) {
+    tn_engine *engine = tn_engine_of(self);
+    tn_encode_blocks_args args;
+    TN_TRY(describe_blocks(engine, to, &args));
+    if (!(values = tn_operand_as(engine, tn_whole(engine, values), TN_F32)) || values->count != args.count)
+        return tn_fail(engine->error, "`quantize` needs as many values as codes");
+    args.values = tn_data(values);
+    return TN_LAUNCH(engine->device, encode_blocks, &args);
+}
+
+tn_tensor *tn_state_dequantize(tn_instance *self, const tn_quantized *from) {
+    tn_engine *engine = tn_engine_of(self);
+    tn_decode_blocks_args args;
+    tn_tensor *values = describe_blocks(engine, from, &args) == TN_OK
+                            ? tn_device_tensor(engine, TN_F32, from->codes->rank, from->codes->shape)
+                            : NULL;
+    if (!values) return NULL;
+    tn_body_of(values)->role = TN_ROLE_STATE;
+    args.values = tn_data(values);
+    return TN_LAUNCH(engine->device, decode_blocks, &args) == TN_OK ? values : NULL;
 }

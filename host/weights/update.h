@@ -8,3 +8,5 @@ tn_status tn_add_scaled(tn_engine *engine, tn_tensor *to, tn_tensor *from, doubl
 tn_status tn_weight_adam(tn_instance *self, const tn_update *given, tn_tensor *mean, tn_tensor *square, uint32_t flags);
 tn_status tn_weight_sgd(tn_instance *self, const tn_update *given, tn_tensor *velocity, double momentum,
                         uint32_t flags);
+tn_status tn_state_quantize(tn_instance *self, tn_tensor *values, const tn_quantized *to);
+tn_tensor *tn_state_dequantize(tn_instance *self, const tn_quantized *from);

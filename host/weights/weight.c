@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "host/engine/compute.h"
+#include "host/engine/exchange.h"
 
 tn_weight *tn_weights_declare(tn_weights *weights, tn_engine *engine, const char *name, int64_t layer,
                               const tn_parameter_spec *spec) {
@@ -28,6 +29,7 @@ tn_weight *tn_weights_declare(tn_weights *weights, tn_engine *engine, const char
                                        .layer = layer,
                                        .rate_scale = 1,
                                        .decay_scale = spec->flags & TN_NO_DECAY ? 0 : 1};
+    tn_weight_fix(weight, false);
     tn_body_of(value)->link.leaf = &weight->leaf;
     tn_body_of(value)->role = TN_ROLE_PARAMETER;
     return weight;
@@ -60,18 +62,48 @@ void tn_weights_free(tn_weights *weights) {
 }
 
 // The memory changes hands under the handles, so that all of them, a plugin's too, see the other values.
+static void swap_memory(const tn_weight *weight, const tn_state *state) {
+    tn_buffer *one = tn_body_of(weight->master)->buffer, *other = tn_body_of(state->tensor)->buffer;
+    tn_block *block = one->block;
+    one->data = (one->block = other->block)->data;
+    other->data = (other->block = block)->data;
+}
+
+static tn_status swap_piece(tn_engine *engine, const tn_weight *weight, const tn_state *state) {
+    const tn_piece_range piece = tn_own_piece(weight->master->count, engine->groups[TN_DATA_GROUP]);
+    if (piece.count) {
+        const tn_matrix own = tn_matrix_at(tn_rows(weight->master, 0), 0, piece.first),
+                        spare = tn_rows(tn_device_vector(engine, TN_F32, piece.count), 0);
+        TN_TRY(engine->error->status);
+        TN_TRY(tn_copy(engine, spare, own, 1, piece.count, false));
+        TN_TRY(tn_copy(engine, own, tn_rows(state->tensor, 0), 1, piece.count, false));
+        TN_TRY(tn_copy(engine, tn_rows(state->tensor, 0), spare, 1, piece.count, false));
+    }
+    return tn_join_pieces(engine, weight->master);
+}
+
 tn_status tn_weights_swap(tn_weights *weights, tn_engine *engine, tn_stand_in stand_in) {
     TN_EACH(weight, weights) {
         const tn_state *state = tn_weight_find_state(weight, stand_in.owner, stand_in.state);
         if (!state || !tn_weight_is_here(weight) || weight->parameter.fixed) continue;
-        if (state->piece)
-            return tn_refuse(engine->error, "the optimizer's %s cannot stand in for the weights under zero_1",
-                             state->name);
+        if (state->shaped) return tn_fail(engine->error, "%s cannot stand in, having a shape of its own", state->name);
         TN_TRY(tn_weight_writing(engine, weight));
-        tn_buffer *one = tn_body_of(weight->master)->buffer, *other = tn_body_of(state->tensor)->buffer;
-        tn_block *block = one->block;
-        one->data = (one->block = other->block)->data;
-        other->data = (other->block = block)->data;
+        if (state->piece)
+            TN_TRY(TN_SCOPED(engine, swap_piece(engine, weight, state)));
+        else
+            swap_memory(weight, state);
+        TN_TRY(tn_weight_written(engine, weight));
+    }
+    return TN_OK;
+}
+
+tn_status tn_weights_share_buffers(tn_weights *weights, tn_engine *engine) {
+    tn_group *replicas = engine->groups[TN_DATA_GROUP];
+    TN_EACH(weight, weights) {
+        if (!replicas || !(weight->spec.flags & TN_BUFFER) || !tn_weight_is_here(weight) || weight->parameter.fixed)
+            continue;
+        TN_TRY(tn_weight_writing(engine, weight));
+        TN_TRY(tn_broadcast(replicas, tn_data(weight->master), weight->master->count, TN_F32, 0));
         TN_TRY(tn_weight_written(engine, weight));
     }
     return TN_OK;
@@ -87,7 +119,8 @@ tn_status tn_weight_freeze(tn_engine *engine, tn_weight *weight, const void *own
         tn_hold(&weight->gradient, NULL);
     }
     const bool was_frozen = weight->leaf.frozen;
-    weight->parameter.frozen = weight->leaf.frozen = weight->parameter.fixed || weight->freezer_count > 0;
+    weight->parameter.frozen = weight->leaf.frozen =
+        weight->parameter.fixed || weight->freezer_count > 0 || weight->spec.flags & TN_BUFFER;
     return was_frozen && !weight->leaf.frozen ? tn_weight_writing(engine, weight) : TN_OK;
 }
 
@@ -115,21 +148,39 @@ static tn_status start_state(tn_engine *engine, const tn_weight *weight, const t
     return values ? tn_copy_tensor(engine, tn_rows(state, 0), values, false) : tn_failure(engine->error);
 }
 
-tn_state *tn_weight_state(tn_engine *engine, tn_weight *weight, const void *owner, const char *name,
-                          tn_state_start start) {
-    tn_state *state = tn_weight_find_state(weight, owner, name);
-    if (state) return state;
-    const tn_tensor piece = {.rank = 1,
-                             .shape = {tn_own_piece(weight->master->count, engine->groups[TN_DATA_GROUP]).count}};
-    tn_tensor *tensor =
-        tn_weight_new_tensor(engine, weight, start == TN_ZEROED_PIECE ? &piece : weight->master, TN_F32, TN_ROLE_STATE);
-    if (!tensor || tn_grow(engine->error, &weight->states, weight->state_count, sizeof *state) != TN_OK) return NULL;
+static tn_state *add_state(tn_engine *engine, tn_weight *weight, const void *owner, const char *name,
+                           const tn_tensor *like, tn_state_start start) {
+    tn_tensor *tensor = tn_weight_new_tensor(engine, weight, like, like->dtype, TN_ROLE_STATE);
+    if (!tensor || tn_grow(engine->error, &weight->states, weight->state_count, sizeof(tn_state)) != TN_OK) return NULL;
     char *copy = strdup(name);
     if (!copy) return tn_fail_null(engine->error, "out of memory");
-    state = &weight->states[weight->state_count++];
+    tn_state *state = &weight->states[weight->state_count++];
     *state = (tn_state){owner, copy, tn_retain(tensor), .piece = start == TN_ZEROED_PIECE};
     if (!tn_weight_is_here(weight)) return state;
     return TN_SCOPED(engine, start_state(engine, weight, tensor, start)) == TN_OK ? state : NULL;
+}
+
+tn_state *tn_weight_state(tn_engine *engine, tn_weight *weight, const void *owner, const char *name,
+                          tn_state_start start) {
+    tn_state *state = tn_weight_find_state(weight, owner, name);
+    if (state && state->shaped)
+        return tn_fail_null(engine->error, "the state %s of %s has a shape of its own", name, weight->parameter.name);
+    const tn_tensor piece = {TN_F32, 1,
+                             .shape = {tn_own_piece(weight->master->count, engine->groups[TN_DATA_GROUP]).count}};
+    return state ? state
+                 : add_state(engine, weight, owner, name, start == TN_ZEROED_PIECE ? &piece : weight->master, start);
+}
+
+tn_state *tn_weight_shaped_state(tn_engine *engine, tn_weight *weight, const void *owner, const char *name,
+                                 const tn_tensor *like) {
+    tn_state *state = tn_weight_find_state(weight, owner, name);
+    if (like->dtype != TN_F32 && like->dtype != TN_U8)
+        return tn_fail_null(engine->error, "a state's type is TN_F32 or TN_U8");
+    if (state && (!state->shaped || memcmp(state->tensor, like, sizeof *like) != 0))
+        return tn_refuse_null(engine->error, "the state %s of %s was made with another shape or type than %s", name,
+                              weight->parameter.name, TN_SHAPE(like));
+    if (!state && (state = add_state(engine, weight, owner, name, like, TN_ZEROED))) state->shaped = true;
+    return state;
 }
 
 static int64_t bytes_of(const tn_tensor *tensor) { return tensor && tn_body_of(tensor)->buffer ? tn_bytes(tensor) : 0; }

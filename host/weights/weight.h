@@ -11,12 +11,13 @@
 #include "host/base/list.h"
 #include "host/engine/tensor.h"
 
-// An fp32 tensor that a plugin keeps for a weight, such as one of Adam's moments.
+// A tensor that a plugin keeps for a weight, such as one of Adam's moments.
 typedef struct tn_state {
     const void *owner;
     char *name;
     tn_tensor *tensor;   // held
     bool piece;          // it is only this data replica's piece
+    bool shaped;         // it has a shape and a type of its own, and is never cut. The others are fp32
     tn_tensor *gathered; // the handle that the owner had when it was last gathered
 } tn_state;
 
@@ -104,6 +105,8 @@ tn_status tn_weight_share(tn_weight *weight, int64_t layer, tn_error *error);
 void tn_weights_free(tn_weights *weights);
 // Each weight that has the stand-in's state changes values with it. One without an owner does nothing.
 tn_status tn_weights_swap(tn_weights *weights, tn_engine *engine, tn_stand_in stand_in);
+// All data replicas take the first one's values of the buffers.
+tn_status tn_weights_share_buffers(tn_weights *weights, tn_engine *engine);
 
 // Gives it its share of these values or, if they are NULL, of a draw from its spec that the seed and its name decide.
 static inline tn_status tn_weight_fill(tn_engine *engine, tn_weight *weight, const void *values, tn_dtype dtype,
@@ -119,7 +122,8 @@ static inline tn_status tn_weight_written(tn_engine *engine, tn_weight *weight) 
 }
 // For the whole run. It comes before the weights are placed.
 static inline void tn_weight_fix(tn_weight *weight, bool fixed) {
-    weight->parameter.fixed = weight->parameter.frozen = weight->leaf.frozen = fixed;
+    weight->parameter.fixed = fixed;
+    weight->parameter.frozen = weight->leaf.frozen = fixed || weight->spec.flags & TN_BUFFER;
 }
 tn_status tn_weight_freeze(tn_engine *engine, tn_weight *weight, const void *owner, bool frozen);
 // Uninitialized, and a mere handle unless the weight is here.
@@ -134,6 +138,10 @@ typedef enum tn_state_start { TN_ZEROED, TN_ZEROED_PIECE, TN_SHADOW } tn_state_s
 // Finds it, or adds one that starts so. The pointer lasts until another is added.
 tn_state *tn_weight_state(tn_engine *engine, tn_weight *weight, const void *owner, const char *name,
                           tn_state_start start);
+
+// Likewise for one that is shaped as `like`, and starts at zero.
+tn_state *tn_weight_shaped_state(tn_engine *engine, tn_weight *weight, const void *owner, const char *name,
+                                 const tn_tensor *like);
 
 // The memory that a weight takes on this rank.
 typedef struct tn_footprint {

@@ -36,7 +36,7 @@ void tn_worker_init(tn_worker *worker, tn_error *error, const tn_settings *setti
                                 .context = &worker->context};
     step->instances = instances;
     step->loader = (tn_batch_loader){instances, world, .reader = {.data = &worker->data, .instances = instances},
-                                     .sizer.settings = settings};
+                                     .sizer = {settings, .instances = &worker->instances}};
     step->executor =
         (tn_executor){{instances, &worker->model, .metrics = metrics}, .world = world, .stages = &worker->stages};
     step->updater = (tn_updater){settings, instances, world, metrics, .reader = &step->loader.reader};

@@ -99,6 +99,7 @@ TN_EXPORT const tn_plugin tn_plugin_descriptor = {
     .name = "mixup",
     .version = "1.0",
     .summary = "mixes pairs of images and their labels, by mixup or cutmix",
+    .flags = TN_COUPLES_ROWS,
     .state_size = sizeof(mixup),
     .options = TN_ARRAY(options),
     .tables = TN_ARRAY(tables),

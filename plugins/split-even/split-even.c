@@ -1,5 +1,6 @@
 // Cuts a batch into runs of neighbouring samples, whose sizes differ by at most one. Where there is an
-// attention_mask, each keeps only the padding that its longest sequence needs.
+// attention_mask, each keeps only the padding that its longest sequence needs. A field `group` moves each cut
+// forward to the end of a group.
 #include <tenter/plugin.h>
 
 static tn_status split(tn_instance *self, tn_batch *batch, const tn_split_request *request) {
@@ -11,8 +12,14 @@ static tn_status split(tn_instance *self, tn_batch *batch, const tn_split_reques
     const int padded = self->host->field(self, batch, "attention_mask") && self->host->field(self, batch, "input_ids");
     const int64_t *lengths = padded ? self->host->lengths(self, batch) : NULL;
     for (int64_t row = 0; row < samples; row++) rows[row] = row;
-    for (int64_t part = 0; part < parts; part++) {
-        const int64_t count = samples / parts + (part < samples % parts);
+    tn_tensor *field = self->host->field(self, batch, "group");
+    const int64_t *groups = field && field->rank == 1 ? self->host->read(self, field, TN_I64) : NULL;
+    for (int64_t part = 0, start = 0, even_end = 0; part < parts; part++) {
+        int64_t end = even_end += samples / parts + (part < samples % parts);
+        while (groups && end < samples && groups[end] == groups[end - 1]) end++;
+        const int64_t count = end - start;
+        if (!count) continue;
+        start = end;
         tn_batch *micro_batch = request->emit(self, rows, count);
         int64_t longest = 0;
         for (int64_t i = 0; lengths && i < count; i++)

@@ -13,10 +13,8 @@ typedef struct muon {
 static tn_tensor *orthogonalize(tn_instance *self, tn_tensor *x, int tall) {
     const tn_ops *ops = tn_get_ops(self);
     const double a = 3.4445, b = -4.7750, c = 2.0315;
-    tn_tensor *floor = self->host->new_tensor(self, TN_F32, 0, NULL); // keeps a gradient of zero from becoming NaN
-    float *value = self->host->edit(self, floor, TN_F32);
-    if (value) *value = 1e-14F;
-    x = ops->multiply(self, x, ops->power(self, ops->add(self, ops->sum(self, ops->power(self, x, 2)), floor), -0.5));
+    // The tiny term keeps a gradient of zero from becoming NaN.
+    x = ops->divide(self, x, ops->sqrt(self, ops->add_number(self, ops->sum(self, ops->power(self, x, 2)), 1e-14)));
     for (int64_t i = 0; i < ((const muon *)self->state)->iterations; i++) {
         tn_tensor *gram = ops->matmul(self, x, x, tall ? TN_TRANSPOSE_A : TN_TRANSPOSE_B);
         tn_tensor *mix =
