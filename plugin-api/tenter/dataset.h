@@ -60,6 +60,11 @@ typedef struct tn_chat {
     int64_t count;
     const char *path; // as in tn_text
     int64_t line;
+    // Since 1.1. If set, it replaces `messages` and `count`: a JSON object with "messages", and optionally "tools",
+    // "documents" and "chat_template_kwargs" (more variables for the template). The template sees each message whole,
+    // with its tool calls or reasoning, once text parts are joined and arguments given as JSON text are parsed. A
+    // message with "weight": 0 is no target.
+    const char *json;
 } tn_chat;
 
 typedef struct tn_tokens {
