@@ -74,7 +74,7 @@ static tn_status encode_messages(const records *in, const json_t *list, document
         if (!to->unread) to->unread = fields_find_unread(in, json_array_get(list, (size_t)i));
     }
     const tn_text where = records_text(in, NULL);
-    const tn_chat chat = {sizeof chat, messages, count, where.path, where.line};
+    const tn_chat chat = {sizeof chat, messages, count, where.path, where.line, NULL};
     if (status == TN_OK) status = set_tokens(in, to, tn_get_data(in->self)->encode_chat(in->self, &chat));
     if (status == TN_OK) drop_weightless_turns(in, list, &chat, to);
     free(messages);

@@ -19,7 +19,7 @@ static void decode(const tn_tokenizer *tokenizer, const tn_ids *ids, tn_error *e
 static void use(tn_tokenizer *tokenizer, tn_slice content, tn_error *error) {
     const tn_text text = {content.at, content.bytes, fuzz_folder(), 1, 0};
     const tn_message turns[] = {{"user", text.text, text.bytes}, {"assistant", text.text, text.bytes}};
-    const tn_chat chat = {sizeof chat, turns, TN_COUNT(turns), text.path, 1};
+    const tn_chat chat = {sizeof chat, turns, TN_COUNT(turns), text.path, 1, NULL};
     tn_ids ids, targets;
     if (tn_tokenizer_encode(tokenizer, &text, TN_ADD_SPECIAL_TOKENS | TN_ADD_END, &ids, error) != TN_OK) return;
     decode(tokenizer, &ids, error);
