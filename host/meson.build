@@ -36,7 +36,9 @@ layers = [
     ['tokenizer', 'formats', [dependency('libpcre2-8', version: '>=10.40')],
         '''added bpe bpe_read builtin config decode decode_read encode gguf gguf_pipeline normal_form open pattern
         special steps_read steps_run text'''],
-    ['chat', 'tokenizer', [], 'chat jinja_calls jinja_parse jinja_render jinja_value'],
+    ['chat', 'tokenizer', [],
+        '''chat conversation jinja_calls jinja_lists jinja_operators jinja_parse jinja_print jinja_render jinja_texts
+        jinja_value token_flags turns'''],
     ['engine', 'kernels comm', [],
         '''batch compute engine exchange head kv_cache ops_algebra ops_block ops_dense ops_loss ops_own ops_rotary
         ops_shape ops_sharded sharding tape tensor values'''],

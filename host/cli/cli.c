@@ -21,6 +21,7 @@ static const tn_flag_spec flags[TN_FLAGS] = {
     [TN_FLAG_JSON] = {"--json", NULL, "print JSON"},
     [TN_FLAG_DEVICE] = {"--device", "D", "such as cpu, cpu:avx2, cuda or cuda:1"},
     [TN_FLAG_CHAT] = {"--chat", NULL, "take the text as a user's message, in the model's chat template"},
+    [TN_FLAG_MESSAGES] = {"--messages", NULL, "take each line as a chat in JSON, and print its input_ids and labels"},
     [TN_FLAG_DECODE] = {"--decode", NULL, "go the other way, from a JSON array of ids to text"},
     [TN_FLAG_QUICK] = {"--quick", NULL, "leave out real models' sizes, which take minutes"},
     [TN_FLAG_OP] = {"--op", "NAME", "only this op"},
@@ -53,8 +54,8 @@ static const tn_command commands[] = {
      1 << TN_FLAG_PROMPT | 1 << TN_FLAG_CHAT | 1 << TN_FLAG_MAX_TOKENS | 1 << TN_FLAG_TEMPERATURE | 1 << TN_FLAG_TOP_P |
          1 << TN_FLAG_SEED | 1 << TN_FLAG_DEVICE | 1 << TN_FLAG_DTYPE | 1 << TN_FLAG_PLUGIN_DIR,
      tn_command_generate},
-    {"tokenize", "TOKENIZER_DIR FILE", "print the file's ids as a JSON array", 1 << TN_FLAG_CHAT | 1 << TN_FLAG_DECODE,
-     tn_command_tokenize},
+    {"tokenize", "TOKENIZER_DIR FILE", "print the file's ids as a JSON array",
+     1 << TN_FLAG_CHAT | 1 << TN_FLAG_MESSAGES | 1 << TN_FLAG_DECODE, tn_command_tokenize},
     {"--plugins", NULL, "list every plugin found, or why it does not load", 1 << TN_FLAG_PLUGIN_DIR | 1 << TN_FLAG_JSON,
      tn_command_plugins},
     {"plugin new", "NAME", "write the folder NAME, with a working plugin and its Meson file", 1 << TN_FLAG_TABLE,

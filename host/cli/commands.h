@@ -17,6 +17,7 @@ typedef enum tn_flag {
     TN_FLAG_JSON,
     TN_FLAG_DEVICE,
     TN_FLAG_CHAT,
+    TN_FLAG_MESSAGES,
     TN_FLAG_DECODE,
     TN_FLAG_QUICK,
     TN_FLAG_OP,

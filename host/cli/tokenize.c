@@ -10,8 +10,19 @@
 
 // printf would take as long as the tokenizing.
 static void print_number(int32_t number) {
-    if (number >= 10) print_number(number / 10);
+    if (number < 0) putchar_unlocked('-');
+    if ((number = abs(number)) >= 10) print_number(number / 10);
     putchar_unlocked('0' + number % 10);
+}
+
+static void print_and_free(const char *before, tn_ids ids, const char *after) {
+    printf("%s[", before);
+    for (int64_t i = 0; i < ids.count; i++) {
+        if (i) putchar_unlocked(',');
+        print_number(ids.items[i]);
+    }
+    printf("]%s", after);
+    free(ids.items);
 }
 
 static tn_status print_ids(tn_tokenizer *tokenizer, const tn_text *text, bool chat, tn_error *error) {
@@ -22,14 +33,25 @@ static tn_status print_ids(tn_tokenizer *tokenizer, const tn_text *text, bool ch
                                   : tn_tokenizer_encode(tokenizer, text, 0, &ids, error);
     tn_chat_template_free(template);
     TN_TRY(status);
-    putchar('[');
-    for (int64_t i = 0; i < ids.count; i++) {
-        if (i) putchar_unlocked(',');
-        print_number(ids.items[i]);
-    }
-    puts("]");
-    free(ids.items);
+    print_and_free("", ids, "\n");
     return TN_OK;
+}
+
+// The text's line ends become terminators.
+static tn_status print_chats(tn_tokenizer *tokenizer, char *text, const tn_text_file *file, tn_error *error) {
+    if (memchr(text, 0, (size_t)file->bytes)) return tn_refuse(error, "%s has a NUL, so it is not JSON", file->path);
+    tn_chat_template *template = tn_chat_template_new(tokenizer, error);
+    tn_chat chat = {.size = sizeof chat, .path = file->path};
+    while (error->status == TN_OK && (chat.json = strsep(&text, "\n"))) {
+        tn_ids ids, labels;
+        chat.line++;
+        if (!chat.json[strspn(chat.json, " \t\r")] || tn_chat_encode(template, &chat, &ids, &labels, error) != TN_OK)
+            continue;
+        print_and_free("{\"input_ids\":", ids, ",");
+        print_and_free("\"labels\":", labels, "}\n");
+    }
+    tn_chat_template_free(template);
+    return error->status;
 }
 
 static tn_status check_ids(const tn_tokenizer *tokenizer, const json_t *ids, const char *path, tn_error *error) {
@@ -64,17 +86,20 @@ static tn_status print_text(const tn_tokenizer *tokenizer, const tn_text *file, 
 
 static tn_status convert(tn_tokenizer *tokenizer, const tn_invocation *call, tn_arena *arena) {
     const tn_text_file *file = tn_text_file_open(arena, call->second_operand, 0);
-    char *content = file ? tn_arena_allocate(arena, file->bytes, 1) : NULL;
+    char *content = file ? tn_arena_allocate(arena, file->bytes + 1, 1) : NULL;
     if (!content) return tn_failure(arena->error);
     TN_TRY(tn_text_file_read(file, content, 0, file->bytes, arena->error));
     const tn_text text = {content, file->bytes, file->path, 1, 0};
     if (tn_flag_value(call, TN_FLAG_DECODE)) return print_text(tokenizer, &text, arena->error);
+    if (tn_flag_value(call, TN_FLAG_MESSAGES)) return print_chats(tokenizer, content, file, arena->error);
     return print_ids(tokenizer, &text, tn_flag_value(call, TN_FLAG_CHAT), arena->error);
 }
 
 tn_status tn_command_tokenize(const tn_invocation *call, tn_error *error) {
-    if (tn_flag_value(call, TN_FLAG_DECODE) && tn_flag_value(call, TN_FLAG_CHAT))
-        return tn_refuse(error, "tokenize takes --chat or --decode, not both");
+    if (!tn_flag_value(call, TN_FLAG_DECODE) + !tn_flag_value(call, TN_FLAG_CHAT) +
+            !tn_flag_value(call, TN_FLAG_MESSAGES) <
+        2)
+        return tn_refuse(error, "tokenize takes only one of --chat, --messages and --decode");
     tn_tokenizer *tokenizer = tn_tokenizer_open(call->operand, error);
     if (!tokenizer) return tn_failure(error);
     tn_arena arena = {.error = error};

@@ -162,9 +162,9 @@ static const tn_tokens *encode(tn_instance *self, const tn_text *text, uint32_t 
 static const tn_tokens *encode_chat(tn_instance *self, const tn_chat *given) {
     tn_chat copy, *chat = &copy;
     if (TN_COPY_IN(tn_error_of(self), tn_chat, line, chat, given) != TN_OK) return NULL;
-    bool whole = chat->messages;
+    bool whole = !chat->json && chat->messages;
     for (int64_t i = 0; whole && i < chat->count; i++) whole = chat->messages[i].role && chat->messages[i].content;
-    tn_tokenizer *tokenizer = encoder_of(self, whole);
+    tn_tokenizer *tokenizer = encoder_of(self, whole || chat->json);
     tn_ids ids, targets;
     if (!tokenizer ||
         tn_chat_encode(tn_context_of(self)->data->chat_template, chat, &ids, &targets, tn_error_of(self)) != TN_OK)
