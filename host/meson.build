@@ -34,9 +34,12 @@ layers = [
     ['loader', 'config', [dependency('dl'), cc.find_library('ltdl', has_headers: 'ltdl.h')],
         'catalog detach elf_file home module old_tables probe search_path slots'],
     ['tokenizer', 'formats', [dependency('libpcre2-8', version: '>=10.40')],
-        '''added bpe bpe_read builtin config decode decode_read encode gguf gguf_pipeline normal_form open pattern
-        special steps_read steps_run text'''],
+        '''added bpe bpe_read builtin checksum config decode decode_read encode gguf gguf_pipeline normal_form open
+        pattern special steps_read steps_run text'''],
     ['chat', 'tokenizer', [], 'chat jinja_calls jinja_parse jinja_render jinja_value'],
+    ['records', 'chat', [dependency('dl'), dependency('threads'), dependency('zlib')],
+        '''batch cache chats completions corpus crew document feed fields forms indexer labelled meter packing record
+        source store stretch summary'''],
     ['engine', 'kernels comm', [],
         '''batch compute engine exchange head kv_cache ops_algebra ops_block ops_dense ops_loss ops_own ops_rotary
         ops_shape ops_sharded sharding tape tensor values'''],
@@ -51,7 +54,7 @@ layers = [
     ['step', 'model data metrics', [], 'batch_loader batch_size executor loss_scale micro_batches passes step updater'],
     ['checkpoint', 'step', [], 'changes export fingerprint output record resume save save_state store'],
     ['export', 'checkpoint', [], 'feed folder gguf_file gguf_layout job source'],
-    ['services', 'step', [], 'data host metric_calls model_config models ops parameters profile'],
+    ['services', 'step records', [], 'data host metric_calls model_config models ops parameters profile records'],
     ['worker', 'services', [], 'auto_batch dry_run worker'],
     ['plan', 'worker', [], 'layout plan sample'],
     ['trainer', 'plan export', [public_headers], 'banner extras figures hooks loop ranks resolved setup trainer'],

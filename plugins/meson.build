@@ -9,6 +9,7 @@ plugins = {
     'constant': [],
     'cosine': [],
     'cross-entropy': [],
+    'csv': [],
     'data-process': [],
     'early-stopping': [],
     'ema': [],
@@ -25,7 +26,7 @@ plugins = {
         dependency('threads'),
     ],
     'interleaved': [],
-    'jsonl': [dependency('jansson')],
+    'jsonl': [],
     'keep-best': [],
     'linear': [],
     'llama': [],
@@ -39,7 +40,7 @@ plugins = {
     'split-tokens': [],
     'synthetic': [],
     'tensorboard': [],
-    'text': [dependency('libutf8proc')],
+    'text': [],
     'tokens': [],
     'trace': [],
     'vit': [],
@@ -47,6 +48,7 @@ plugins = {
 }
 # Sources besides NAME/NAME.c.
 more_sources = {
+    'csv': ['rows.c'],
     'image-folder': [
         'decode.c',
         'decode_jpeg.c',
@@ -58,12 +60,10 @@ more_sources = {
         'resize.c',
         'workers.c',
     ],
-    'jsonl': ['document.c', 'fields.c', 'records.c'],
     'lora': ['targets.c'],
     'llama': ['gguf.c'],
     'report': ['chart.c', 'history.c', 'markup.c', 'page.c'],
     'tensorboard': ['events.c'],
-    'text': ['stretch.c'],
     'tokens': ['shard.c'],
     'trace': ['array_file.c'],
 }

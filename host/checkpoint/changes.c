@@ -25,7 +25,7 @@ static void object(tn_error *objections, const char *what, const char *consequen
 static void note_setting(const tn_instances *instances, tn_changes *changes, tn_error *objections, const char *key,
                          const json_t *old, const json_t *now) {
     if (json_equal(old, now) ||
-        tn_word_in(key, "output_dir|plugin_dirs|*_parallelism.parallel_size|collective_timeout|log_ranks"))
+        tn_word_in(key, "output_dir|cache_dir|plugin_dirs|*_parallelism.parallel_size|collective_timeout|log_ranks"))
         return;
     TN_EACH(instance, instances) {
         const char *own = instance->key;

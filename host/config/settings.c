@@ -35,6 +35,7 @@ static const tn_option keys[] = {
     TN_INTEGER(S, save_total_limit, "2", 0, INFINITY, "the most checkpoints that are kept; 0 is all"),
     TN_INTEGER(S, seed, "42", -INFINITY, INFINITY, "of every random choice"),
     TN_TEXT(S, output_dir, "out", NULL, "where the run writes"),
+    TN_TEXT(S, cache_dir, "", NULL, "where tokenized data is kept, rather than in $XDG_CACHE_HOME/tenter"),
     TN_TEXT(S, device, "auto", NULL, "where it computes"),
     NESTED_FLAG("mixed_precision.bf16", bf16, "false", "bf16 activations and products"),
     NESTED_FLAG("mixed_precision.fp16", fp16, "", "fp16 activations and products, with a dynamic loss scale"),
@@ -97,13 +98,33 @@ static tn_status read_role(tn_arena *arena, const tn_node *tree, const char *key
                           key, choice);
 }
 
+// The reader that the extension of a path, or of each in a list, calls for. NULL if there is none.
+static const char *type_by_extension(const tn_node *path) {
+    static const char *const types[][2] = {{".jsonl", "jsonl"}, {".json", "jsonl"},      {".ndjson", "jsonl"}, {".csv", "csv"},
+                                           {".tsv", "csv"},     {".parquet", "parquet"}, {".txt", "text"}};
+    const char *type = path && path->first ? type_by_extension(path->first) : NULL;
+    for (const tn_node *item = path ? path->first : NULL; item; item = item->next)
+        if (type_by_extension(item) != type) return NULL;
+    if (!path || !path->text) return type;
+    size_t end = strlen(path->text);
+    if (end > 3 && strcasecmp(path->text + end - 3, ".gz") == 0) end -= 3;
+    for (int64_t i = 0; i < TN_COUNT(types); i++) {
+        const size_t length = strlen(types[i][0]);
+        if (end >= length && strncasecmp(path->text + end - length, types[i][0], length) == 0) return types[i][1];
+    }
+    return NULL;
+}
+
 static tn_status read_dataset(tn_arena *arena, const tn_node *tree, const char *key, tn_choice *choice) {
     const tn_node *node = tn_node_find(tree, key), *type = tn_node_find(node, "type");
     if (!node) return TN_OK;
-    if (!type || !type->text)
-        return tn_refuse(arena->error, "%s: %s needs a type, such as {type: text, path: input.txt, seq_len: 64}",
+    const char *name = type ? type->text : type_by_extension(tn_node_find(node, "path"));
+    if (!name)
+        return tn_refuse(arena->error,
+                         "%s: %s needs a type, such as {type: text, path: input.txt, seq_len: 64}, or a path whose "
+                         "files end in one of .jsonl, .json, .csv, .tsv, .parquet and .txt",
                          node->origin.place, key);
-    *choice = (tn_choice){type->text, key, .options = entries_but(arena, node, "type", node->origin)};
+    *choice = (tn_choice){name, key, .options = entries_but(arena, node, "type", node->origin)};
     return choice->options ? TN_OK : TN_FAILED;
 }
 
@@ -195,6 +216,8 @@ tn_status tn_settings_read(tn_arena *arena, const tn_node *tree, tn_settings *se
     settings->output_dir =
         output ? tn_option_path(arena, output) : tn_path_absolute(arena, tree->origin.base, settings->output_dir);
     if (!settings->output_dir) return tn_failure(arena->error);
+    if (settings->cache_dir && !(settings->cache_dir = tn_option_path(arena, tn_node_find(tree, "cache_dir"))))
+        return tn_failure(arena->error);
     TN_TRY(read_model(arena, tree, settings));
     TN_TRY(read_dataset(arena, tree, "train_dataset", &settings->train_dataset));
     TN_TRY(read_dataset(arena, tree, "eval_dataset", &settings->eval_dataset));

@@ -21,7 +21,7 @@ typedef struct tn_settings {
     double learning_rate, min_learning_rate, adam_beta1, adam_beta2, adam_epsilon, weight_decay, max_grad_norm;
     double num_train_epochs;
     int64_t warmup_steps, max_steps, eval_steps, num_eval_steps, logging_steps, save_steps, save_total_limit, seed;
-    const char *device, *output_dir, *frozen_dtype;
+    const char *device, *output_dir, *frozen_dtype, *cache_dir;
     int64_t bf16, fp16, gradient_checkpointing, fuse_optimizer, fuse_model, default_hooks;
     double initial_scale;
     int64_t growth_interval, hysteresis;

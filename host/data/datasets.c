@@ -36,6 +36,12 @@ static tn_status open_dataset(tn_datasets *data, tn_samples *samples, tn_error *
         info.largest_id = all->largest_id;
         info.largest_id_place = all->largest_id_place;
     }
+    if (all->classes && info.classes && (all->classes == 1) != (info.classes == 1))
+        return tn_refuse(error, "%s: the labels must be classes in all datasets, or real numbers in all", place);
+    if (all->classes >= info.classes) {
+        info.classes = all->classes;
+        info.classes_place = all->classes_place;
+    }
     *all = info;
     return TN_OK;
 }

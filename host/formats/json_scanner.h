@@ -1,8 +1,6 @@
 // From JSON as Python and people write it to JSON that Jansson reads, a piece at a time. It also counts values and
 // levels, since a value takes Jansson up to a hundred times its bytes. It judges nothing: what is not JSON passes
 // through, and line ends stay where they are, so that Jansson's messages hold for the file.
-//
-// It needs only the C library. The jsonl plugin, which may not call the host, compiles it through a link in its folder.
 #pragma once
 
 #include <errno.h>

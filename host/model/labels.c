@@ -197,18 +197,23 @@ static bool are_placeholders(const tn_labels *own) {
 
 tn_status tn_labels_decide(tn_labels *own, const tn_data_info *data) {
     TN_TRY(read_sources(own));
+    own->decided = true;
+    const int64_t largest = data->classes ? data->classes - 1 : data->largest_id;
+    const char *place = data->classes ? data->classes_place : data->largest_id_place;
     const bool pretrained = own->folder, may_change = !pretrained || own->training;
-    if (data->largest_id >= MOST_LABELS)
-        return tn_refuse(own->arena->error, "label %" PRId64 " (%s) is beyond the limit of %d labels", data->largest_id,
-                         data->largest_id_place, MOST_LABELS);
+    if (largest >= MOST_LABELS)
+        return tn_refuse(own->arena->error, "label %" PRId64 " (%s) is beyond the limit of %d labels", largest,
+                         place, MOST_LABELS);
     if (!own->count || (may_change && are_placeholders(own))) {
-        own->count = may_change ? tn_max(data->largest_id + 1, DEFAULT_LABELS) : DEFAULT_LABELS;
+        own->count = may_change ? (data->classes ? data->classes : tn_max(largest + 1, DEFAULT_LABELS)) : DEFAULT_LABELS;
         own->names = NULL;
     }
-    if (data->largest_id >= own->count)
+    if (largest >= own->count)
         return tn_refuse(own->arena->error, "label %" PRId64 " (%s) is outside the model's %" PRId64 " labels%s",
-                         data->largest_id, data->largest_id_place, own->count,
+                         largest, place, own->count,
                          pretrained && may_change ? "; for a new head, give the model num_labels" : "");
+    if (data->classes == 1 && own->count != 1)
+        return tn_refuse(own->arena->error, "the labels (%s) are real numbers, and the model has %" PRId64 " classes; for regression, give it num_labels: 1", place, own->count);
     if (!own->names) TN_TRY(make_up_names(own));
     TN_TRY(write_keys(own));
     return check_label2id(own);

@@ -16,6 +16,7 @@ typedef struct tn_labels {
     bool training;
 
     bool read;
+    bool decided;                  // the model has asked for them, so it is a classifier
     int64_t count;                 // 0 while nothing has said
     const char **names;            // by label; NULL while they have none
     int64_t stored;                // how many the folder's head has

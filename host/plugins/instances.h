@@ -33,6 +33,7 @@ typedef struct tn_plugin_instance {
     struct tn_call *call;            // the innermost that is under way, or NULL
     tn_gather *gathers;              // one for each weight, once a slot has needed them whole
     struct tn_mapped_arrays *mapped; // the files that it has from `map_arrays`
+    struct tn_corpus *corpus;        // of a reader of records
     int64_t retained;                // tensors that it has retained and not released
     int64_t activations;             // of those, the ones of the forward pass under way that have a gradient
     bool warned_of_activations;

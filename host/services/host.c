@@ -172,6 +172,7 @@ static const void *service(tn_instance *self, const char *id) {
     } tables[] = {{"ops/1", &tn_op_service_table},
                   {"own-op/1", &own_ops},
                   {"data/1", &tn_data_service_table},
+                  {"records/1", &tn_record_service_table},
                   {"models/1", &tn_model_service_table},
                   {"model-config/1", &tn_model_config_service_table},
                   {"parameters/1", &tn_parameter_service_table},

@@ -37,10 +37,6 @@ tn_merge *tn_bpe_merge(const tn_bpe *bpe, int32_t left, int32_t right) {
     }
 }
 
-tn_status tn_bpe_start_cache(tn_arena *arena, tn_bpe *bpe) {
-    return (bpe->cache = tn_arena_allocate(arena, CACHED_WORDS, sizeof *bpe->cache)) ? TN_OK : TN_FAILED;
-}
-
 // Gives their count, which is at most the word's bytes. As in the `tokenizers` library, an unknown token waits for the
 // next known character, and is left out if the vocabulary has none.
 static int32_t spell_out(const tn_bpe *bpe, tn_slice word, symbol *symbols) {
@@ -120,9 +116,9 @@ static tn_status merge_word(const tn_bpe *bpe, tn_slice word, tn_bpe_work *work,
     return TN_OK;
 }
 
-static tn_status encode_word(tn_bpe *bpe, tn_slice word, tn_bpe_work *work, tn_error *error) {
+static tn_status encode_word(const tn_bpe *bpe, tn_slice word, tn_bpe_work *work, tn_error *error) {
     if (word.bytes > CACHED_BYTES) return merge_word(bpe, word, work, error);
-    tn_cached_word *cached = &bpe->cache[hash(word) % CACHED_WORDS];
+    tn_cached_word *cached = &work->cache[hash(word) % CACHED_WORDS];
     if (tn_same((tn_slice){cached->text, cached->bytes}, word))
         return tn_pile_add(&work->ids, cached->ids, cached->count, sizeof(int32_t), error);
     const int64_t start = work->ids.count;
@@ -138,7 +134,8 @@ static tn_status encode_word(tn_bpe *bpe, tn_slice word, tn_bpe_work *work, tn_e
 
 // Llama 2 and Mistral hand over a whole text as one word. Cutting it where no merge crosses gives the same ids, from
 // the cache and in little memory.
-tn_status tn_bpe_encode(tn_bpe *bpe, tn_slice word, tn_bpe_work *work, tn_error *error) {
+tn_status tn_bpe_encode(const tn_bpe *bpe, tn_slice word, tn_bpe_work *work, tn_error *error) {
+    if (!work->cache && !(work->cache = tn_allocate(error, CACHED_WORDS, sizeof *work->cache))) return TN_FAILED;
     int64_t start = 0;
     for (int64_t at = 0; bpe->cuts_at_spaces && (at = tn_find(word, at + 1, TN_SPACE_MARK)) > 0;) {
         if (tn_ends_with(tn_between(word, start, at), TN_SPACE_MARK)) continue;

@@ -1,5 +1,5 @@
 // Byte-pair encoding: the vocabulary, and the way from a word to its ids.
-// Every id is below `size`. Encoding writes to a cache of words, so one thread encodes at a time.
+// Every id is below `size`. Encoding changes only its tn_bpe_work, so threads that each have one may encode at once.
 #pragma once
 
 #include "host/tokenizer/text.h"
@@ -29,7 +29,6 @@ typedef struct tn_bpe {
     int32_t fallback[256]; // by byte, or -1
     bool fuse_unknown, ignore_merges;
     bool cuts_at_spaces; // no merge joins a word to the space mark after it
-    struct tn_cached_word *cache;
 } tn_bpe;
 
 tn_status tn_bpe_read(tn_arena *arena, tn_bpe *bpe, const json_t *model);
@@ -42,10 +41,10 @@ static inline int32_t tn_bpe_id(const tn_bpe *bpe, tn_slice text) {
     return token->text.at ? token->id : -1;
 }
 
-// The ids so far, and memory to merge in. The caller frees all three.
+// The ids so far, and memory to merge in. All zero is a new one, and the caller frees all four.
 typedef struct tn_bpe_work {
     tn_pile ids, symbols, queue;
+    struct tn_cached_word *cache; // may be kept for the next text
 } tn_bpe_work;
 
-tn_status tn_bpe_start_cache(tn_arena *arena, tn_bpe *bpe);
-tn_status tn_bpe_encode(tn_bpe *bpe, tn_slice word, tn_bpe_work *work, tn_error *error);
+tn_status tn_bpe_encode(const tn_bpe *bpe, tn_slice word, tn_bpe_work *work, tn_error *error);

@@ -96,5 +96,5 @@ tn_status tn_bpe_read(tn_arena *arena, tn_bpe *bpe, const json_t *model) {
     // With no unknown token a character may vanish, and bring two space marks together.
     bpe->cuts_at_spaces = !bpe->ignore_merges && bpe->unknown >= 0 && tn_bpe_id(bpe, TN_SPACE_MARK) >= 0;
     TN_TRY(read_merges(arena, bpe, json_object_get(model, "merges")));
-    return tn_bpe_start_cache(arena, bpe);
+    return TN_OK;
 }

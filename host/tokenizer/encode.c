@@ -4,6 +4,36 @@
 #include "host/base/scalar.h"
 #include "host/tokenizer/state.h"
 
+typedef struct tn_workspace {
+    tn_matcher matcher;
+    struct tn_cached_word *cache;
+    struct tn_workspace *next;
+} workspace;
+
+static workspace *borrow(tn_tokenizer *tokenizer, tn_error *error) {
+    pthread_mutex_lock(&tokenizer->lending);
+    workspace *idle = tokenizer->idle;
+    if (idle) tokenizer->idle = idle->next;
+    pthread_mutex_unlock(&tokenizer->lending);
+    return idle ? idle : tn_allocate(error, 1, sizeof *idle);
+}
+
+static void give_back(tn_tokenizer *tokenizer, workspace *borrowed) {
+    pthread_mutex_lock(&tokenizer->lending);
+    borrowed->next = tokenizer->idle;
+    tokenizer->idle = borrowed;
+    pthread_mutex_unlock(&tokenizer->lending);
+}
+
+void tn_workspaces_free(workspace *first) {
+    for (workspace *next; first; first = next) {
+        next = first->next;
+        tn_matcher_free(&first->matcher);
+        free(first->cache);
+        free(first);
+    }
+}
+
 typedef struct encoder {
     tn_tokenizer *tokenizer;
     tn_error *error;
@@ -77,16 +107,21 @@ static tn_status encode(encoder *job, const tn_text *text, uint32_t flags) {
 
 tn_status tn_tokenizer_encode(tn_tokenizer *tokenizer, const tn_text *text, uint32_t flags, tn_ids *ids,
                               tn_error *error) {
+    workspace *own = borrow(tokenizer, error);
+    *ids = (tn_ids){0};
+    if (!own) return TN_FAILED;
     encoder job = {
+        .work.cache = own->cache,
         .tokenizer = tokenizer,
         .error = error,
         .room = tn_most_grown(text->bytes),
         .normalizer = {.steps = &tokenizer->normalizer, .take = take_normalized, .context = &job, .error = error},
         .pre_tokenizer = {.steps = &tokenizer->pre_tokenizer, .take = take_word, .context = &job, .error = error}};
     job.normalizer.continues = job.pre_tokenizer.continues = flags & TN_CONTINUES;
-    pthread_mutex_lock(&tokenizer->encoding);
+    job.normalizer.matcher = job.pre_tokenizer.matcher = &own->matcher;
     const tn_status status = encode(&job, text, flags);
-    pthread_mutex_unlock(&tokenizer->encoding);
+    own->cache = job.work.cache;
+    give_back(tokenizer, own);
     tn_flow_finish(&job.normalizer);
     tn_flow_finish(&job.pre_tokenizer);
     free(job.work.symbols.items);
@@ -95,3 +130,6 @@ tn_status tn_tokenizer_encode(tn_tokenizer *tokenizer, const tn_text *text, uint
     *ids = status == TN_OK ? (tn_ids){job.work.ids.items, job.work.ids.count} : (tn_ids){0};
     return status;
 }
+
+tn_ids tn_tokenizer_before(const tn_tokenizer *tokenizer) { return (tn_ids){tokenizer->before.items, tokenizer->before.count}; }
+tn_ids tn_tokenizer_after(const tn_tokenizer *tokenizer) { return (tn_ids){tokenizer->after.items, tokenizer->after.count}; }

@@ -22,9 +22,11 @@ static tn_status seek_as(void *context, tn_slice normalized, bool first) {
 
 static tn_status normalize_token(tn_tokenizer *tokenizer, tn_added_token *token) {
     seeker to = {&tokenizer->arena, token};
-    tn_flow flow = {.steps = &tokenizer->normalizer, .take = seek_as, .context = &to, .error = to.arena->error};
+    tn_matcher matcher = {0};
+    tn_flow flow = {&tokenizer->normalizer, seek_as, &to, &matcher, .error = to.arena->error};
     const tn_status status = tn_flow_run(&flow, token->content, true);
     tn_flow_finish(&flow);
+    tn_matcher_free(&matcher);
     return status;
 }
 
@@ -160,7 +162,7 @@ static tn_tokenizer *begin(tn_error *error) {
     tn_tokenizer *tokenizer = tn_allocate(error, 1, sizeof *tokenizer);
     if (!tokenizer) return NULL;
     tokenizer->arena.error = error;
-    pthread_mutex_init(&tokenizer->encoding, NULL);
+    pthread_mutex_init(&tokenizer->lending, NULL);
     return tokenizer;
 }
 
@@ -218,7 +220,8 @@ void tn_tokenizer_free(tn_tokenizer *tokenizer) {
     free(tokenizer->stops.items);
     json_decref(tokenizer->config);
     json_decref(tokenizer->named);
-    pthread_mutex_destroy(&tokenizer->encoding);
+    tn_workspaces_free(tokenizer->idle);
+    pthread_mutex_destroy(&tokenizer->lending);
     tn_arena_free(&tokenizer->arena);
     free(tokenizer);
 }

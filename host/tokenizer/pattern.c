@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "host/base/scalar.h"
+#include "host/formats/checksum.h"
 
 // PCRE2's match limit starts anew at each position that it tries, and leaves possessive repeats uncounted. So the
 // search for a position is written into the regex, and no repeat is made possessive: the limit then holds for a whole
@@ -14,9 +15,7 @@ enum { MOST_STEPS = 20000000, STEPS_PER_BYTE = 16, JIT_STACK_BYTES = 64 << 20 };
 struct tn_pattern {
     tn_pile source;
     pcre2_code *code; // NULL for a plain string
-    pcre2_match_data *found;
-    pcre2_match_context *limits;
-    pcre2_jit_stack *stack; // NULL where there is no JIT
+    bool has_jit;
 };
 
 // Spells Oniguruma's dialect for PCRE2, whose \s also takes U+180E, and refuses what the two read differently.
@@ -51,13 +50,7 @@ static tn_status compile(tn_pattern *pattern, tn_slice translated, tn_error *err
         return tn_refuse(error, "the regex %.*s cannot be used: %s", TN_QUOTED(tn_pile_text(&pattern->source)),
                          (const char *)message);
     }
-    pattern->found = pcre2_match_data_create(1, NULL);
-    pattern->limits = pcre2_match_context_create(NULL);
-    if (!pattern->found || !pattern->limits) return tn_fail(error, "out of memory");
-    pcre2_set_heap_limit(pattern->limits, JIT_STACK_BYTES / 1024);
-    if (pcre2_jit_compile(pattern->code, PCRE2_JIT_COMPLETE) == 0)
-        pattern->stack = pcre2_jit_stack_create(32 << 10, JIT_STACK_BYTES, NULL);
-    if (pattern->stack) pcre2_jit_stack_assign(pattern->limits, NULL, pattern->stack);
+    pattern->has_jit = pcre2_jit_compile(pattern->code, PCRE2_JIT_COMPLETE) == 0;
     return TN_OK;
 }
 
@@ -83,28 +76,47 @@ tn_pattern *tn_pattern_read(const json_t *component, tn_error *error) {
 
 void tn_pattern_free(tn_pattern *pattern) {
     if (!pattern) return;
-    pcre2_jit_stack_free(pattern->stack);
-    pcre2_match_context_free(pattern->limits);
-    pcre2_match_data_free(pattern->found);
     pcre2_code_free(pattern->code);
     free(pattern->source.items);
     free(pattern);
 }
 
-static tn_status search(tn_pattern *pattern, tn_slice text, int64_t from, tn_match *match, tn_error *error) {
-    pcre2_set_match_limit(pattern->limits,
+void tn_matcher_free(tn_matcher *matcher) {
+    pcre2_jit_stack_free(matcher->stack);
+    pcre2_match_context_free(matcher->limits);
+    pcre2_match_data_free(matcher->found);
+    *matcher = (tn_matcher){0};
+}
+
+// It has no stack where there is no JIT.
+static tn_status prepare(tn_matcher *matcher, tn_error *error) {
+    matcher->found = pcre2_match_data_create(1, NULL);
+    matcher->limits = pcre2_match_context_create(NULL);
+    if (!matcher->found || !matcher->limits) {
+        tn_matcher_free(matcher);
+        return tn_fail(error, "out of memory");
+    }
+    pcre2_set_heap_limit(matcher->limits, JIT_STACK_BYTES / 1024);
+    matcher->stack = pcre2_jit_stack_create(32 << 10, JIT_STACK_BYTES, NULL);
+    if (matcher->stack) pcre2_jit_stack_assign(matcher->limits, NULL, matcher->stack);
+    return TN_OK;
+}
+
+static tn_status search(const tn_pattern *pattern, tn_matcher *matcher, tn_slice text, int64_t from, tn_match *match, tn_error *error) {
+    if (!matcher->found) TN_TRY(prepare(matcher, error));
+    pcre2_set_match_limit(matcher->limits,
                           (uint32_t)tn_min(MOST_STEPS + STEPS_PER_BYTE * (text.bytes - from), INT32_MAX));
-    const int result = (pattern->stack ? pcre2_jit_match : pcre2_match)(
-        pattern->code, (PCRE2_SPTR)text.at, (size_t)text.bytes, (size_t)from, PCRE2_NO_UTF_CHECK, pattern->found,
-        pattern->limits);
-    const size_t *ends = pcre2_get_ovector_pointer(pattern->found);
+    const int result = (pattern->has_jit && matcher->stack ? pcre2_jit_match : pcre2_match)(
+        pattern->code, (PCRE2_SPTR)text.at, (size_t)text.bytes, (size_t)from, PCRE2_NO_UTF_CHECK, matcher->found,
+        matcher->limits);
+    const size_t *ends = pcre2_get_ovector_pointer(matcher->found);
     *match = result >= 0 ? (tn_match){(int64_t)ends[0], (int64_t)ends[1]} : TN_NO_MATCH;
     if (result >= PCRE2_ERROR_NOMATCH) return TN_OK;
     return tn_refuse(error, "the regex %.*s in tokenizer.json takes too long on this text; simplify it",
                      TN_QUOTED(tn_pile_text(&pattern->source)));
 }
 
-tn_status tn_pattern_next(tn_pattern *pattern, tn_slice text, tn_match *match, tn_error *error) {
+tn_status tn_pattern_next(const tn_pattern *pattern, tn_matcher *matcher, tn_slice text, tn_match *match, tn_error *error) {
     const int64_t last_end = match->end;
     int64_t at = tn_max(last_end, 0);
     *match = TN_NO_MATCH;
@@ -113,12 +125,16 @@ tn_status tn_pattern_next(tn_pattern *pattern, tn_slice text, tn_match *match, t
         if (at >= 0) *match = (tn_match){at, at + pattern->source.count};
         return TN_OK;
     }
-    TN_TRY(search(pattern, text, at, match, error));
+    TN_TRY(search(pattern, matcher, text, at, match, error));
     if (match->end != last_end || last_end < 0) return TN_OK;
     *match = TN_NO_MATCH; // an empty match does not count just after another match
-    return at < text.bytes ? search(pattern, text, at + tn_character_bytes(text.at[at]), match, error) : TN_OK;
+    return at < text.bytes ? search(pattern, matcher, text, at + tn_character_bytes(text.at[at]), match, error) : TN_OK;
 }
 
 bool tn_pattern_is(const tn_pattern *pattern, const char *source, bool regex) {
     return (pattern->code != NULL) == regex && tn_spells(tn_pile_text(&pattern->source), source);
+}
+
+uint64_t tn_pattern_checksum(const tn_pattern *pattern, uint64_t sum) {
+    return pattern ? tn_checksum_add(sum + !pattern->code, pattern->source.items, pattern->source.count) : sum;
 }

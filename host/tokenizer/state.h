@@ -1,5 +1,5 @@
 // Everything that a tokenizer is. The files of this folder share it; nothing outside sees more than tokenizer.h.
-// open.c fills it, with the readers declared below, none of which calls back. After that only the caches change.
+// open.c fills it, with the readers declared below, none of which calls back. After that only the workspaces change.
 #pragma once
 
 #include <pthread.h>
@@ -34,8 +34,13 @@ struct tn_tokenizer {
     tn_pile stops; // ids; the first ends a document
     json_t *config, *named;
 
-    pthread_mutex_t encoding; // guards the cache of words, and the patterns' working memory
+    // A thread borrows one of these for each text, so there are as many as have ever encoded at once.
+    struct tn_workspace *idle;
+    pthread_mutex_t lending;
 };
+
+// encode.c
+void tn_workspaces_free(struct tn_workspace *first);
 
 // builtin.c. `become` leaves one of characters learning.
 tn_status tn_builtin_become(tn_tokenizer *tokenizer, tn_tokenizer_kind kind);

@@ -48,6 +48,7 @@ typedef struct tn_flow {
     const tn_text_steps *steps;
     tn_status (*take)(void *context, tn_slice piece, bool first);
     void *context;
+    tn_matcher *matcher;
     tn_error *error;
     bool continues; // the first piece gets no prefix
     tn_pile outputs[TN_MOST_TEXT_STEPS];

@@ -19,10 +19,10 @@ static tn_status check_growth(const tn_pile *out, piece in, tn_error *error) {
     return out->count <= in.most_bytes ? TN_OK : tn_refuse_growth(error);
 }
 
-static tn_status replace(const tn_text_step *step, piece in, tn_pile *out, tn_error *error) {
+static tn_status replace(const tn_text_step *step, tn_matcher *matcher, piece in, tn_pile *out, tn_error *error) {
     tn_match match = TN_NO_MATCH;
     for (int64_t at = 0;; at = match.end) {
-        TN_TRY(tn_pattern_next(step->pattern, in.text, &match, error));
+        TN_TRY(tn_pattern_next(step->pattern, matcher, in.text, &match, error));
         TN_TRY(tn_pile_write(out, tn_between(in.text, at, match.start < 0 ? in.text.bytes : match.start), error));
         if (match.start < 0) return TN_OK;
         TN_TRY(tn_pile_write(out, step->text, error));
@@ -75,7 +75,7 @@ static tn_status add_stretch(splitter *open, int64_t end, bool matched) {
 static tn_status split(tn_flow *flow, int index, piece in) {
     splitter open = {flow, index, in, 0, 0, false};
     for (tn_match match = TN_NO_MATCH; open.end < in.text.bytes;) {
-        TN_TRY(tn_pattern_next(flow->steps->items[index].pattern, in.text, &match, flow->error));
+        TN_TRY(tn_pattern_next(flow->steps->items[index].pattern, flow->matcher, in.text, &match, flow->error));
         const int64_t gap_end = match.start < 0 ? in.text.bytes : match.start;
         if (gap_end > open.end) TN_TRY(add_stretch(&open, gap_end, false));
         if (match.start >= 0) TN_TRY(add_stretch(&open, match.end, true));
@@ -92,7 +92,7 @@ static tn_status run_from(tn_flow *flow, int index, piece in) {
     switch (step->action) {
     case TN_TEXT_SPLIT: return split(flow, index, in);
     case TN_TEXT_UNICODE: TN_TRY(tn_normal_form(in.text, step->compose, step->compatible, out, flow->error)); break;
-    case TN_TEXT_REPLACE: TN_TRY(replace(step, in, out, flow->error)); break;
+    case TN_TEXT_REPLACE: TN_TRY(replace(step, flow->matcher, in, out, flow->error)); break;
     case TN_TEXT_SPELL_BYTES: TN_TRY(spell_bytes(in.text, out, flow->error)); break;
     case TN_TEXT_PREPEND:
         if ((in.first ? flow->continues : step->only_first) ||

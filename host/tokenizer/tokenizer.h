@@ -36,6 +36,11 @@ bool tn_tokenizer_stops_at(const tn_tokenizer *tokenizer, int32_t id);
 // `flags` are those of tn_data_services.encode.
 tn_status tn_tokenizer_encode(tn_tokenizer *tokenizer, const tn_text *text, uint32_t flags, tn_ids *ids,
                               tn_error *error);
+// The ids that TN_ADD_SPECIAL_TOKENS puts around a text. They stay the tokenizer's.
+tn_ids tn_tokenizer_before(const tn_tokenizer *tokenizer);
+tn_ids tn_tokenizer_after(const tn_tokenizer *tokenizer);
+// Of all that decides the ids of a text, whether a file or the run set it.
+tn_status tn_tokenizer_checksum(const tn_tokenizer *tokenizer, uint64_t *sum, tn_error *error);
 
 // ---- Ids to text, one at a time ----
 

@@ -1,185 +1,104 @@
-// JSON objects with `text`, `prompt` and `completion`, or `messages`. A sample is one document or, with packing, as
-// many whole ones in a row as fit. Only the place of each sample is kept; `read` tokenizes it again.
+// JSON objects, one after another or as the items of an array. This finds where each ends; the host parses them.
 #include <inttypes.h>
-#include <stdio.h>
+#include <stdbool.h>
 #include <stdlib.h>
+#include <tenter/records.h>
 
-#include "document.h"
+enum { READ_BYTES = 64 << 10 };
 
-typedef struct sample {
-    place start;
-    int32_t documents, tokens;
-} sample;
+typedef struct input {
+    tn_instance *self;
+    const tn_record_file *file;
+    char *text; // malloc'ed; it holds all of the record under way, from `start` on
+    int64_t start, at, filled, capacity, line;
+    tn_status status;
+    bool in_array;
+} input;
 
-typedef struct jsonl {
-    tn_list path, ignore_fields;
-    int64_t seq_len, packing;
-    const tn_text_file **files;
-    sample *samples; // malloc'ed
-    int64_t count, capacity;
-    char largest_place[512];
-} jsonl;
-
-static records records_from(tn_instance *self, place start) {
-    const jsonl *dataset = self->state;
-    return (records){self, dataset->files, dataset->path.count, dataset->ignore_fields, .at = start};
+static bool fill(input *in) {
+    if (in->status != TN_OK) return false;
+    if (in->start) memmove(in->text, in->text + in->start, (size_t)(in->filled -= in->start));
+    in->at -= in->start;
+    in->start = 0;
+    if (in->capacity - in->filled < READ_BYTES) {
+        char *grown = realloc(in->text, (size_t)(in->capacity = 2 * in->filled + READ_BYTES));
+        if (!grown) in->status = in->self->host->fail(in->self, TN_FAILED, "out of memory");
+        if (!grown) return false;
+        in->text = grown;
+    }
+    const int64_t bytes = in->file->read(in->file, in->text + in->filled, READ_BYTES, 0);
+    if (bytes < 0) in->status = TN_FAILED;
+    in->filled += bytes > 0 ? bytes : 0;
+    return bytes > 0;
 }
 
-static tn_status create(tn_instance *self) {
-    jsonl *dataset = self->state;
-    const tn_data_services *data = tn_get_data(self);
-    if (!(dataset->files = self->host->allocate(self, dataset->path.count, sizeof(tn_text_file *)))) return TN_FAILED;
-    for (int64_t i = 0; i < dataset->path.count; i++)
-        if (!(dataset->files[i] = data->open_text(self, dataset->path.texts[i], 0))) return TN_FAILED;
-    if (!data->learning(self)) return TN_OK;
-    records in = records_from(self, (place){0});
-    tn_status status = TN_OK;
-    while (status == TN_OK && (status = records_next(&in)) == TN_OK && in.record) status = document_teach(&in);
-    records_close(&in);
-    return status;
+static int take(input *in) {
+    if (in->at == in->filled && (in->at - in->start > TN_MOST_RECORD_BYTES || !fill(in))) return EOF;
+    const int byte = (uint8_t)in->text[in->at++];
+    in->line += byte == '\n';
+    return byte;
 }
 
-static void destroy(tn_instance *self) { free(((jsonl *)self->state)->samples); }
+// False if the text is no JSON, since a string has no line end in it.
+static bool pass_string(input *in) {
+    for (int byte = 0; byte != '"';) {
+        const char *next = in->text + in->at, *end = in->text + in->filled;
+        while (next < end && *next != '"' && *next != '\\' && *next != '\n') next++;
+        in->at = next - in->text;
+        if ((byte = take(in)) == EOF || byte == '\n' || (byte == '\\' && take(in) == EOF)) return false;
+    }
+    return true;
+}
 
-static tn_status add_to_samples(tn_instance *self, place start, int32_t tokens) {
-    jsonl *dataset = self->state;
-    sample *last = dataset->packing && dataset->count ? &dataset->samples[dataset->count - 1] : NULL;
-    if (last && last->tokens + tokens <= dataset->seq_len && last->documents < INT32_MAX) {
-        *last = (sample){last->start, last->documents + 1, last->tokens + tokens};
+// One that is not closed is emitted too, so that the parser says what is wrong with it.
+static tn_status emit_object(input *in) {
+    const int64_t line = in->line;
+    for (int64_t depth = 1; depth;) {
+        const int byte = take(in);
+        if (byte == EOF || (byte == '"' && !pass_string(in))) break;
+        depth += (byte == '{') - (byte == '}');
+    }
+    const tn_record record = {sizeof record, in->text + in->start, in->at - in->start, .line = line};
+    return in->status != TN_OK ? in->status : in->file->emit(in->file, &record);
+}
+
+static tn_status refuse(const input *in, const char *problem) {
+    return in->self->host->fail(in->self, TN_BAD_INPUT, "%s:%" PRId64 ": %s", in->file->path, in->line, problem);
+}
+
+// One piece of what may stand between records. Files that were joined have byte-order marks there.
+static tn_status pass_between(input *in, int byte) {
+    if (byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n' || (byte == ',' && in->in_array)) return TN_OK;
+    if (byte == 0xef && take(in) == 0xbb && take(in) == 0xbf) return TN_OK;
+    if (byte == (in->in_array ? ']' : '[')) {
+        in->in_array = !in->in_array;
         return TN_OK;
     }
-    if (!dataset->samples || dataset->count == dataset->capacity) {
-        dataset->capacity = 2 * dataset->capacity + 64;
-        sample *grown = realloc(dataset->samples, (size_t)dataset->capacity * sizeof *grown);
-        if (!grown) return self->host->fail(self, TN_FAILED, "out of memory for the index");
-        dataset->samples = grown;
-    }
-    dataset->samples[dataset->count++] = (sample){start, 1, tokens};
-    return TN_OK;
+    return refuse(in, byte == 0 || byte >= 0xfe ? "this is not UTF-8 text; convert the file"
+                                                : "a record must be a JSON object, such as {\"text\": \"...\"}");
 }
 
-// Documents of one kind.
-typedef struct tally {
-    int64_t count;
-    place first;
-} tally;
-
-static void note(tally *kind, place start) {
-    if (kind->count++ == 0) kind->first = start;
+static tn_status scan(tn_instance *self, const tn_record_file *file) {
+    input in = {self, file, .line = 1};
+    for (int byte; in.status == TN_OK && (byte = take(&in)) != EOF; in.start = in.at)
+        in.status = byte == '{' ? emit_object(&in) : pass_between(&in, byte);
+    free(in.text);
+    return in.status == TN_OK && in.in_array ? refuse(&in, "the file ends inside an array, so it is truncated") : in.status;
 }
 
-static void warn(const records *in, tally kind, int64_t documents, const char *what) {
-    if (!kind.count) return;
-    in->self->host->log(in->self, TN_WARNING, "%" PRId64 " of %" PRId64 " samples %s; the first is at %s:%" PRId64,
-                        kind.count, documents, what, in->files[kind.first.file]->path, kind.first.lines_before + 1);
-}
+static tn_status create(tn_instance *self) { return tn_records_create(self, scan); }
 
-static tn_status index_documents(records *in, document *next, tn_data_info *info) {
-    jsonl *dataset = in->self->state;
-    tally truncated = {0}, untargeted = {0}, mended = {0}, unread = {0};
-    char about_unread[160] = "";
-    int64_t documents = 0;
-    tn_status status;
-    for (; (status = document_next(in, dataset->seq_len, next)) == TN_OK && next->tokens; documents++) {
-        int64_t targets = 0;
-        for (int64_t at = 0; at < next->kept; at++) {
-            targets += document_label(next, at) != TN_IGNORED_LABEL;
-            if (next->tokens->ids[at] <= info->largest_id) continue;
-            info->largest_id = next->tokens->ids[at];
-            snprintf(dataset->largest_place, sizeof dataset->largest_place, "%s:%" PRId64,
-                     in->files[in->start.file]->path, in->start.lines_before + 1);
-        }
-        if (next->tokens->count > next->kept) note(&truncated, in->start);
-        if (!targets) note(&untargeted, in->start);
-        if (in->mended) note(&mended, in->start);
-        if (next->unread && !unread.count)
-            snprintf(about_unread, sizeof about_unread,
-                     "have a field in a message, such as \"%.60s\", that the chat template is not given", next->unread);
-        if (next->unread) note(&unread, in->start);
-        if (add_to_samples(in->self, in->start, (int32_t)next->kept) != TN_OK) return TN_FAILED;
-    }
-    if (status != TN_OK) return status;
-    warn(in, truncated, documents, "are truncated to seq_len");
-    warn(in, untargeted, documents, "are left with no target");
-    warn(in, mended, documents, "have half of a surrogate pair, which is read as U+FFFD");
-    warn(in, unread, documents, about_unread);
-    if (!documents || untargeted.count < documents) return TN_OK;
-    return in->self->host->fail(in->self, TN_BAD_INPUT, "no sample of %s has a target; %s", dataset->path.texts[0],
-                                truncated.count ? "raise seq_len" : "give them a completion or an assistant's turn");
-}
-
-static tn_status open_jsonl(tn_instance *self, tn_data_info *info) {
-    const jsonl *dataset = self->state;
-    records in = records_from(self, (place){0});
-    document next = {0};
-    const tn_status status = index_documents(&in, &next, info);
-    document_free(&in, &next);
-    records_close(&in);
-    info->samples = dataset->count;
-    for (int64_t i = 0; i < dataset->count; i++)
-        if (dataset->samples[i].tokens > info->longest)
-            info->longest = dataset->samples[info->longest_sample = i].tokens;
-    info->vocabulary = tn_get_data(self)->vocabulary(self);
-    info->largest_id_place = dataset->largest_place;
-    return status;
-}
-
-enum { INPUT_IDS, LABELS, ATTENTION_MASK, POSITION_IDS, FIELDS };
-
-// `start` is the row's place in each field.
-static tn_status read_sample(tn_instance *self, const sample *wanted, int64_t *const *fields, int64_t start) {
-    const int64_t end = start + wanted->tokens;
-    records in = records_from(self, wanted->start);
-    document next = {0};
-    tn_status status = TN_OK;
-    for (int32_t i = 0; i < wanted->documents && status == TN_OK; i++, start += next.kept) {
-        status = document_next(&in, ((const jsonl *)self->state)->seq_len, &next);
-        for (int64_t at = 0; next.tokens && start + next.kept <= end && at < next.kept; at++) {
-            fields[INPUT_IDS][start + at] = next.tokens->ids[at];
-            fields[LABELS][start + at] = document_label(&next, at);
-            fields[ATTENTION_MASK][start + at] = 1;
-            if (fields[POSITION_IDS]) fields[POSITION_IDS][start + at] = at;
-        }
-    }
-    document_free(&in, &next);
-    records_close(&in);
-    return status != TN_OK || start == end ? status : records_refuse(&in, "the file has changed since the run started");
-}
-
-static tn_status read_samples(tn_instance *self, const int64_t *indices, int64_t count, tn_batch *batch) {
-    static const char *const names[FIELDS] = {"input_ids", "labels", "attention_mask", "position_ids"};
-    const jsonl *dataset = self->state;
-    int64_t shape[] = {count, 1}, *fields[FIELDS] = {0};
-    for (int64_t row = 0; row < count; row++)
-        if (dataset->samples[indices[row]].tokens > shape[1]) shape[1] = dataset->samples[indices[row]].tokens;
-    for (int i = 0; i < (dataset->packing ? FIELDS : POSITION_IDS); i++) {
-        tn_tensor *tensor = self->host->new_tensor(self, TN_I64, 2, shape);
-        if (!(fields[i] = self->host->edit(self, tensor, TN_I64))) return TN_FAILED;
-        self->host->set_field(self, batch, names[i], tensor);
-    }
-    for (int64_t i = 0; i < count * shape[1]; i++) fields[LABELS][i] = TN_IGNORED_LABEL;
-    for (int64_t row = 0; row < count; row++)
-        if (read_sample(self, &dataset->samples[indices[row]], fields, row * shape[1]) != TN_OK) return TN_FAILED;
-    return TN_OK;
-}
-
-static const tn_option options[] = {
-    TN_PATHS(jsonl, path, NULL, "a file, a glob, or a list of them"),
-    TN_INTEGER(jsonl, seq_len, "1024", 2, 1e9, "the most tokens in a sample; a longer document is truncated"),
-    TN_FLAG(jsonl, packing, "false", "fill each sample with as many whole documents as fit"),
-    TN_TEXTS(jsonl, ignore_fields, "", NULL, "fields of records and messages to treat as absent"),
-};
-static const tn_dataset_table dataset_table = {.table = TN_DATASET_TABLE, .open = open_jsonl, .read = read_samples};
+static const tn_option options[] = {TN_RECORD_OPTIONS};
+static const tn_dataset_table dataset_table = {TN_RECORD_SLOTS};
 static const tn_table *const tables[] = {&dataset_table.table};
 
 TN_EXPORT const tn_plugin tn_plugin_descriptor = {
     .abi = TN_ABI,
     .name = "jsonl",
     .version = "1.0",
-    .summary = "JSON lines of text, prompts with completions, or chats",
-    .state_size = sizeof(jsonl),
+    .summary = "records as JSON lines, or in a JSON array",
+    .state_size = sizeof(tn_records),
     .options = TN_ARRAY(options),
     .tables = TN_ARRAY(tables),
     .create = create,
-    .destroy = destroy,
 };

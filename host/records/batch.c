@@ -1,0 +1,119 @@
+#include "host/records/batch.h"
+
+#include "host/base/scalar.h"
+
+// Each points at one sample's values. NULL for a field that the batch lacks.
+typedef struct fields {
+    int64_t *ids, *labels, *mask, *positions;
+    float *real_labels;
+    int64_t length; // of a row
+} fields;
+
+static void *add_field(const tn_corpus *corpus, tn_batch *batch, const char *name, tn_dtype dtype, int32_t rank,
+                       const int64_t *shape) {
+    tn_instance *self = corpus->reader;
+    tn_tensor *tensor = self->host->new_tensor(self, dtype, rank, shape);
+    void *values = self->host->edit(self, tensor, dtype);
+    return values && self->host->set_field(self, batch, name, tensor) == TN_OK ? values : NULL;
+}
+
+static int64_t label_of(const tn_corpus *corpus, int64_t stored) {
+    return corpus->labels && stored != TN_IGNORED_LABEL ? corpus->labels[stored] : stored;
+}
+
+// `start` is the document's place in the sample's first row.
+static void put_document(const tn_corpus *corpus, const tn_document *document, int64_t sample, int64_t start, const fields *to) {
+    const int rows = tn_rows_of(document->kind);
+    for (int side = 0; side < rows; side++) {
+        const tn_row *row = &document->rows[side];
+        for (int64_t at = 0, place = (sample * rows + side) * to->length + start; at < row->ids.count; at++, place++) {
+            to->ids[place] = row->ids.items[at];
+            to->mask[place] = 1;
+            if (to->positions) to->positions[place] = at;
+            if (document->kind == TN_TAGGED)
+                to->labels[place] = label_of(corpus, row->targets[at]);
+            else if (document->kind != TN_LABELLED && at + 1 < row->ids.count)
+                to->labels[place] = row->targets[at + 1];
+        }
+    }
+    if (to->real_labels)
+        to->real_labels[sample] = (float)document->label;
+    else if (document->kind == TN_LABELLED)
+        to->labels[sample] = label_of(corpus, (int64_t)document->label);
+}
+
+static tn_status read_sample(tn_corpus *corpus, int64_t index, int64_t sample, const fields *to) {
+    const tn_packing *packing = &corpus->packing;
+    tn_status status = TN_OK;
+    for (int64_t at = tn_packing_start(packing, index), start = 0; at < tn_packing_start(packing, index + 1) && status == TN_OK; at++) {
+        tn_document document = {0};
+        if ((status = tn_corpus_get(corpus, tn_packing_document(packing, at), &document)) == TN_OK)
+            put_document(corpus, &document, sample, start, to);
+        start += document.rows->ids.count;
+        tn_document_free(&document);
+    }
+    return status;
+}
+
+static tn_status read_documents(tn_corpus *corpus, const int64_t *indices, int64_t count, tn_batch *batch) {
+    const tn_document_kind kind = (tn_document_kind)corpus->store.summary.kind;
+    fields to = {.length = 1};
+    for (int64_t i = 0; i < count; i++)
+        to.length = tn_max(to.length, tn_packing_tokens(&corpus->packing, &corpus->store, indices[i]));
+    const int32_t rank = kind == TN_PAIR ? 3 : 2;
+    const int64_t shape[] = {count, kind == TN_PAIR ? 2 : to.length, to.length};
+    to.ids = add_field(corpus, batch, "input_ids", TN_I64, rank, shape);
+    if (corpus->is_regression)
+        to.real_labels = add_field(corpus, batch, "labels", TN_F32, 1, shape);
+    else
+        to.labels = add_field(corpus, batch, "labels", TN_I64, kind == TN_LABELLED ? 1 : rank, shape);
+    to.mask = add_field(corpus, batch, "attention_mask", TN_I64, rank, shape);
+    if (corpus->recipe.options.packing) to.positions = add_field(corpus, batch, "position_ids", TN_I64, rank, shape);
+    TN_TRY(corpus->arena->error->status);
+    for (int64_t i = 0; kind != TN_LABELLED && i < count * tn_rows_of(kind) * to.length; i++) to.labels[i] = TN_IGNORED_LABEL;
+    for (int64_t i = 0; i < count; i++) TN_TRY(read_sample(corpus, indices[i], i, &to));
+    return TN_OK;
+}
+
+// A stretch is stored as one word and its ids, so its offset gives its place in the stream.
+static int64_t first_token(const tn_store *store, int64_t stretch) { return tn_store_entry_of(store, stretch)->offset - stretch; }
+
+static int64_t stretch_at(const tn_store *store, int64_t token) {
+    int64_t low = 0;
+    for (int64_t high = store->summary.documents - 1; low < high;) {
+        const int64_t middle = (low + high + 1) / 2;
+        if (first_token(store, middle) <= token)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    return low;
+}
+
+static tn_status read_window(tn_corpus *corpus, int64_t start, int64_t *inputs, int64_t *targets) {
+    const int64_t last = start + corpus->recipe.options.seq_len;
+    tn_status status = TN_OK;
+    for (int64_t at = start, stretch = stretch_at(&corpus->store, start); at <= last && status == TN_OK; stretch++) {
+        const int64_t first = first_token(&corpus->store, stretch);
+        tn_document document = {0};
+        const tn_ids *ids = &document.rows->ids;
+        status = tn_corpus_get(corpus, stretch, &document);
+        for (; status == TN_OK && at <= last && at < first + ids->count; at++) {
+            if (at < last) *inputs++ = ids->items[at - first];
+            if (at > start) *targets++ = ids->items[at - first];
+        }
+        tn_document_free(&document);
+    }
+    return status;
+}
+
+tn_status tn_corpus_read(tn_corpus *corpus, const int64_t *indices, int64_t count, tn_batch *batch) {
+    if (corpus->store.summary.kind != TN_STRETCH) return read_documents(corpus, indices, count, batch);
+    const int64_t length = corpus->recipe.options.seq_len, shape[] = {count, length};
+    int64_t *inputs = add_field(corpus, batch, "input_ids", TN_I64, 2, shape);
+    int64_t *targets = add_field(corpus, batch, "labels", TN_I64, 2, shape);
+    if (!inputs || !targets) return tn_failure(corpus->arena->error);
+    for (int64_t i = 0; i < count; i++)
+        TN_TRY(read_window(corpus, indices[i] * length, inputs + i * length, targets + i * length));
+    return TN_OK;
+}

@@ -1,0 +1,51 @@
+// "records/1": the dataset of a plugin that only reads records.
+#include "host/base/versioned.h"
+#include "host/records/batch.h"
+#include "host/services/context.h"
+#include "host/services/services.h"
+
+// Records of ids need no tokenizer, so a folder's lack of one is kept until a record does.
+static tn_status find_tokenizer(tn_datasets *data, tn_recipe *recipe, tn_error *error) {
+    tn_error *why = &recipe->no_tokenizer;
+    recipe->tokenizer = tn_datasets_tokenizer(data, why);
+    recipe->chat_template = data->chat_template;
+    if (recipe->tokenizer || (why->status == TN_BAD_INPUT && !data->tokenizer && !data->settings->tokenizer)) return TN_OK;
+    tn_report(error, why->status, "%s", why->message);
+    return tn_failure(error);
+}
+
+static tn_status create(tn_instance *self, const tn_records *options, tn_record_scan *scan) {
+    tn_plugin_instance *instance = tn_instance_of(self);
+    tn_error *error = tn_error_of(self);
+    tn_corpus *corpus = tn_arena_allocate(&instance->arena, 1, sizeof *corpus);
+    if (!corpus) return TN_FAILED;
+    *corpus = (tn_corpus){self, scan, .arena = &instance->arena};
+    TN_TRY(TN_COPY_IN(error, tn_records, packing_strategy, &corpus->recipe.options, options));
+    if (!scan || instance->corpus || options->path.count < 1 || options->seq_len < 1)
+        return tn_fail(error, "`create` is called once, with a function, a path and a seq_len");
+    instance->corpus = corpus;
+    return find_tokenizer(tn_context_of(self)->data, &corpus->recipe, error) ?: tn_corpus_create(corpus);
+}
+
+static tn_status open_records(tn_instance *self, tn_data_info *info) {
+    tn_plugin_instance *instance = tn_instance_of(self);
+    tn_datasets *data = tn_context_of(self)->data;
+    const tn_settings *settings = data->settings;
+    tn_corpus *corpus = instance->corpus;
+    if (!corpus) return tn_fail(tn_error_of(self), "the plugin's `create` must call tn_records_create");
+    corpus->is_regression = data->info.classes == 1;
+    TN_TRY(tn_cache_key_make(&instance->arena, settings->cache_dir, instance->path, instance->module.options, self->state,
+                             &corpus->recipe, &corpus->key));
+    TN_TRY(tn_corpus_open(corpus, info));
+    if (tn_corpus_has(corpus, TN_NOTE_ENDED)) data->ends_documents = true;
+    if (tn_corpus_has(corpus, TN_NOTE_TOKENIZED) || settings->tokenizer) info->vocabulary = tn_tokenizer_size(data->tokenizer);
+    return TN_OK;
+}
+
+static tn_status read_records(tn_instance *self, const int64_t *indices, int64_t count, tn_batch *batch) {
+    tn_corpus *corpus = tn_instance_of(self)->corpus;
+    if (corpus && corpus->store.summary.documents) return tn_corpus_read(corpus, indices, count, batch);
+    return tn_fail(tn_error_of(self), "the plugin's `open` must call tn_records_open");
+}
+
+const tn_record_services tn_record_service_table = {sizeof tn_record_service_table, create, open_records, read_records};

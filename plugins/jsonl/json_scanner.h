@@ -1,1 +1,0 @@
-../../host/formats/json_scanner.h
