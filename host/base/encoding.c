@@ -22,7 +22,7 @@ static const char *other_format(const uint8_t *head, int64_t bytes) {
     if (BEGINS("\x1f\x8b\x08") || BEGINS("\x28\xb5\x2f\xfd") || BEGINS("PK\x03\x04") || BEGINS("\3757zXZ\0") ||
         (BEGINS("BZh") && bytes >= 10 && memcmp(head + 4, "1AY&SY", 6) == 0))
         return "compressed; unpack it";
-    if (BEGINS("PAR1\x15")) return "a Parquet file; save it as JSONL";
+    if (BEGINS("PAR1\x15")) return "a Parquet file; give the dataset type: parquet";
     if (BEGINS("%PDF-1.") || BEGINS("{\\rtf1") || BEGINS("\xd0\xcf\x11\xe0"))
         return "a formatted document; save it as plain text";
     return BEGINS("\xff\xfe\0\0") || BEGINS("\0\0\xfe\xff") ? "UTF-32 text; convert it to UTF-8" : NULL;

@@ -98,7 +98,7 @@ tn_status tn_export_prepare(tn_exporter *exporter, const tn_settings *settings, 
         TN_TRY(tn_generation_config_add_stops(arena, &exporter->side_files, exporter->model->config, ends,
                                               TN_COUNT(ends)));
     }
-    if (tokenizer && tn_tokenizer_is_new(tokenizer)) exporter->new_tokenizer = tokenizer;
+    if (data->tokenizes && tokenizer && tn_tokenizer_is_new(tokenizer)) exporter->new_tokenizer = tokenizer;
     exporter->tokenizer_folder = source;
     return source && !exporter->new_tokenizer
                ? tn_folder_read_side_files(arena, source, TN_TOKENIZER_FILES, &exporter->side_files)

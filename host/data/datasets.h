@@ -27,6 +27,7 @@ typedef struct tn_datasets {
     tn_data_info info;               // of both together
     tn_tokenizer *tokenizer;         // NULL until it is needed
     tn_chat_template *chat_template; // made with the tokenizer
+    _Atomic bool tokenizes;          // a dataset has used the tokenizer, and not only had it opened
     _Atomic bool ends_documents;     // a dataset has asked for the end-of-text token
 } tn_datasets;
 

@@ -76,9 +76,9 @@ static tn_status read_documents(tn_corpus *corpus, const int64_t *indices, int64
 }
 
 // A stretch is stored as one word and its ids, so its offset gives its place in the stream.
-static int64_t first_token(const tn_store *store, int64_t stretch) { return tn_store_entry_of(store, stretch)->offset - stretch; }
+static int64_t first_token(const tn_token_store *store, int64_t stretch) { return tn_store_entry_of(store, stretch)->offset - stretch; }
 
-static int64_t stretch_at(const tn_store *store, int64_t token) {
+static int64_t stretch_at(const tn_token_store *store, int64_t token) {
     int64_t low = 0;
     for (int64_t high = store->summary.documents - 1; low < high;) {
         const int64_t middle = (low + high + 1) / 2;

@@ -79,7 +79,7 @@ tn_status tn_cache_key_make(tn_arena *arena, const char *folder, const char *cod
 
 typedef struct opening {
     const tn_cache_key *key;
-    tn_store *store;
+    tn_token_store *store;
     tn_store_filler *fill;
     void *context;
     tn_error *error;
@@ -159,8 +159,8 @@ static int temporary_file(void) {
     return open(folder && *folder ? folder : "/tmp", O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
 }
 
-tn_status tn_cache_open(const tn_cache_key *key, tn_store *store, tn_store_filler *fill, void *context, tn_error *error) {
-    tn_store old = *store; // open until the end, so that no new file gets its inode
+tn_status tn_cache_open(const tn_cache_key *key, tn_token_store *store, tn_store_filler *fill, void *context, tn_error *error) {
+    tn_token_store old = *store; // open until the end, so that no new file gets its inode
     opening it = {key, store, fill, context, error, .damaged = inode_of(old.descriptor)};
     tn_store_start(store, -1, 0);
     const bool settled = (key->folder && use_cache(&it)) || (!key->small && fill_into(&it, temporary_file())) ||

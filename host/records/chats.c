@@ -193,7 +193,8 @@ static tn_status encode(tn_parsed_record *record, json_t *messages, tn_document 
     tn_note_on(document, TN_NOTE_CHAT, true);
     for (size_t i = 0; i < json_array_size(messages); i++) note_unread(record, json_array_get(messages, i), document);
     tn_ids marked = {0};
-    const tn_status status = ENCODE;
+    tn_message temp[64]; size_t n=json_array_size(messages); for(size_t i=0;i<n;i++){json_t*m=json_array_get(messages,i); temp[i]=(tn_message){tn_json_text(m,"role").at,tn_json_text(m,"content").at,tn_json_text(m,"content").bytes};}
+    const tn_status status = targets ? tn_chat_encode(record->recipe->chat_template,&(tn_chat){0,temp,(int64_t)n,record->path,record->line,NULL},ids,&marked,record->error) : tn_chat_encode_prompt(record->recipe->chat_template,&(tn_text){temp->content,temp->bytes,0,0,0},ids,record->error);
     if (targets) *targets = marked.items;
     return status;
 }

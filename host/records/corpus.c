@@ -52,7 +52,7 @@ static tn_status check_files(const tn_corpus *corpus) {
     return TN_OK;
 }
 
-static tn_status fill(void *context, tn_store *store) {
+static tn_status fill(void *context, tn_token_store *store) {
     const tn_corpus *corpus = context;
     return check_files(corpus) ?: tn_index(store, &corpus->recipe, feed_of(corpus), corpus->sizes) ?: check_files(corpus);
 }
@@ -60,7 +60,7 @@ static tn_status fill(void *context, tn_store *store) {
 // The template learns from its first chat which token ends a turn, and the export needs that even if all were cached.
 static tn_status read_first_chat(const tn_corpus *corpus) {
     const tn_store_summary *summary = &corpus->store.summary;
-    const tn_place place = summary->notes[TN_NOTE_CHAT].first;
+    const tn_record_place place = summary->notes[TN_NOTE_CHAT].first;
     const tn_item item = {tn_pile_text(&corpus->store.parts[TN_FIRST_CHAT]), place.file, place.line,
                           .flags = summary->first_chat_flags};
     tn_document document = {0};
@@ -69,7 +69,7 @@ static tn_status read_first_chat(const tn_corpus *corpus) {
     return status;
 }
 
-static const char *spell_place(const tn_corpus *corpus, tn_place place) {
+static const char *spell_place(const tn_corpus *corpus, tn_record_place place) {
     return tn_arena_format(corpus->arena, "%s%s%" PRId64, corpus->recipe.options.path.texts[place.file],
                            corpus->store.summary.kind == TN_STRETCH ? ", token " : ":", place.line);
 }
@@ -105,7 +105,7 @@ static tn_status describe_labels(tn_corpus *corpus, tn_data_info *info) {
 }
 
 static tn_status describe_samples(tn_corpus *corpus, tn_data_info *info) {
-    const tn_store *store = &corpus->store;
+    const tn_token_store *store = &corpus->store;
     if (store->summary.kind == TN_STRETCH) {
         info->longest = corpus->recipe.options.seq_len;
         info->samples = (store->summary.tokens - 1) / info->longest;
@@ -148,7 +148,7 @@ static tn_status repair(tn_corpus *corpus) {
     tn_error *error = corpus->arena->error;
     const char *path = corpus->recipe.options.path.texts[0];
     corpus->reader->host->log(corpus->reader, TN_WARNING, "the stored tokens of %s are damaged, so it is tokenized again", path);
-    tn_store fresh;
+    tn_token_store fresh;
     tn_store_start(&fresh, corpus->store.descriptor, 0);
     corpus->store.descriptor = -1;
     if (tn_cache_open(&corpus->key, &fresh, fill, corpus, error) == TN_OK && fresh.summary.sum != corpus->store.summary.sum)

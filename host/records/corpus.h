@@ -20,7 +20,7 @@ typedef struct tn_corpus {
 
     tn_steady_file *files; // one that is no regular file has no path
     int64_t *sizes;
-    tn_store store;
+    tn_token_store store;
     tn_packing packing;
     int64_t *labels; // the model's, for each class name of the store; NULL if the labels are numbers
 } tn_corpus;

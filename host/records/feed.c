@@ -44,11 +44,11 @@ static tn_status add_plain_text(scanning *job, tn_slice more, double progress) {
     return TN_OK;
 }
 
-static tn_status emit(const tn_record_file *file, const tn_record *given) {
+static tn_status emit(const tn_record_file *file, const tn_raw_record *given) {
     scanning *job = (scanning *)file;
     const tn_feed *feed = job->feed;
-    tn_record record;
-    TN_TRY(feed->error->status ?: TN_COPY_IN(feed->error, tn_record, progress, &record, given));
+    tn_raw_record record;
+    TN_TRY(feed->error->status ?: TN_COPY_IN(feed->error, tn_raw_record, progress, &record, given));
     if (!record.text || record.bytes < 0 || record.flags >= 2 * (uint64_t)TN_RECORD_PLAIN_TEXT)
         return tn_fail(feed->error, "`emit` needs a text, and flags that it has");
     const tn_slice text = {record.text, record.bytes};

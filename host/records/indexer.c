@@ -23,7 +23,7 @@ typedef struct job {
 } job;
 
 typedef struct indexer {
-    tn_store *store;
+    tn_token_store *store;
     const tn_recipe *recipe;
     tn_error *error;
     tn_crew crew;
@@ -62,7 +62,7 @@ static void clear(job *old) {
     old->text.count = old->tasks.count = old->done = 0;
 }
 
-static tn_status end_files_before(tn_store *store, int64_t file, tn_error *error) {
+static tn_status end_files_before(tn_token_store *store, int64_t file, tn_error *error) {
     tn_pile *ends = &store->parts[TN_FILE_ENDS];
     while (ends->count < file * (int64_t)sizeof(int64_t))
         TN_TRY(tn_pile_add(ends, &store->summary.documents, sizeof(int64_t), 1, error));
@@ -114,7 +114,7 @@ static tn_status run(indexer *it, const tn_feed *feed) {
     return status ?: end_files_before(it->store, feed->paths->count, it->error) ?: tn_store_finish(it->store, it->error);
 }
 
-tn_status tn_index(tn_store *store, const tn_recipe *recipe, tn_feed feed, const int64_t *sizes) {
+tn_status tn_index(tn_token_store *store, const tn_recipe *recipe, tn_feed feed, const int64_t *sizes) {
     indexer it = {store, recipe, feed.error, .classes = json_object()};
     tn_crew_start(&it.crew, work, &it);
     tn_meter_start(&it.meter, feed.reader->id, sizes, feed.paths->count);

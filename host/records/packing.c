@@ -4,9 +4,9 @@
 
 #include "host/base/scalar.h"
 
-static int64_t length_of(const tn_store *store, int64_t document) { return tn_store_entry_of(store, document)->tokens; }
+static int64_t length_of(const tn_token_store *store, int64_t document) { return tn_store_entry_of(store, document)->tokens; }
 
-static tn_status pack_in_order(tn_packing *packing, const tn_store *store, int64_t seq_len, tn_error *error) {
+static tn_status pack_in_order(tn_packing *packing, const tn_token_store *store, int64_t seq_len, tn_error *error) {
     const int64_t count = store->summary.documents;
     for (int64_t document = 0, used = 0; document <= count; used += length_of(store, document++)) {
         if (document && document < count && used + length_of(store, document) <= seq_len) continue;
@@ -65,7 +65,7 @@ static void lay_out(tn_packing *packing, int64_t *bin_of, int64_t count, int64_t
 }
 
 // Best-fit decreasing: from the longest down, each document goes into the fullest sample that has room for it.
-static tn_status pack_best_fit(tn_packing *packing, const tn_store *store, int64_t seq_len, tn_arena *work) {
+static tn_status pack_best_fit(tn_packing *packing, const tn_token_store *store, int64_t seq_len, tn_arena *work) {
     const int64_t count = store->summary.documents, word = sizeof(int64_t);
     shelf bins = {.capacity = tn_min(seq_len, store->summary.tokens)};
     bins.first = tn_arena_allocate(work, bins.capacity + 1, word);
@@ -82,7 +82,7 @@ static tn_status pack_best_fit(tn_packing *packing, const tn_store *store, int64
     return TN_OK;
 }
 
-tn_status tn_pack(tn_packing *packing, const tn_store *store, const tn_records *options, tn_error *error) {
+tn_status tn_pack(tn_packing *packing, const tn_token_store *store, const tn_records *options, tn_error *error) {
     *packing = (tn_packing){.samples = options->packing ? 0 : store->summary.documents};
     if (!options->packing) return TN_OK;
     if (!options->packing_strategy || strcmp(options->packing_strategy, "bfd") != 0)
@@ -93,7 +93,7 @@ tn_status tn_pack(tn_packing *packing, const tn_store *store, const tn_records *
     return status;
 }
 
-int64_t tn_packing_tokens(const tn_packing *packing, const tn_store *store, int64_t sample) {
+int64_t tn_packing_tokens(const tn_packing *packing, const tn_token_store *store, int64_t sample) {
     int64_t tokens = 0;
     for (int64_t at = tn_packing_start(packing, sample); at < tn_packing_start(packing, sample + 1); at++)
         tokens += length_of(store, tn_packing_document(packing, at));

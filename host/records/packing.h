@@ -10,7 +10,7 @@ typedef struct tn_packing {
     int64_t *order;  // of the documents; NULL for the files' own
 } tn_packing;
 
-tn_status tn_pack(tn_packing *packing, const tn_store *store, const tn_records *options, tn_error *error);
+tn_status tn_pack(tn_packing *packing, const tn_token_store *store, const tn_records *options, tn_error *error);
 
 static inline int64_t tn_packing_start(const tn_packing *packing, int64_t sample) {
     return packing->starts ? packing->starts[sample] : sample;
@@ -18,4 +18,4 @@ static inline int64_t tn_packing_start(const tn_packing *packing, int64_t sample
 static inline int64_t tn_packing_document(const tn_packing *packing, int64_t place) {
     return packing->order ? packing->order[place] : place;
 }
-int64_t tn_packing_tokens(const tn_packing *packing, const tn_store *store, int64_t sample);
+int64_t tn_packing_tokens(const tn_packing *packing, const tn_token_store *store, int64_t sample);

@@ -41,6 +41,9 @@ static tn_status refuse_json(const tn_parsed_record *record, const source *from,
     const bool undecodable = json_error_code(problem) == json_error_invalid_utf8;
     if ((from->text.bytes > 1 && !from->text.at[1]) || (undecodable && record->untyped))
         return tn_record_refuse(record, "this is not UTF-8 text; convert the file");
+    const char *key = strchr(problem->text, '"');
+    if (record->untyped && key && json_error_code(problem) == json_error_duplicate_key)
+        return tn_record_refuse(record, "the header names %.*s twice", (int)strlen(key) - 1, key);
     char line[40] = "";
     if (problem->line > 1) snprintf(line, sizeof line, ", on line %" PRId64, record->line + problem->line - 1);
     return tn_record_refuse(record, "this record is not valid JSON: %s%s%s", problem->text, line,
@@ -93,7 +96,7 @@ static tn_status fold_case(tn_parsed_record *record) {
 
 tn_status tn_record_parse(tn_parsed_record *record, tn_slice text) {
     json_error_t problem;
-    source from = {text};
+    source from = {.text = text};
     json_t *value = load(&from, &problem);
     if (!value) return refuse_json(record, &from, &problem);
     record->mended = from.scanner.mended;
@@ -128,7 +131,7 @@ json_t *tn_record_list(tn_parsed_record *record, const json_t *object, const cha
     json_t *value = tn_field_of(object, name);
     if (json_is_array(value)) return value;
     json_error_t problem;
-    source from = {tn_json_slice(value)};
+    source from = {.text = tn_json_slice(value)};
     json_t *spelt = load(&from, &problem);
     if (spelt && !tn_record_keep(record, spelt)) return NULL;
     record->mended |= from.scanner.mended != 0;

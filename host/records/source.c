@@ -1,6 +1,7 @@
 #include "host/records/source.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <unistd.h>
 #include <zlib.h>
 

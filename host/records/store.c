@@ -13,18 +13,18 @@
 enum { WORD = sizeof(uint32_t), WRITTEN_AT_ONCE = 64 << 10 };
 #define TOP_BIT (UINT32_C(1) << 31)
 
-void tn_store_start(tn_store *store, int descriptor, uint64_t stamp) {
-    *store = (tn_store){descriptor, .summary = {stamp, .largest_id = -1, .largest_label = -1}};
+void tn_store_start(tn_token_store *store, int descriptor, uint64_t stamp) {
+    *store = (tn_token_store){descriptor, .summary = {stamp, .largest_id = -1, .largest_label = -1}};
 }
 
-void tn_store_close(tn_store *store) {
+void tn_store_close(tn_token_store *store) {
     if (store->descriptor >= 0) close(store->descriptor);
     for (int part = 0; part < TN_INDEX_PARTS; part++) free(store->parts[part].items);
     free(store->unwritten.items);
     tn_store_start(store, -1, 0);
 }
 
-static bool get(const tn_store *store, void *out, int64_t offset, int64_t bytes) {
+static bool get(const tn_token_store *store, void *out, int64_t offset, int64_t bytes) {
     for (int64_t done = 0, count; done < bytes; done += tn_max(count, 0)) {
         count = pread(store->descriptor, (char *)out + done, (size_t)(bytes - done), offset + done);
         if (count == 0 || (count < 0 && errno != EINTR)) return false;
@@ -32,7 +32,7 @@ static bool get(const tn_store *store, void *out, int64_t offset, int64_t bytes)
     return true;
 }
 
-static tn_status put(tn_store *store, const void *data, int64_t bytes, tn_error *error) {
+static tn_status put(tn_token_store *store, const void *data, int64_t bytes, tn_error *error) {
     for (int64_t done = 0, count; done < bytes; done += tn_max(count, 0)) {
         count = write(store->descriptor, (const char *)data + done, (size_t)(bytes - done));
         if (count < 0 && errno != EINTR) return tn_fail(error, "cannot store the tokens: %s", strerror(store->cause = errno));
@@ -40,14 +40,14 @@ static tn_status put(tn_store *store, const void *data, int64_t bytes, tn_error 
     return TN_OK;
 }
 
-static uint64_t sum_of(const tn_store *store) {
+static uint64_t sum_of(const tn_token_store *store) {
     uint64_t sum = tn_checksum_add(0, &store->summary, offsetof(tn_store_summary, sum));
     for (int part = 0; part < TN_INDEX_PARTS; part++)
         sum = tn_checksum_add(sum, store->parts[part].items, store->parts[part].count);
     return sum;
 }
 
-bool tn_store_load(tn_store *store, int descriptor, uint64_t stamp) {
+bool tn_store_load(tn_token_store *store, int descriptor, uint64_t stamp) {
     tn_store_summary *summary = &store->summary;
     struct stat about;
     tn_store_start(store, descriptor, 0);
@@ -79,13 +79,13 @@ static tn_status add_row(tn_pile *words, const tn_row *row, bool tagged, tn_erro
     return TN_OK;
 }
 
-static tn_status flush(tn_store *store, tn_error *error) {
+static tn_status flush(tn_token_store *store, tn_error *error) {
     const int64_t bytes = store->unwritten.count * WORD;
     store->unwritten.count = 0;
     return put(store, store->unwritten.items, bytes, error);
 }
 
-tn_status tn_store_add(tn_store *store, const tn_document *document, tn_error *error) {
+tn_status tn_store_add(tn_token_store *store, const tn_document *document, tn_error *error) {
     tn_pile *words = &store->unwritten;
     const int64_t start = words->count, tokens = tn_max(document->rows[0].ids.count, document->rows[1].ids.count);
     if (tokens > INT32_MAX) return tn_refuse(error, "a text has more than 2^31 tokens and no place to cut it");
@@ -102,7 +102,7 @@ tn_status tn_store_add(tn_store *store, const tn_document *document, tn_error *e
     return words->count < WRITTEN_AT_ONCE ? TN_OK : flush(store, error);
 }
 
-tn_status tn_store_finish(tn_store *store, tn_error *error) {
+tn_status tn_store_finish(tn_token_store *store, tn_error *error) {
     TN_TRY(flush(store, error));
     for (int part = 0; part < TN_INDEX_PARTS; part++)
         TN_TRY(put(store, store->parts[part].items, store->summary.bytes[part] = store->parts[part].count, error));
@@ -123,7 +123,7 @@ static tn_status take_row(const uint32_t **words, tn_row *row, tn_error *error) 
     return TN_OK;
 }
 
-tn_status tn_store_get(const tn_store *store, int64_t number, tn_document *document, bool *damaged, tn_error *error) {
+tn_status tn_store_get(const tn_token_store *store, int64_t number, tn_document *document, bool *damaged, tn_error *error) {
     const tn_store_entry *entry = tn_store_entry_of(store, number);
     const int64_t count = (number + 1 < store->summary.documents ? entry[1].offset : store->summary.words) - entry->offset;
     uint32_t *words = tn_allocate(error, count, WORD);

@@ -6,16 +6,16 @@
 
 #include "host/records/document.h"
 
-typedef struct tn_place {
+typedef struct tn_record_place {
     int64_t file, line;
-} tn_place;
+} tn_record_place;
 
 // The documents that have one note.
-typedef struct tn_tally {
+typedef struct tn_note_tally {
     int64_t count;
-    tn_place first;
+    tn_record_place first;
     char remark[TN_REMARK_SIZE];
-} tn_tally;
+} tn_note_tally;
 
 typedef struct tn_store_entry {
     int64_t offset; // in words of 32 bits
@@ -29,14 +29,14 @@ typedef struct tn_store_summary {
     uint64_t stamp; // of the files and the code that it was made from
     int64_t kind, documents, tokens, words;
     int64_t largest_id, largest_label;
-    tn_place largest_id_place, largest_label_place;
+    tn_record_place largest_id_place, largest_label_place;
     uint64_t columns_found, first_chat_flags;
-    tn_tally notes[TN_NOTES];
+    tn_note_tally notes[TN_NOTES];
     int64_t bytes[TN_INDEX_PARTS];
     uint64_t sum; // of the index and of all before this
 } tn_store_summary;
 
-typedef struct tn_store {
+typedef struct tn_token_store {
     int descriptor; // or -1
     tn_store_summary summary;
     // As bytes: a tn_store_entry for each document; for each file, how many documents there are up to its end; the
@@ -44,20 +44,20 @@ typedef struct tn_store {
     tn_pile parts[TN_INDEX_PARTS];
     tn_pile unwritten; // words
     int cause;         // errno, if writing has failed
-} tn_store;
+} tn_token_store;
 
-static inline const tn_store_entry *tn_store_entry_of(const tn_store *store, int64_t document) {
+static inline const tn_store_entry *tn_store_entry_of(const tn_token_store *store, int64_t document) {
     return (const tn_store_entry *)store->parts[TN_ENTRIES].items + document;
 }
 
 // Both take over the descriptor. `load` gives whether the file is whole and has this stamp.
-void tn_store_start(tn_store *store, int descriptor, uint64_t stamp);
-bool tn_store_load(tn_store *store, int descriptor, uint64_t stamp);
-void tn_store_close(tn_store *store);
+void tn_store_start(tn_token_store *store, int descriptor, uint64_t stamp);
+bool tn_store_load(tn_token_store *store, int descriptor, uint64_t stamp);
+void tn_store_close(tn_token_store *store);
 
 // Labels and tags that are names must have become their numbers among the class names.
-tn_status tn_store_add(tn_store *store, const tn_document *document, tn_error *error);
-tn_status tn_store_finish(tn_store *store, tn_error *error);
+tn_status tn_store_add(tn_token_store *store, const tn_document *document, tn_error *error);
+tn_status tn_store_finish(tn_token_store *store, tn_error *error);
 
 // Fills the rows and the label of a document that is all zero, unless it sets *damaged.
-tn_status tn_store_get(const tn_store *store, int64_t number, tn_document *document, bool *damaged, tn_error *error);
+tn_status tn_store_get(const tn_token_store *store, int64_t number, tn_document *document, bool *damaged, tn_error *error);

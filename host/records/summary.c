@@ -9,7 +9,7 @@ static const char *const kind_names[] = {[TN_NEXT_TOKENS] = "text or a chat", [T
                                          [TN_STRETCH] = "plain text"};
 
 // Gives -1 after a failure.
-static int64_t class_number(tn_store *store, json_t *classes, const json_t *name, tn_error *error) {
+static int64_t class_number(tn_token_store *store, json_t *classes, const json_t *name, tn_error *error) {
     const tn_slice text = tn_json_slice(name);
     const json_t *known = json_object_get(classes, text.at);
     const int64_t number = known ? json_integer_value(known) : (int64_t)json_object_size(classes);
@@ -20,7 +20,7 @@ static int64_t class_number(tn_store *store, json_t *classes, const json_t *name
     return -1;
 }
 
-static tn_status number_classes(tn_store *store, json_t *classes, tn_document *document, tn_error *error) {
+static tn_status number_classes(tn_token_store *store, json_t *classes, tn_document *document, tn_error *error) {
     const tn_row *row = document->rows;
     if (document->kind == TN_LABELLED)
         document->label = (double)class_number(store, classes, json_array_get(document->names, 0), error);
@@ -31,13 +31,13 @@ static tn_status number_classes(tn_store *store, json_t *classes, tn_document *d
     return error->status;
 }
 
-static void note_largest(int64_t *largest, tn_place *where, int64_t value, tn_place place) {
+static void note_largest(int64_t *largest, tn_record_place *where, int64_t value, tn_record_place place) {
     if (value <= *largest) return;
     *largest = value;
     *where = place;
 }
 
-static void note_largest_values(tn_store_summary *summary, const tn_document *document, tn_place place) {
+static void note_largest_values(tn_store_summary *summary, const tn_document *document, tn_record_place place) {
     int64_t id = -1, label = document->kind == TN_LABELLED ? (int64_t)fmax(fmin(document->label, 1e15), -1) : -1;
     for (const tn_row *row = document->rows; row < document->rows + 2; row++) {
         int64_t target = -1;
@@ -53,30 +53,30 @@ static void note_largest_values(tn_store_summary *summary, const tn_document *do
 }
 
 // In a plain text, the place of an id is its number among the file's tokens.
-static tn_place place_in_stream(const tn_store *store, const tn_item *item, const tn_ids *ids) {
+static tn_record_place place_in_stream(const tn_token_store *store, const tn_item *item, const tn_ids *ids) {
     const int64_t first = item->file ? ((const int64_t *)store->parts[TN_FILE_ENDS].items)[item->file - 1] : 0;
     const int64_t before =
         first < store->summary.documents ? store->summary.tokens - (tn_store_entry_of(store, first)->offset - first) : 0;
     int64_t largest = 0;
     for (int64_t at = 0; at < ids->count; at++)
         if (ids->items[at] > ids->items[largest]) largest = at;
-    return (tn_place){item->file, before + largest};
+    return (tn_record_place){item->file, before + largest};
 }
 
-static void add_notes(tn_store_summary *summary, const tn_document *document, tn_place place) {
+static void add_notes(tn_store_summary *summary, const tn_document *document, tn_record_place place) {
     for (tn_note note = 0; note < TN_NOTES; note++) {
-        tn_tally *tally = &summary->notes[note];
+        tn_note_tally *tally = &summary->notes[note];
         if (!tn_has_note(document, note) || tally->count++) continue;
-        tally->first = (tn_place){place.file, note == TN_NOTE_NOT_UTF8 ? document->odd_line : place.line};
+        tally->first = (tn_record_place){place.file, note == TN_NOTE_NOT_UTF8 ? document->odd_line : place.line};
         if (note == TN_NOTE_UNREAD || note == TN_NOTE_OTHER_FORM)
             snprintf(tally->remark, sizeof tally->remark, "%s", note == TN_NOTE_UNREAD ? document->unread : document->decided_by);
     }
 }
 
-tn_status tn_summary_add(tn_store *store, json_t *classes, const tn_parsed_record *record, const tn_item *item,
+tn_status tn_summary_add(tn_token_store *store, json_t *classes, const tn_parsed_record *record, const tn_item *item,
                          tn_document *document) {
     tn_store_summary *summary = &store->summary;
-    const tn_place place = {item->file, item->line};
+    const tn_record_place place = {item->file, item->line};
     if (summary->documents && summary->kind != document->kind)
         return tn_record_refuse(record, "this record is %s, and those before it are %s; a dataset must be of one kind%s",
                                 kind_names[document->kind], kind_names[summary->kind],
@@ -98,7 +98,7 @@ tn_status tn_summary_add(tn_store *store, json_t *classes, const tn_parsed_recor
 }
 
 static void warn(const tn_store_summary *summary, const tn_records *options, tn_instance *reader) {
-    const tn_tally *notes = summary->notes, *odd = &notes[TN_NOTE_NOT_UTF8], *other = &notes[TN_NOTE_OTHER_FORM];
+    const tn_note_tally *notes = summary->notes, *odd = &notes[TN_NOTE_NOT_UTF8], *other = &notes[TN_NOTE_OTHER_FORM];
     char unread[160];
     snprintf(unread, sizeof unread, "have a field in a message, such as \"%.60s\", that the chat template does not use",
              notes[TN_NOTE_UNREAD].remark);
@@ -122,7 +122,7 @@ static void warn(const tn_store_summary *summary, const tn_records *options, tn_
 
 tn_status tn_summary_report(const tn_store_summary *summary, const tn_records *options, tn_instance *reader, tn_error *error) {
     const char *path = options->path.texts[0];
-    const tn_tally *notes = summary->notes, *negative = &notes[TN_NOTE_NEGATIVE];
+    const tn_note_tally *notes = summary->notes, *negative = &notes[TN_NOTE_NEGATIVE];
     if (!summary->documents) return TN_OK;
     for (int64_t i = 0; i < options->columns.count; i++)
         if (!(summary->columns_found >> i & 1))

@@ -110,6 +110,7 @@ static tn_status read_text(tn_instance *self, const tn_text_file *file, char *ou
 }
 
 static tn_tokenizer *tokenizer_of(tn_instance *self) {
+    tn_context_of(self)->data->tokenizes = true;
     return tn_datasets_tokenizer(tn_context_of(self)->data, tn_error_of(self));
 }
 

@@ -38,7 +38,9 @@ static tn_status open_records(tn_instance *self, tn_data_info *info) {
                              &corpus->recipe, &corpus->key));
     TN_TRY(tn_corpus_open(corpus, info));
     if (tn_corpus_has(corpus, TN_NOTE_ENDED)) data->ends_documents = true;
-    if (tn_corpus_has(corpus, TN_NOTE_TOKENIZED) || settings->tokenizer) info->vocabulary = tn_tokenizer_size(data->tokenizer);
+    if (!tn_corpus_has(corpus, TN_NOTE_TOKENIZED) && !settings->tokenizer) return TN_OK;
+    data->tokenizes = true;
+    info->vocabulary = tn_tokenizer_size(data->tokenizer);
     return TN_OK;
 }
 

@@ -49,6 +49,7 @@ static json_t *describe(tn_trainer *trainer) {
     json_t *run = tn_record_settings(trainer->resolved, &trainer->worker.instances);
     char text[128];
     json_object_del(run, "plugin_dirs");
+    json_object_del(run, "cache_dir");
     json_object_set_new(run, "Tenter's version", json_string(TN_VERSION));
     json_object_set_new(run, "the command",
                         json_sprintf("%s%s%s", trainer->worker.run.training ? "train" : "eval",

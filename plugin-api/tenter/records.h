@@ -25,14 +25,14 @@ enum {
     TN_RECORD_PLAIN_TEXT = 1 << 1
 };
 
-typedef struct tn_record {
+typedef struct tn_raw_record {
     uint64_t size;
     const char *text; // a JSON object, which is copied
     int64_t bytes;
     int64_t line; // or row, from 1, for messages
     uint64_t flags;
     double progress; // how much of the file is done, from 0 to 1; `read` keeps track of that by itself
-} tn_record;
+} tn_raw_record;
 
 // One file of `path`, during `scan`.
 typedef struct tn_record_file {
@@ -42,7 +42,7 @@ typedef struct tn_record_file {
     // their count, which is 0 at the end and -1 after a failure.
     int64_t (*read)(const struct tn_record_file *file, char *out, int64_t room, uint32_t flags);
     // A failure may be an earlier record's. Return it at once.
-    tn_status (*emit)(const struct tn_record_file *file, const tn_record *record);
+    tn_status (*emit)(const struct tn_record_file *file, const tn_raw_record *record);
 } tn_record_file;
 
 // Emits all of a file's records in order, the same ones each time. They may depend only on the plugin's options and the

@@ -83,7 +83,7 @@ static tn_status emit_row(rows *in, const row *header, const row *next) {
         tn_put_json_string(stream, text, bytes);
     }
     const bool failed = fputc('}', stream) == EOF || ferror(stream), whole = fclose(stream) == 0 && !failed && json;
-    const tn_record record = {sizeof record, json, (int64_t)length, next->line, .flags = TN_RECORD_UNTYPED};
+    const tn_raw_record record = {sizeof record, json, (int64_t)length, next->line, .flags = TN_RECORD_UNTYPED};
     const tn_status status = whole ? in->file->emit(in->file, &record) : in->self->host->fail(in->self, TN_FAILED, "out of memory");
     free(json);
     return status;

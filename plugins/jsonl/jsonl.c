@@ -58,7 +58,7 @@ static tn_status emit_object(input *in) {
         if (byte == EOF || (byte == '"' && !pass_string(in))) break;
         depth += (byte == '{') - (byte == '}');
     }
-    const tn_record record = {sizeof record, in->text + in->start, in->at - in->start, .line = line};
+    const tn_raw_record record = {sizeof record, in->text + in->start, in->at - in->start, .line = line};
     return in->status != TN_OK ? in->status : in->file->emit(in->file, &record);
 }
 

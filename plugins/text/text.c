@@ -10,7 +10,7 @@ typedef struct text {
 static tn_status scan(tn_instance *self, const tn_record_file *file) {
     const uint32_t flags = ((const text *)self->state)->keep_crlf ? 0 : TN_CRLF_AS_LF;
     char buffer[64 << 10];
-    tn_record part = {sizeof part, buffer, .flags = TN_RECORD_PLAIN_TEXT};
+    tn_raw_record part = {sizeof part, buffer, .flags = TN_RECORD_PLAIN_TEXT};
     do {
         part.bytes = file->read(file, buffer, sizeof buffer, flags);
         if (part.bytes < 0 || file->emit(file, &part) != TN_OK) return TN_FAILED;

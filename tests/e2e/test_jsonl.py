@@ -1,5 +1,6 @@
 """The dataset jsonl."""
 
+import bz2
 import gzip
 import json
 
@@ -9,22 +10,12 @@ import pytest
 from support.compare import TOLERANCE, assert_same_run, assert_same_weights
 from support.samples import GPT2
 from support.tenter import peak_mib
-from support.text import CHATML, INST, NAMES, chat, jsonl_run, letters
+from support.text import CHATML, INST, NAMES, chat, jsonl_run, letters, shown
 
 LLAMA3 = (
     "{{ bos_token }}{% for m in messages %}<|start_header_id|>{{ m.role }}<|end_header_id|>\n\n"
     "{{ m.content | trim }}<|eot_id|>{% endfor %}"
 )
-
-
-def shown(batch):
-    """Each row's text, with «» around the tokens that are targets."""
-    rows = []
-    for ids, labels, mask in zip(batch["input_ids"], batch["labels"], batch["attention_mask"], strict=True):
-        ids, learnt = ids[mask == 1], [False, *(labels != -100)]
-        assert labels[labels != -100].tolist() == ids[learnt[: len(ids)]].tolist()
-        rows.append("".join(f"«{NAMES[i]}»" if learnt[at] else NAMES[i] for at, i in enumerate(ids)).replace("»«", ""))
-    return rows
 
 
 def rows_of(work, *arguments, **options):
@@ -171,14 +162,14 @@ def test_files_as_people_save_them_give_the_clean_files_samples(work, tmp_path):
         (b'{"text": "caf\xe9"}', "this record is not valid JSON: unable to decode byte 0xe9"),
         (b'{"text": "x", "text": "y"}', "this record is not valid JSON: duplicate object key"),
         (b'"x"', "a record must be a JSON object"),
-        (b'{"messages": [{"role": "user", "content": "x"}], "tools": [{}]}', "tools are not implemented"),
+        (b'{"messages": [{"role": "user", "content": "x"}], "functions": [{}]}', "functions are not implemented"),
         ('{"text": "x"}'.encode("utf-16"), "this is not UTF-8 text"),
         (b'{"body": "x"}', 'a record needs the string "text"'),
         (b'{"completion": "x"}', '"prompt" and "completion" must both be strings'),
         (b'{"messages": []}', '"messages" must be a list of one or more'),
         (b'{"messages": [{"role": "user"}]}', 'each message needs the strings "role" and "content"'),
         (b'{"messages": [{"role": "gpt", "content": "x"}]}', "a message's role must be system, user or assistant"),
-        (b'{"messages": [{"role": "assistant", "tool_calls": [{}]}]}', "tool_calls are not implemented"),
+        (b'{"messages": [{"role": "assistant", "function_call": {"name": "f"}}]}', "function_call is not implemented"),
     ],
 )
 def test_a_bad_line_is_named(work, line, message):
@@ -197,9 +188,10 @@ LINES = "".join(json.dumps(record) + "\n" for record in PEOPLE)
         "\n".join(json.dumps(record, indent=1) for record in PEOPLE).encode(),
         b"".join(json.dumps([record]).encode("utf-8-sig") for record in PEOPLE),
         LINES.encode("utf-16"),
+        b"".join(gzip.compress(line.encode("utf-8-sig")) for line in LINES.splitlines(keepends=True)),
         ("\ufeff" + LINES.replace("\n", "\r\n")).encode("utf-16-be"),
     ],
-    ids=["array", "indented array", "indented objects", "joined arrays", "UTF-16", "big-endian UTF-16"],
+    ids=["array", "indented array", "indented objects", "joined arrays", "UTF-16", "joined gzip", "big-endian UTF-16"],
 )
 @pytest.mark.parametrize("packing", [False, True])
 def test_arrays_and_utf16_give_the_clean_files_samples(work, content, packing):
@@ -215,10 +207,11 @@ def test_arrays_and_utf16_give_the_clean_files_samples(work, content, packing):
         (b'{"text": "x"\n{"text": "y"}\n', ":1: this record is not valid JSON"),
         (b'{"text": ' + b"[" * 99999, ":1: this record is not valid JSON: maximum parsing depth"),
         (('{"text": "' + "猫" * 99 + '"}').encode("utf-16-le"), ":1: this is not UTF-8 text"),
-        (gzip.compress(b"{}"), " is compressed; unpack it"),
+        (gzip.compress(b'{"text": "x"}')[:-3], " is a gzip file that is truncated or damaged"),
+        (bz2.compress(b"{}"), " is compressed; unpack it"),
         (b"version https://git-lfs.github.com/spec/v1\n", " is a Git LFS pointer"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_file_is_named(work, content, message):
     assert f".jsonl{message}" in work.refusal(jsonl_run(work, letters(work), content))

@@ -1,5 +1,6 @@
 """The dataset text: how files are read, and tokenized a stretch at a time."""
 
+import gzip
 import random
 
 import numpy as np
@@ -61,6 +62,12 @@ def test_a_mark_crlf_and_utf16_give_the_clean_files_ids(work, encoding, line_end
     text = "".join(random.Random(0).choices(["\n", "😀", "\ra", "猫"], [9, 9, 1, 1], k=60_000))
     content, clean = ("\ufeff" + text.replace("\n", line_end)).encode(encoding), text.encode()
     assert bytes(stream_of(work, "bytes", content, len(clean), cached_tokens=0)) == clean
+
+
+def test_gzip_gives_the_clean_files_ids_wherever_a_line_end_falls(work):
+    clean = b"a" + b"\n" * 70_000
+    content = gzip.compress(b"\xef\xbb\xbf" + clean.replace(b"\n", b"\r\n"))
+    assert bytes(stream_of(work, "bytes", content, len(clean))) == clean
 
 
 def test_crlf_can_be_kept(work):

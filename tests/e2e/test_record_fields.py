@@ -33,18 +33,14 @@ MEANINGFUL = [
     ("weight", with_fields(CHAT, {}, {"weight": 0.5})),
     ("weight", with_fields(CHAT, {}, {"weight": "0"})),
     ("weight", with_fields(CHAT, {"weight": 1}, {})),
-    ("reasoning_content", with_fields(CHAT, {}, {"reasoning_content": "so"})),
-    ("thinking", with_fields(CHAT, {}, {"thinking": "so"})),
     ("function_call", with_fields(CHAT, {}, {"function_call": {"name": "f"}})),
-    ("tool_calls", with_fields(CHAT, {}, {"tool_calls": '[{"name": "f"}]'})),
     ("train", with_fields(CHAT, {}, {"train": False})),
-    ("tools", CHAT | {"tools": '[{"name": "f"}]'}),
-    ("chat_template_kwargs", CHAT | {"chat_template_kwargs": {"enable_thinking": False}}),
+    ("tools", PAIR | {"tools": '[{"name": "f"}]'}),
+    ("loss_mask", {"text": "x", "loss_mask": [0, 1]}),
     ("system", CHAT | {"system": "Be brief."}),
     ("images", CHAT | {"images": ["cat.png"]}),
     ("label", PAIR | {"label": False}),
     ("weight", PAIR | {"weight": 0}),
-    ("input_ids", {"text": "x", "input_ids": [5, 6]}),
 ]
 
 

@@ -1,3 +1,3 @@
-foreach name : ['careless', 'empty', 'faulty', 'inserter', 'keeper', 'loner', 'meddler', 'planner', 'recorder', 'retainer', 'signaller', 'spy', 'stirrer', 'swapper', 'tap', 'wrecker']
+foreach name : ['careless', 'empty', 'faulty', 'inserter', 'keeper', 'loner', 'meddler', 'planner', 'printer', 'recorder', 'retainer', 'signaller', 'spy', 'stirrer', 'swapper', 'tap', 'wrecker']
     shared_library(name, name + '.c', name_prefix: '', dependencies: [plugin_api, libm], gnu_symbol_visibility: 'hidden')
 endforeach

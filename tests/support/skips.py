@@ -21,6 +21,7 @@ class Cause(Enum):
     NO_VALGRIND = "valgrind is not installed"
     NO_CUTE = "CuTe is not installed; it comes with conda-forge's cutlass"
     NO_LLAMA_CPP = "llama.cpp is not installed beside this Python; it comes with conda-forge's llama.cpp"
+    NO_DUCKDB = "DuckDB's library is not installed; tools/setup parquet installs it"
     NO_MOUNT_NAMESPACE = "this machine allows no mount namespace"
     NO_NETWORK_NAMESPACE = "network namespaces need root and iproute2"
     NO_DEBUGGER = "this machine allows no debugger"

@@ -3,6 +3,8 @@
 import json
 import subprocess
 
+import numpy as np
+
 from support.samples import GPT2, text_run
 from support.tenter import HOST
 
@@ -105,3 +107,31 @@ def chat(*contents, system=None):
     """The user and the assistant take turns."""
     turns = [{"role": ("user", "assistant")[i % 2], "content": content} for i, content in enumerate(contents)]
     return {"messages": ([{"role": "system", "content": system}] if system else []) + turns}
+
+
+def first_batch(work, settings, **model):
+    """Its fields as arrays, whatever their shapes, and for labelled data the model's count of "classes"."""
+    run = work.train(settings | {"model": {"model_type": "printer"} | model}, "--hook", "printer", status=1)
+    assert "the batch is printed" in run.stderr, run.stderr
+    fields = {name: value for line in run.stdout.splitlines() for name, value in json.loads(line).items()}
+    return {
+        name: value if name == "classes" else np.array(value["values"], float if value["real"] else int).reshape(value["shape"])
+        for name, value in fields.items()
+    }
+
+
+def shown(batch):
+    """Each row's text, with «» around the tokens that are targets."""
+    rows = []
+    for ids, labels, mask in zip(batch["input_ids"], batch["labels"], batch["attention_mask"], strict=True):
+        ids, learnt = ids[mask == 1], [False, *(labels != -100)]
+        assert labels[labels != -100].tolist() == ids[learnt[: len(ids)]].tolist()
+        rows.append("".join(f"«{NAMES[i]}»" if learnt[at] else NAMES[i] for at, i in enumerate(ids)).replace("»«", ""))
+    return rows
+
+
+def file_run(work, folder, suffix, content, settings=None, **options):
+    """One step on all of a file, whose extension gives its type."""
+    path = work.path(suffix)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return jsonl_run(work, folder, [], settings) | {"train_dataset": {"path": str(path)} | options} | (settings or {})
