@@ -36,7 +36,9 @@ layers = [
     ['tokenizer', 'formats', [dependency('libpcre2-8', version: '>=10.40')],
         '''added bpe bpe_read builtin checksum config decode decode_read encode gguf gguf_pipeline normal_form open
         pattern special steps_read steps_run text'''],
-    ['chat', 'tokenizer', [], 'chat jinja_calls jinja_parse jinja_render jinja_value'],
+    ['chat', 'tokenizer', [],
+        '''chat conversation jinja_calls jinja_lists jinja_operators jinja_parse jinja_print jinja_render jinja_texts
+        jinja_value token_flags turns'''],
     ['records', 'chat', [dependency('dl'), dependency('threads'), dependency('zlib')],
         '''batch cache chats completions corpus crew document feed fields forms indexer labelled meter packing record
         source store stretch summary'''],
