@@ -40,8 +40,8 @@ layers = [
         '''chat conversation jinja_calls jinja_lists jinja_operators jinja_parse jinja_print jinja_render jinja_texts
         jinja_value token_flags turns'''],
     ['records', 'chat', [dependency('dl'), dependency('threads'), dependency('zlib')],
-        '''batch cache chats completions corpus crew document feed fields forms indexer labelled meter packing record
-        source store stretch summary'''],
+        '''batch cache chats completions corpus crew document feed fields forms indexer labelled packing progress
+        record source store stretch summary'''],
     ['engine', 'kernels comm', [],
         '''batch compute engine exchange head kv_cache ops_algebra ops_block ops_dense ops_loss ops_own ops_rotary
         ops_shape ops_sharded sharding tape tensor values'''],

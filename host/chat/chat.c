@@ -76,6 +76,7 @@ void tn_chat_template_free(tn_chat_template *template) {
 }
 
 tn_slice tn_chat_template_source(const tn_chat_template *template) { return template->plain.source; }
+tn_slice tn_chat_template_tools_source(const tn_chat_template *template) { return template->for_tools.source; }
 
 int32_t tn_chat_turn_end(const tn_chat_template *template) {
     return template->plain.ready ? template->plain.end_id : template->for_tools.ready ? template->for_tools.end_id : -1;
@@ -189,9 +190,7 @@ typedef struct encoding {
     tn_ids ids, targets;
 } encoding;
 
-static tn_status encode_text(tn_chat_template *template, const tn_chat *chat, bool prompting, encoding *job,
-                             tn_error *error) {
-    TN_TRY(tn_conversation_read(chat, &job->chat, error));
+static tn_status encode_text(tn_chat_template *template, bool prompting, encoding *job, tn_error *error) {
     if (!(job->used = prepare(template, &job->chat, error))) return tn_failure(error);
     const int64_t count = (int64_t)json_array_size(tn_conversation_messages(&job->chat));
     if (tn_conversation_render(&job->chat, &job->used->renderer, count, prompting, &job->rendered, error) != TN_OK)
@@ -233,11 +232,13 @@ static tn_status find_targets(tn_chat_template *template, encoding *job, tn_erro
     return TN_OK;
 }
 
-// Without `targets`, it is a prompt.
-static tn_status encode(tn_chat_template *template, const tn_chat *chat, tn_ids *ids, tn_ids *targets,
+// Of `chat`, or else of `parsed`. Without `targets`, it is a prompt.
+static tn_status encode(tn_chat_template *template, const tn_chat *chat, json_t *parsed, tn_ids *ids, tn_ids *targets,
                         tn_error *error) {
     encoding job = {0};
-    tn_status status = encode_text(template, chat, !targets, &job, error);
+    tn_status status =
+        chat ? tn_conversation_read(chat, &job.chat, error) : tn_conversation_adopt(parsed, &job.chat, error);
+    if (status == TN_OK) status = encode_text(template, !targets, &job, error);
     if (status == TN_OK && targets) status = find_targets(template, &job, error);
     tn_conversation_free(&job.chat);
     tn_rendered_free(&job.rendered);
@@ -251,12 +252,17 @@ static tn_status encode(tn_chat_template *template, const tn_chat *chat, tn_ids 
 
 tn_status tn_chat_encode_prompt(tn_chat_template *template, const tn_text *prompt, tn_ids *ids, tn_error *error) {
     const tn_message message = {"user", prompt->text, prompt->bytes};
-    if (encode(template, &(tn_chat){.messages = &message, .count = 1}, ids, NULL, error) == TN_OK) return TN_OK;
+    if (encode(template, &(tn_chat){.messages = &message, .count = 1}, NULL, ids, NULL, error) == TN_OK) return TN_OK;
     return tn_locate_in_text(error, prompt, -1);
 }
 
 tn_status tn_chat_encode(tn_chat_template *template, const tn_chat *chat, tn_ids *ids, tn_ids *targets,
                          tn_error *error) {
-    if (encode(template, chat, ids, targets, error) == TN_OK) return TN_OK;
+    if (encode(template, chat, NULL, ids, targets, error) == TN_OK) return TN_OK;
     return tn_locate_in_text(error, &(tn_text){.path = chat->path, .line = chat->line, .one_line = 1}, -1);
+}
+
+tn_status tn_chat_encode_parsed(tn_chat_template *template, json_t *chat, tn_ids *ids, tn_ids *targets,
+                                tn_error *error) {
+    return encode(template, NULL, chat, ids, targets, error);
 }

@@ -121,8 +121,14 @@ static json_t *record_of(const tn_chat *chat, tn_error *error) {
 }
 
 tn_status tn_conversation_read(const tn_chat *chat, tn_conversation *conversation, tn_error *error) {
-    *conversation = (tn_conversation){.record = chat->json ? parse(tn_slice_of(chat->json), "the chat", error)
-                                                           : record_of(chat, error)};
+    json_t *record = chat->json ? parse(tn_slice_of(chat->json), "the chat", error) : record_of(chat, error);
+    const tn_status status = tn_conversation_adopt(record, conversation, error);
+    json_decref(record);
+    return status;
+}
+
+tn_status tn_conversation_adopt(json_t *record, tn_conversation *conversation, tn_error *error) {
+    *conversation = (tn_conversation){.record = json_incref(record)};
     TN_TRY(error->status);
     const json_t *messages = tn_conversation_messages(conversation);
     const size_t count = json_array_size(messages);

@@ -10,6 +10,8 @@ typedef struct tn_conversation {
 
 // The caller frees it, whatever the status.
 tn_status tn_conversation_read(const tn_chat *chat, tn_conversation *conversation, tn_error *error);
+// The same for the object of tn_chat.json, which it changes.
+tn_status tn_conversation_adopt(json_t *record, tn_conversation *conversation, tn_error *error);
 void tn_conversation_free(tn_conversation *conversation);
 
 static inline json_t *tn_conversation_messages(const tn_conversation *conversation) {

@@ -100,8 +100,9 @@ static tn_status read_role(tn_arena *arena, const tn_node *tree, const char *key
 
 // The reader that the extension of a path, or of each in a list, calls for. NULL if there is none.
 static const char *type_by_extension(const tn_node *path) {
-    static const char *const types[][2] = {{".jsonl", "jsonl"}, {".json", "jsonl"},      {".ndjson", "jsonl"}, {".csv", "csv"},
-                                           {".tsv", "csv"},     {".parquet", "parquet"}, {".txt", "text"}};
+    static const char *const types[][2] = {{".jsonl", "jsonl"}, {".json", "jsonl"}, {".ndjson", "jsonl"},
+                                           {".csv", "csv"},     {".tsv", "csv"},    {".parquet", "parquet"},
+                                           {".txt", "text"}};
     const char *type = path && path->first ? type_by_extension(path->first) : NULL;
     for (const tn_node *item = path ? path->first : NULL; item; item = item->next)
         if (type_by_extension(item) != type) return NULL;

@@ -194,7 +194,10 @@ const int64_t *tn_batch_lengths(tn_engine *engine, const tn_batch *batch) {
     if (!ids) return NULL;
     if (ids->rank != 2 || !ids->shape[1])
         return tn_refuse_null(engine->error, "input_ids must be [B,T], not %s%s", TN_SHAPE(ids),
- ids->rank == 3 && ids->shape[1] == 2 ? "; these are preference pairs, which this criterion cannot train on. To train on the chosen answers, set the dataset's columns: {completion: chosen}" : "");
+                              ids->rank == 3 && ids->shape[1] == 2
+                                  ? "; these are preference pairs, which this criterion cannot train on. To train on "
+                                    "the chosen answers, set the dataset's columns: {completion: chosen}"
+                                  : "");
     tn_tensor *mask = tn_batch_field(batch, "attention_mask"), *labels = tn_batch_field(batch, "labels");
     int64_t *lengths = tn_scope_allocate(engine, ids->shape[0], sizeof *lengths);
     if (!lengths || cover(engine, mask, 0, ids, lengths) != TN_OK ||

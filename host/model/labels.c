@@ -202,10 +202,11 @@ tn_status tn_labels_decide(tn_labels *own, const tn_data_info *data) {
     const char *place = data->classes ? data->classes_place : data->largest_id_place;
     const bool pretrained = own->folder, may_change = !pretrained || own->training;
     if (largest >= MOST_LABELS)
-        return tn_refuse(own->arena->error, "label %" PRId64 " (%s) is beyond the limit of %d labels", largest,
-                         place, MOST_LABELS);
+        return tn_refuse(own->arena->error, "label %" PRId64 " (%s) is beyond the limit of %d labels", largest, place,
+                         MOST_LABELS);
     if (!own->count || (may_change && are_placeholders(own))) {
-        own->count = may_change ? (data->classes ? data->classes : tn_max(largest + 1, DEFAULT_LABELS)) : DEFAULT_LABELS;
+        own->count =
+            may_change ? (data->classes ? data->classes : tn_max(largest + 1, DEFAULT_LABELS)) : DEFAULT_LABELS;
         own->names = NULL;
     }
     if (largest >= own->count)
@@ -213,7 +214,10 @@ tn_status tn_labels_decide(tn_labels *own, const tn_data_info *data) {
                          largest, place, own->count,
                          pretrained && may_change ? "; for a new head, give the model num_labels" : "");
     if (data->classes == 1 && own->count != 1)
-        return tn_refuse(own->arena->error, "the labels (%s) are real numbers, and the model has %" PRId64 " classes; for regression, give it num_labels: 1", place, own->count);
+        return tn_refuse(own->arena->error,
+                         "the labels (%s) are real numbers, and the model has %" PRId64
+                         " classes; for regression, give it num_labels: 1",
+                         place, own->count);
     if (!own->names) TN_TRY(make_up_names(own));
     TN_TRY(write_keys(own));
     return check_label2id(own);

@@ -22,7 +22,8 @@ static int64_t label_of(const tn_corpus *corpus, int64_t stored) {
 }
 
 // `start` is the document's place in the sample's first row.
-static void put_document(const tn_corpus *corpus, const tn_document *document, int64_t sample, int64_t start, const fields *to) {
+static void put_document(const tn_corpus *corpus, const tn_document *document, int64_t sample, int64_t start,
+                         const fields *to) {
     const int rows = tn_rows_of(document->kind);
     for (int side = 0; side < rows; side++) {
         const tn_row *row = &document->rows[side];
@@ -45,7 +46,8 @@ static void put_document(const tn_corpus *corpus, const tn_document *document, i
 static tn_status read_sample(tn_corpus *corpus, int64_t index, int64_t sample, const fields *to) {
     const tn_packing *packing = &corpus->packing;
     tn_status status = TN_OK;
-    for (int64_t at = tn_packing_start(packing, index), start = 0; at < tn_packing_start(packing, index + 1) && status == TN_OK; at++) {
+    for (int64_t at = tn_packing_start(packing, index), start = 0;
+         at < tn_packing_start(packing, index + 1) && status == TN_OK; at++) {
         tn_document document = {0};
         if ((status = tn_corpus_get(corpus, tn_packing_document(packing, at), &document)) == TN_OK)
             put_document(corpus, &document, sample, start, to);
@@ -70,13 +72,16 @@ static tn_status read_documents(tn_corpus *corpus, const int64_t *indices, int64
     to.mask = add_field(corpus, batch, "attention_mask", TN_I64, rank, shape);
     if (corpus->recipe.options.packing) to.positions = add_field(corpus, batch, "position_ids", TN_I64, rank, shape);
     TN_TRY(corpus->arena->error->status);
-    for (int64_t i = 0; kind != TN_LABELLED && i < count * tn_rows_of(kind) * to.length; i++) to.labels[i] = TN_IGNORED_LABEL;
+    for (int64_t i = 0; kind != TN_LABELLED && i < count * tn_rows_of(kind) * to.length; i++)
+        to.labels[i] = TN_IGNORED_LABEL;
     for (int64_t i = 0; i < count; i++) TN_TRY(read_sample(corpus, indices[i], i, &to));
     return TN_OK;
 }
 
 // A stretch is stored as one word and its ids, so its offset gives its place in the stream.
-static int64_t first_token(const tn_token_store *store, int64_t stretch) { return tn_store_entry_of(store, stretch)->offset - stretch; }
+static int64_t first_token(const tn_token_store *store, int64_t stretch) {
+    return tn_store_entry_of(store, stretch)->offset - stretch;
+}
 
 static int64_t stretch_at(const tn_token_store *store, int64_t token) {
     int64_t low = 0;

@@ -29,8 +29,8 @@ static uint64_t add_node(uint64_t sum, const tn_node *node) {
 static int64_t add_file(uint64_t *stamp, const char *path) {
     struct stat about;
     if (!path || stat(path, &about) != 0 || !S_ISREG(about.st_mode)) return -1;
-    const int64_t state[] = {about.st_size,        (int64_t)about.st_ino, about.st_mtim.tv_sec,
-                             about.st_mtim.tv_nsec, about.st_ctim.tv_sec, about.st_ctim.tv_nsec};
+    const int64_t state[] = {about.st_size,         (int64_t)about.st_ino, about.st_mtim.tv_sec,
+                             about.st_mtim.tv_nsec, about.st_ctim.tv_sec,  about.st_ctim.tv_nsec};
     *stamp = tn_checksum_add(*stamp, state, sizeof state);
     return about.st_size;
 }
@@ -39,8 +39,9 @@ static int64_t add_files(uint64_t *stamp, tn_options options, const void *state)
     int64_t total = 0;
     for (const tn_option *option = options.items; option < options.items + options.count; option++) {
         const void *value = (const char *)state + option->offset;
-        const tn_list paths = option->type == TN_OPTION_PATHS ? *(const tn_list *)value
-                                                              : (tn_list){option->type == TN_OPTION_PATH, .texts = value};
+        const tn_list paths = option->type == TN_OPTION_PATHS
+                                  ? *(const tn_list *)value
+                                  : (tn_list){option->type == TN_OPTION_PATH, .texts = value};
         for (int64_t i = 0, bytes; i < paths.count && paths.texts[i]; i++, total += bytes)
             if ((bytes = add_file(stamp, paths.texts[i])) < 0) return -1;
     }
@@ -67,9 +68,11 @@ tn_status tn_cache_key_make(tn_arena *arena, const char *folder, const char *cod
     tn_node *given = tn_node_new(arena, TN_NODE_MAP, (tn_origin){0});
     TN_TRY(given ? tn_options_write(arena, options, state, given) : TN_FAILED);
     if (recipe->tokenizer) {
-        const tn_slice template = tn_chat_template_source(recipe->chat_template);
+        const tn_slice template = tn_chat_template_source(recipe->chat_template),
+                       for_tools = tn_chat_template_tools_source(recipe->chat_template);
         TN_TRY(tn_tokenizer_checksum(recipe->tokenizer, &key->name, arena->error));
-        key->name = tn_checksum_add(key->name, template.at, template.bytes);
+        key->name =
+            tn_checksum_add(tn_checksum_add(key->name, template.at, template.bytes), for_tools.at, for_tools.bytes);
     }
     key->name = add_node(tn_key_text(key->name, options.owner), given);
     key->stamp = tn_key_text(tn_key(key->stamp, key->name), TN_VERSION);
@@ -159,7 +162,8 @@ static int temporary_file(void) {
     return open(folder && *folder ? folder : "/tmp", O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
 }
 
-tn_status tn_cache_open(const tn_cache_key *key, tn_token_store *store, tn_store_filler *fill, void *context, tn_error *error) {
+tn_status tn_cache_open(const tn_cache_key *key, tn_token_store *store, tn_store_filler *fill, void *context,
+                        tn_error *error) {
     tn_token_store old = *store; // open until the end, so that no new file gets its inode
     opening it = {key, store, fill, context, error, .damaged = inode_of(old.descriptor)};
     tn_store_start(store, -1, 0);

@@ -22,4 +22,5 @@ tn_status tn_cache_key_make(tn_arena *arena, const char *folder, const char *cod
 typedef tn_status tn_store_filler(void *context, tn_token_store *store);
 // `store` is closed, or is one that was found damaged, which it replaces. Of several processes that want the same
 // entry, one fills it while the others wait.
-tn_status tn_cache_open(const tn_cache_key *key, tn_token_store *store, tn_store_filler *fill, void *context, tn_error *error);
+tn_status tn_cache_open(const tn_cache_key *key, tn_token_store *store, tn_store_filler *fill, void *context,
+                        tn_error *error);

@@ -4,10 +4,8 @@
 
 #include "host/base/scalar.h"
 #include "host/base/words.h"
-#include "host/formats/json.h"
+#include "host/chat/conversation.h"
 #include "host/records/fields.h"
-
-static bool has_role(const json_t *message, const char *role) { return tn_spells(tn_json_text(message, "role"), role); }
 
 static bool weighs(const json_t *message, int amount) {
     const json_t *weight = tn_field_of(message, "weight");
@@ -32,8 +30,9 @@ static tn_status make_tool_calls(tn_parsed_record *record, json_t *message) {
     }
     json_decref(given);
     TN_TRY(put(record, message, "tool_calls", calls));
-    return named ? put(record, message, "content", json_string(""))
-                 : tn_record_refuse(record, "the value of a function_call must be JSON with \"name\" and \"arguments\"");
+    return named
+               ? put(record, message, "content", json_string(""))
+               : tn_record_refuse(record, "the value of a function_call must be JSON with \"name\" and \"arguments\"");
 }
 
 static tn_status respell_sharegpt(tn_parsed_record *record, json_t *message) {
@@ -44,10 +43,11 @@ static tn_status respell_sharegpt(tn_parsed_record *record, json_t *message) {
     const char *from = tn_json_text(message, "from").at, *role = NULL;
     for (int64_t i = 0; i < TN_COUNT(roles) && !role; i++) role = tn_word_in(from, roles[i][0]) ? roles[i][1] : NULL;
     if (!role || !json_is_string(json_object_get(message, "value")))
-        return tn_record_refuse(record,
-                                "a turn needs the string \"value\", and a \"from\" of system, human, gpt, function_call "
-                                "or observation; this one is from \"%.40s\"",
-                                from);
+        return tn_record_refuse(
+            record,
+            "a turn needs the string \"value\", and a \"from\" of system, human, gpt, function_call "
+            "or observation; this one is from \"%.40s\"",
+            from);
     TN_TRY(put(record, message, "role", json_string(role)));
     TN_TRY(put(record, message, "content", json_incref(json_object_get(message, "value"))));
     if (strcmp(from, "function_call") == 0) TN_TRY(make_tool_calls(record, message));
@@ -79,13 +79,16 @@ static tn_status check_message(tn_parsed_record *record, json_t *message) {
     const json_t *role = json_object_get(message, "role"), *content = tn_field_of(message, "content");
     if (!json_is_string(role) ||
         !(json_is_string(content) || json_is_array(content) || json_object_get(message, "tool_calls") ||
-          (content && has_role(message, "tool"))))
+          (content && tn_message_has_role(message, "tool"))))
         return tn_record_refuse(record, "each message needs the strings \"role\" and \"content\"");
-    if (!has_role(message, "user") && !has_role(message, "assistant") &&
+    if (!tn_message_has_role(message, "user") && !tn_message_has_role(message, "assistant") &&
         !tn_word_in(json_string_value(role), "system|developer|tool|ipython"))
-        return tn_record_refuse(record, "a message's role must be system, user or assistant, or else developer, tool "
-                                        "or ipython, and not \"%.40s\"", json_string_value(role));
-    if (!tn_field_of(message, "weight") || weighs(message, 0) || (weighs(message, 1) && has_role(message, "assistant")))
+        return tn_record_refuse(record,
+                                "a message's role must be system, user or assistant, or else developer, tool "
+                                "or ipython, and not \"%.40s\"",
+                                json_string_value(role));
+    if (!tn_field_of(message, "weight") || weighs(message, 0) ||
+        (weighs(message, 1) && tn_message_has_role(message, "assistant")))
         return TN_OK;
     return tn_record_refuse(record, "a message's weight must be 0, or 1 for an assistant's; to train without it, set "
                                     "the dataset's ignore_fields: [weight]");
@@ -124,7 +127,7 @@ static json_t *filled(const tn_parsed_record *record, const char *name) {
 static json_t *with_system(tn_parsed_record *record, json_t *list) {
     json_t *system = filled(record, "system"), *first = json_array_get(list, 0);
     if (!list || !system) return list;
-    if (!has_role(first, "system")) return insert(record, list, 0, "system", system) == TN_OK ? list : NULL;
+    if (!tn_message_has_role(first, "system")) return insert(record, list, 0, "system", system) == TN_OK ? list : NULL;
     if (json_equal(system, json_object_get(first, "content"))) return list;
     (void)tn_record_refuse(record, "\"system\" is not the chat's own system message; to train without it, set the "
                                    "dataset's ignore_fields: [system]"); // NULL stands for it
@@ -160,16 +163,21 @@ json_t *tn_chat_from_alpaca(tn_parsed_record *record) {
     return list && add_alpaca_turns(record, list) == TN_OK ? with_system(record, list) : NULL;
 }
 
-// A template can print only what it names.
+static bool is_named(const tn_chat_template *template, const char *name) {
+    return tn_find(tn_chat_template_source(template), 0, tn_slice_of(name)) >= 0;
+}
+
+// A template can print only what it names. Of tools and reasoning, the template itself warns.
 static void note_unread(const tn_parsed_record *record, json_t *object, tn_document *document) {
-    const tn_slice source = tn_chat_template_source(record->recipe->chat_template);
-    for (void *item = json_object_iter(object); item && !*document->unread; item = json_object_iter_next(object, item)) {
+    for (void *item = json_object_iter(object); item; item = json_object_iter_next(object, item)) {
         const char *name = json_object_iter_key(item);
-        if (!strcmp(name, "role") || !strcmp(name, "content") || tn_word_in(name, "weight|train|training|loss") ||
-            tn_field_is_empty(json_object_iter_value(item)) || tn_find(source, 0, tn_slice_of(name)) >= 0)
+        if (!strcmp(name, "role") || !strcmp(name, "content") || !strcmp(name, "messages") ||
+            tn_word_in(name, "weight|train|training|loss|chat_template_kwargs") ||
+            tn_field_is_empty(json_object_iter_value(item)) || is_named(record->recipe->chat_template, name))
             continue;
-        snprintf(document->unread, sizeof document->unread, "%s", name);
-        tn_note_on(document, TN_NOTE_UNREAD, true);
+        const bool known = tn_word_in(name, "tools|documents|tool_calls|reasoning_content|reasoning|thinking");
+        tn_note_on(document, known ? TN_NOTE_LEFT_OUT : TN_NOTE_UNREAD, true);
+        if (!known) snprintf(document->unread, sizeof document->unread, "%s", name);
     }
 }
 
@@ -177,7 +185,8 @@ static json_t *chat_around(tn_parsed_record *record, json_t *messages) {
     json_t *chat = messages ? tn_record_keep(record, json_pack("{s:O}", "messages", messages)) : NULL;
     for (const char *const *name = (const char *[]){"tools", "documents", NULL}; chat && *name; name++) {
         json_t *list = filled(record, *name) ? tn_record_list(record, record->fields, *name) : NULL;
-        if (record->error->status != TN_OK || (list && put(record, chat, *name, json_incref(list)) != TN_OK)) return NULL;
+        if (record->error->status != TN_OK || (list && put(record, chat, *name, json_incref(list)) != TN_OK))
+            return NULL;
     }
     json_t *more = chat ? filled(record, "chat_template_kwargs") : NULL;
     json_t *spelt = json_is_string(more) ? json_loads(json_string_value(more), 0, NULL) : NULL;
@@ -191,22 +200,25 @@ static tn_status encode(tn_parsed_record *record, json_t *messages, tn_document 
     if (!chat) return tn_failure(record->error);
     TN_TRY(tn_record_needs_tokenizer(record, document));
     tn_note_on(document, TN_NOTE_CHAT, true);
+    note_unread(record, chat, document);
     for (size_t i = 0; i < json_array_size(messages); i++) note_unread(record, json_array_get(messages, i), document);
     tn_ids marked = {0};
-    tn_message temp[64]; size_t n=json_array_size(messages); for(size_t i=0;i<n;i++){json_t*m=json_array_get(messages,i); temp[i]=(tn_message){tn_json_text(m,"role").at,tn_json_text(m,"content").at,tn_json_text(m,"content").bytes};}
-    const tn_status status = targets ? tn_chat_encode(record->recipe->chat_template,&(tn_chat){0,temp,(int64_t)n,record->path,record->line,NULL},ids,&marked,record->error) : tn_chat_encode_prompt(record->recipe->chat_template,&(tn_text){temp->content,temp->bytes,0,0,0},ids,record->error);
+    if (tn_chat_encode_parsed(record->recipe->chat_template, chat, ids, targets ? &marked : NULL, record->error) !=
+        TN_OK)
+        return tn_record_locate(record);
     if (targets) *targets = marked.items;
-    return status;
+    return TN_OK;
 }
 
 tn_status tn_chat_row(tn_parsed_record *record, json_t *messages, tn_document *document, tn_row *row) {
     return encode(record, messages, document, &row->ids, &row->targets);
 }
 
+// Encoding changes messages, and a pair uses its prompt again.
 tn_status tn_chat_completion_row(tn_parsed_record *record, json_t *prompt, json_t *completion, tn_document *document,
                                  tn_row *row) {
     if (!prompt || !completion) return tn_failure(record->error);
-    json_t *whole = tn_record_keep(record, json_copy(prompt));
+    json_t *whole = tn_record_keep(record, json_deep_copy(prompt));
     if (json_array_extend(whole, completion) != 0) return tn_fail(record->error, "out of memory");
     TN_TRY(tn_chat_row(record, whole, document, row));
     bool weighted = false;
@@ -216,6 +228,6 @@ tn_status tn_chat_completion_row(tn_parsed_record *record, json_t *prompt, json_
         row->targets = NULL;
     }
     tn_ids alone;
-    TN_TRY(encode(record, prompt, document, &alone, NULL));
+    TN_TRY(encode(record, tn_record_keep(record, json_deep_copy(prompt)), document, &alone, NULL));
     return tn_row_mask_prompt(row, alone, record->error);
 }

@@ -29,9 +29,11 @@ static tn_status text_row(tn_parsed_record *record, tn_slice prompt, tn_slice co
                           tn_row *row) {
     TN_TRY(tn_fields_check(record, record->fields, TN_OF_AN_ANSWER, NULL));
     tn_pile joined = {0};
-    tn_status status = tn_pile_write(&joined, prompt, record->error) ?: tn_pile_write(&joined, completion, record->error);
+    tn_status status =
+        tn_pile_write(&joined, prompt, record->error) ?: tn_pile_write(&joined, completion, record->error);
     if (status == TN_OK)
-        status = tn_document_encode(record, document, tn_pile_text(&joined), TN_ADD_SPECIAL_TOKENS | TN_ADD_END, &row->ids);
+        status =
+            tn_document_encode(record, document, tn_pile_text(&joined), TN_ADD_SPECIAL_TOKENS | TN_ADD_END, &row->ids);
     free(joined.items);
     tn_ids alone;
     TN_TRY(status ?: tn_document_encode(record, document, prompt, TN_ADD_SPECIAL_TOKENS, &alone));
@@ -39,7 +41,8 @@ static tn_status text_row(tn_parsed_record *record, tn_slice prompt, tn_slice co
 }
 
 tn_status tn_read_completion(tn_parsed_record *record, tn_document *document) {
-    const json_t *prompt = tn_field_of(record->fields, "prompt"), *completion = tn_field_of(record->fields, "completion");
+    const json_t *prompt = tn_field_of(record->fields, "prompt"),
+                 *completion = tn_field_of(record->fields, "completion");
     if (is_chat(record, "prompt") || is_chat(record, "completion")) {
         json_t *asked = messages_in(record, "prompt", "user"), *answer = messages_in(record, "completion", "assistant");
         return tn_chat_completion_row(record, asked, answer, document, document->rows);
@@ -55,8 +58,10 @@ static tn_status refuse_lost_prompt(const tn_parsed_record *record) {
     for (int64_t i = 0; i < TN_COUNT(names); i++) {
         const json_t *value = tn_field_of(record->fields, names[i]);
         if (value && !tn_field_is_empty(value))
-            return tn_record_refuse(record, "this pair has \"%s\" and no \"prompt\"; set the dataset's columns: "
-                                            "{prompt: %s}, or ignore_fields: [%s]", names[i], names[i], names[i]);
+            return tn_record_refuse(record,
+                                    "this pair has \"%s\" and no \"prompt\"; set the dataset's columns: "
+                                    "{prompt: %s}, or ignore_fields: [%s]",
+                                    names[i], names[i], names[i]);
     }
     return TN_OK;
 }
@@ -75,7 +80,8 @@ static int64_t shared_start(tn_slice a, tn_slice b) {
 static tn_status read_text_pair(tn_parsed_record *record, const json_t *prompt, tn_document *document) {
     const json_t *given[] = {tn_field_of(record->fields, sides[0]), tn_field_of(record->fields, sides[1])};
     if (!json_is_string(given[0]) || !json_is_string(given[1]) || (prompt && !json_is_string(prompt)))
-        return tn_record_refuse(record, "\"prompt\", \"chosen\" and \"rejected\" must be strings, or lists of messages");
+        return tn_record_refuse(record,
+                                "\"prompt\", \"chosen\" and \"rejected\" must be strings, or lists of messages");
     if (!prompt) TN_TRY(refuse_lost_prompt(record));
     const int64_t shared = prompt ? 0 : shared_start(tn_json_slice(given[0]), tn_json_slice(given[1]));
     for (int side = 0; side < 2; side++) {

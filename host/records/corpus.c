@@ -34,7 +34,8 @@ tn_status tn_corpus_create(tn_corpus *corpus) {
     for (int64_t i = 0; i < options->path.count; i++) {
         struct stat about;
         if (stat(options->path.texts[i], &about) == 0 && S_ISREG(about.st_mode))
-            corpus->files[i] = (tn_steady_file){options->path.texts[i], corpus->sizes[i] = about.st_size, about.st_mtim};
+            corpus->files[i] =
+                (tn_steady_file){options->path.texts[i], corpus->sizes[i] = about.st_size, about.st_mtim};
     }
     const tn_tokenizer *tokenizer = corpus->recipe.tokenizer;
     return tokenizer && tn_tokenizer_is_learning(tokenizer) ? tn_teach(&corpus->recipe, feed_of(corpus)) : TN_OK;
@@ -57,12 +58,14 @@ static tn_status fill(void *context, tn_token_store *store) {
     return check_files(corpus) ?: tn_index(store, &corpus->recipe, feed_of(corpus), corpus->sizes) ?: check_files(corpus);
 }
 
-// The template learns from its first chat which token ends a turn, and the export needs that even if all were cached.
-static tn_status read_first_chat(const tn_corpus *corpus) {
+// From the chats that it meets, the template learns which token ends a turn, and what to warn of. A start from the
+// cache needs both.
+static tn_status read_again(const tn_corpus *corpus, tn_note note, int part) {
+    if (!tn_corpus_has(corpus, note)) return TN_OK;
     const tn_store_summary *summary = &corpus->store.summary;
-    const tn_record_place place = summary->notes[TN_NOTE_CHAT].first;
-    const tn_item item = {tn_pile_text(&corpus->store.parts[TN_FIRST_CHAT]), place.file, place.line,
-                          .flags = summary->first_chat_flags};
+    const tn_record_place place = summary->notes[note].first;
+    const tn_item item = {tn_pile_text(&corpus->store.parts[part]), place.file, place.line,
+                          .flags = summary->record_flags};
     tn_document document = {0};
     const tn_status status = tn_item_read(&corpus->recipe, &item, &document, corpus->arena->error);
     tn_document_free(&document);
@@ -82,10 +85,12 @@ static tn_status label_names(tn_corpus *corpus, tn_data_info *info) {
     const int64_t count = corpus->store.summary.largest_label + 1;
     const char **sorted = tn_arena_allocate(corpus->arena, count, sizeof *sorted), *name = stored.at;
     int64_t *labels = tn_arena_allocate(corpus->arena, count, sizeof *labels);
-    if (!sorted || !labels || !(corpus->labels = tn_arena_allocate(corpus->arena, count, sizeof *labels))) return TN_FAILED;
+    if (!sorted || !labels || !(corpus->labels = tn_arena_allocate(corpus->arena, count, sizeof *labels)))
+        return TN_FAILED;
     for (int64_t i = 0; i < count; i++, name += strlen(name) + 1) sorted[i] = name;
     qsort(sorted, (size_t)count, sizeof *sorted, by_name);
-    TN_TRY(tn_get_model_config(corpus->reader)->label_classes(corpus->reader, corpus->recipe.options.path.texts[0], sorted, count, labels));
+    TN_TRY(tn_get_model_config(corpus->reader)
+               ->label_classes(corpus->reader, corpus->recipe.options.path.texts[0], sorted, count, labels));
     name = stored.at;
     for (int64_t i = 0; i < count; i++, name += strlen(name) + 1) {
         corpus->labels[i] = labels[(const char **)bsearch(&name, sorted, (size_t)count, sizeof name, by_name) - sorted];
@@ -97,9 +102,11 @@ static tn_status label_names(tn_corpus *corpus, tn_data_info *info) {
 static tn_status describe_labels(tn_corpus *corpus, tn_data_info *info) {
     const tn_store_summary *summary = &corpus->store.summary;
     const bool named = tn_corpus_has(corpus, TN_NOTE_NAME);
-    corpus->is_regression = summary->kind == TN_LABELLED && !named && (corpus->is_regression || tn_corpus_has(corpus, TN_NOTE_REAL));
+    corpus->is_regression =
+        summary->kind == TN_LABELLED && !named && (corpus->is_regression || tn_corpus_has(corpus, TN_NOTE_REAL));
     info->classes = corpus->is_regression ? 1 : named ? 2 : tn_max(summary->largest_label + 1, 2);
-    if (!(info->classes_place = spell_place(corpus, summary->largest_label < 0 ? summary->notes[TN_NOTE_NUMBER].first : summary->largest_label_place)))
+    if (!(info->classes_place = spell_place(corpus, summary->largest_label < 0 ? summary->notes[TN_NOTE_NUMBER].first
+                                                                               : summary->largest_label_place)))
         return TN_FAILED;
     return named ? label_names(corpus, info) : TN_OK;
 }
@@ -117,14 +124,16 @@ static tn_status describe_samples(tn_corpus *corpus, tn_data_info *info) {
         const int64_t tokens = tn_packing_tokens(&corpus->packing, store, sample);
         if (tokens > info->longest) info->longest = tokens, info->longest_sample = sample;
     }
-    return store->summary.kind == TN_LABELLED || store->summary.kind == TN_TAGGED ? describe_labels(corpus, info) : TN_OK;
+    return store->summary.kind == TN_LABELLED || store->summary.kind == TN_TAGGED ? describe_labels(corpus, info)
+                                                                                  : TN_OK;
 }
 
 tn_status tn_corpus_open(tn_corpus *corpus, tn_data_info *info) {
     const tn_store_summary *summary = &corpus->store.summary;
     TN_TRY(tn_cache_open(&corpus->key, &corpus->store, fill, corpus, corpus->arena->error));
     TN_TRY(tn_summary_report(summary, &corpus->recipe.options, corpus->reader, corpus->arena->error));
-    if (tn_corpus_has(corpus, TN_NOTE_CHAT)) TN_TRY(read_first_chat(corpus));
+    TN_TRY(read_again(corpus, TN_NOTE_CHAT, TN_FIRST_CHAT));
+    TN_TRY(read_again(corpus, TN_NOTE_LEFT_OUT, TN_FIRST_LEFT_OUT));
     info->largest_id = summary->largest_id;
     if (!(info->largest_id_place = spell_place(corpus, summary->largest_id_place))) return TN_FAILED;
     return describe_samples(corpus, info);
@@ -147,11 +156,13 @@ static int64_t file_of(const tn_corpus *corpus, int64_t document) {
 static tn_status repair(tn_corpus *corpus) {
     tn_error *error = corpus->arena->error;
     const char *path = corpus->recipe.options.path.texts[0];
-    corpus->reader->host->log(corpus->reader, TN_WARNING, "the stored tokens of %s are damaged, so it is tokenized again", path);
+    corpus->reader->host->log(corpus->reader, TN_WARNING,
+                              "the stored tokens of %s are damaged, so it is tokenized again", path);
     tn_token_store fresh;
     tn_store_start(&fresh, corpus->store.descriptor, 0);
     corpus->store.descriptor = -1;
-    if (tn_cache_open(&corpus->key, &fresh, fill, corpus, error) == TN_OK && fresh.summary.sum != corpus->store.summary.sum)
+    if (tn_cache_open(&corpus->key, &fresh, fill, corpus, error) == TN_OK &&
+        fresh.summary.sum != corpus->store.summary.sum)
         tn_report(error, TN_BAD_INPUT, "%s has changed since the run started", path);
     if (error->status == TN_OK) {
         corpus->store.descriptor = fresh.descriptor;
@@ -170,7 +181,8 @@ tn_status tn_corpus_get(tn_corpus *corpus, int64_t number, tn_document *document
         TN_TRY(tn_store_get(&corpus->store, number, document, &damaged, corpus->arena->error));
         if (!damaged) return TN_OK;
         if (repairs == MOST_REPAIRS)
-            return tn_fail(corpus->arena->error, "cannot read the tokens of %s back", corpus->recipe.options.path.texts[0]);
+            return tn_fail(corpus->arena->error, "cannot read the tokens of %s back",
+                           corpus->recipe.options.path.texts[0]);
         TN_TRY(repair(corpus));
     }
 }

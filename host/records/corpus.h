@@ -15,7 +15,7 @@ typedef struct tn_corpus {
     tn_record_scan *scan;
     tn_arena *arena;
     tn_recipe recipe;
-    tn_cache_key key;  // by `open`
+    tn_cache_key key;   // by `open`
     bool is_regression; // by `open`, if the training data's labels are real numbers
 
     tn_steady_file *files; // one that is no regular file has no path
@@ -28,6 +28,8 @@ typedef struct tn_corpus {
 // The corpus then lasts as long as the arena. It teaches a tokenizer that is learning.
 tn_status tn_corpus_create(tn_corpus *corpus);
 tn_status tn_corpus_open(tn_corpus *corpus, tn_data_info *info);
-static inline bool tn_corpus_has(const tn_corpus *corpus, tn_note note) { return corpus->store.summary.notes[note].count; }
+static inline bool tn_corpus_has(const tn_corpus *corpus, tn_note note) {
+    return corpus->store.summary.notes[note].count;
+}
 // Fills a document that is all zero. Free it whatever the status.
 tn_status tn_corpus_get(tn_corpus *corpus, int64_t number, tn_document *document);

@@ -17,8 +17,13 @@ static int64_t usable_cores(void) {
 
 void tn_crew_start(tn_crew *crew, void (*work)(void *context, int64_t slot), void *context) {
     const int64_t cores = usable_cores();
-    *crew = (tn_crew){work, context, 2 * cores + 2, cores - 1, .lock = PTHREAD_MUTEX_INITIALIZER,
-                      .has_job = PTHREAD_COND_INITIALIZER, .has_result = PTHREAD_COND_INITIALIZER};
+    *crew = (tn_crew){work,
+                      context,
+                      2 * cores + 2,
+                      cores - 1,
+                      .lock = PTHREAD_MUTEX_INITIALIZER,
+                      .has_job = PTHREAD_COND_INITIALIZER,
+                      .has_result = PTHREAD_COND_INITIALIZER};
 }
 
 // With the lock held: does the next job, or else waits.

@@ -23,6 +23,7 @@ typedef enum tn_note {
     TN_NOTE_TOKENIZED,
     TN_NOTE_ENDED, // with the end-of-text token
     TN_NOTE_CHAT,
+    TN_NOTE_LEFT_OUT, // it is a chat with tools or reasoning that the template does not name
     TN_NOTE_NAME,     // its label is one,
     TN_NOTE_NUMBER,   // or this
     TN_NOTE_REAL,     // which has a decimal point
@@ -40,8 +41,8 @@ enum { TN_REMARK_SIZE = 64 };
 typedef struct tn_document {
     tn_document_kind kind;
     tn_row rows[2];
-    double label;  // of TN_LABELLED
-    json_t *names; // owned. If it is set, the label and the tags are places in this list of class names
+    double label;     // of TN_LABELLED
+    json_t *names;    // owned. If it is set, the label and the tags are places in this list of class names
     int64_t odd_line; // of TN_NOTE_NOT_UTF8
     uint32_t notes;
     char unread[TN_REMARK_SIZE];

@@ -52,7 +52,8 @@ static tn_status emit(const tn_record_file *file, const tn_raw_record *given) {
     if (!record.text || record.bytes < 0 || record.flags >= 2 * (uint64_t)TN_RECORD_PLAIN_TEXT)
         return tn_fail(feed->error, "`emit` needs a text, and flags that it has");
     const tn_slice text = {record.text, record.bytes};
-    const double progress = job->source.bytes ? (double)job->source.offset / (double)job->source.bytes : record.progress;
+    const double progress =
+        job->source.bytes ? (double)job->source.offset / (double)job->source.bytes : record.progress;
     if (record.flags & TN_RECORD_PLAIN_TEXT) return add_plain_text(job, text, progress);
     return feed->take(feed->context, &(tn_item){text, job->stretch.file, record.line, .flags = record.flags}, progress);
 }
@@ -70,7 +71,9 @@ static tn_status scan_file(scanning *job) {
 tn_status tn_feed_run(const tn_feed *feed) {
     for (int64_t file = 0; file < feed->paths->count; file++) {
         const char *path = feed->paths->texts[file];
-        scanning job = {{sizeof job.face, path, read_file, emit}, feed, {path, .arena = {.error = feed->error}},
+        scanning job = {{sizeof job.face, path, read_file, emit},
+                        feed,
+                        {path, .arena = {.error = feed->error}},
                         .stretch = {.file = file, .line = 1}};
         const tn_status status = scan_file(&job);
         tn_arena_free(&job.source.arena);

@@ -12,7 +12,8 @@ static bool is_empty(const json_t *object, const json_t *value) {
 
 static bool is_one(const json_t *object, const json_t *value) {
     (void)object;
-    return tn_field_is_empty(value) || tn_spells(tn_json_slice(value), "1") || json_is_true(value) || json_number_value(value) == 1;
+    return tn_field_is_empty(value) || tn_spells(tn_json_slice(value), "1") || json_is_true(value) ||
+           json_number_value(value) == 1;
 }
 
 // TRL marks a completion that is to be avoided with "label": false. Any other label is a classifier's.
@@ -86,7 +87,9 @@ static const char *string_field(json_t *fields, const char *names, const char *t
 static void guess_columns(json_t *fields, char *line, size_t room) {
     for (void *item = json_object_iter(fields); item; item = json_object_iter_next(fields, item)) {
         const json_t *first = json_array_get(json_object_iter_value(item), 0);
-        const char *form = tn_field_of(first, "role") ? "messages" : tn_field_of(first, "from") ? "conversations" : NULL;
+        const char *form = tn_field_of(first, "role")   ? "messages"
+                           : tn_field_of(first, "from") ? "conversations"
+                                                        : NULL;
         if (form) return (void)snprintf(line, room, "%s: %.60s", form, json_object_iter_key(item));
     }
     const char *prompt = string_field(
@@ -106,7 +109,8 @@ tn_status tn_fields_refuse_formless(const tn_parsed_record *record) {
     char names[MOST_LISTED * 48] = "", columns[160];
     int listed = 0;
     json_t *fields = record->fields;
-    for (void *item = json_object_iter(fields); item && listed < MOST_LISTED; item = json_object_iter_next(fields, item))
+    for (void *item = json_object_iter(fields); item && listed < MOST_LISTED;
+         item = json_object_iter_next(fields, item))
         if (!json_is_null(json_object_iter_value(item)))
             snprintf(names + strlen(names), sizeof names - strlen(names), "%s\"%.40s\"", listed++ ? ", " : "",
                      json_object_iter_key(item));

@@ -8,8 +8,8 @@
 #include "host/records/labelled.h"
 
 static tn_status read_text(tn_parsed_record *record, tn_document *document) {
-    return tn_document_encode(record, document, tn_json_text(record->fields, "text"), TN_ADD_SPECIAL_TOKENS | TN_ADD_END,
-                              &document->rows->ids);
+    return tn_document_encode(record, document, tn_json_text(record->fields, "text"),
+                              TN_ADD_SPECIAL_TOKENS | TN_ADD_END, &document->rows->ids);
 }
 
 static tn_status read_messages(tn_parsed_record *record, tn_document *document) {
@@ -31,14 +31,20 @@ static const struct form {
     tn_field_owner owner;
     tn_status (*read)(tn_parsed_record *record, tn_document *document);
 } forms[] = {
-    {{"input_ids"}, "input_ids|labels|label|attention_mask|completion_mask|assistant_masks|loss_mask", TN_OF_A_TEXT, tn_read_ids},
+    {{"input_ids"},
+     "input_ids|labels|label|attention_mask|completion_mask|assistant_masks|loss_mask",
+     TN_OF_A_TEXT,
+     tn_read_ids},
     {{"messages"}, "messages|" TN_CHAT_FIELDS, TN_OF_AN_ANSWER, read_messages},
     {{"completion"}, "prompt|completion|" TN_CHAT_FIELDS, TN_OF_AN_ANSWER, tn_read_completion},
     {{"label", "text"}, "text|label", TN_OF_A_TEXT, tn_read_labelled_text},
     {{"text"}, "text", TN_OF_A_TEXT, read_text},
     {{"chosen", "rejected"}, "prompt|chosen|rejected|" TN_CHAT_FIELDS, TN_OF_AN_ANSWER, tn_read_pair},
     {{"conversations"}, "conversations|system|" TN_CHAT_FIELDS, TN_OF_AN_ANSWER, read_sharegpt},
-    {{"output", "instruction"}, "instruction|input|output|system|history|" TN_CHAT_FIELDS, TN_OF_AN_ANSWER, read_alpaca},
+    {{"output", "instruction"},
+     "instruction|input|output|system|history|" TN_CHAT_FIELDS,
+     TN_OF_AN_ANSWER,
+     read_alpaca},
     {{"ner_tags", "tokens"}, "tokens|ner_tags", TN_OF_A_TEXT, tn_read_tagged_words},
 };
 #define FORMS_END (forms + TN_COUNT(forms))
@@ -52,8 +58,10 @@ tn_status tn_forms_check_columns(const tn_list *columns, tn_error *error) {
             tn_guess_offer_list(&guess, form->fields);
         }
         if (!known || i >= 64)
-            return tn_refuse(error, "columns: no form of record has a field \"%.60s\"%s; the file's own name goes on the "
-                                    "right, as in {prompt: question}", guess.word, guess.hint);
+            return tn_refuse(error,
+                             "columns: no form of record has a field \"%.60s\"%s; the file's own name goes on the "
+                             "right, as in {prompt: question}",
+                             guess.word, guess.hint);
     }
     return TN_OK;
 }
@@ -102,7 +110,8 @@ tn_status tn_forms_read(tn_parsed_record *record, tn_document *document) {
     const struct form *form = form_of(record);
     if (!form) return tn_fields_refuse_formless(record);
     for (const struct form *other = form + 1; other < FORMS_END && !record->columns_found; other++)
-        tn_note_on(document, TN_NOTE_OTHER_FORM, fits(record, other, false) && !tn_word_in(other->needs[0], form->fields));
+        tn_note_on(document, TN_NOTE_OTHER_FORM,
+                   fits(record, other, false) && !tn_word_in(other->needs[0], form->fields));
     document->decided_by = form->needs[0];
     TN_TRY(tn_fields_check(record, record->fields, form->owner, form->fields));
     TN_TRY(form->read(record, document));

@@ -4,7 +4,7 @@
 
 #include "host/records/crew.h"
 #include "host/records/forms.h"
-#include "host/records/meter.h"
+#include "host/records/progress.h"
 #include "host/records/stretch.h"
 #include "host/records/summary.h"
 
@@ -30,7 +30,7 @@ typedef struct indexer {
     job *jobs;
     tn_joiner joiner;
     json_t *classes;
-    tn_meter meter;
+    tn_progress meter;
     bool failed; // in storing, so that later jobs do not count
 } indexer;
 
@@ -74,7 +74,8 @@ static tn_status store_job(indexer *it, const job *finished) {
         task *next = (task *)finished->tasks.items + i;
         tn_parsed_record record = record_for(it->recipe, &next->item, it->error);
         TN_TRY(end_files_before(it->store, next->item.file, it->error));
-        if (next->document.kind == TN_STRETCH) TN_TRY(tn_stretch_join(&it->joiner, &record, &next->item, &next->document));
+        if (next->document.kind == TN_STRETCH)
+            TN_TRY(tn_stretch_join(&it->joiner, &record, &next->item, &next->document));
         TN_TRY(tn_summary_add(it->store, it->classes, &record, &next->item, &next->document));
         TN_TRY(tn_store_add(it->store, &next->document, it->error));
     }
@@ -98,7 +99,7 @@ static tn_status take(void *context, const tn_item *item, double progress) {
     TN_TRY(tn_pile_add(&next->tasks, &(task){.item = *item}, 1, sizeof(task), it->error));
     if (next->text.count < JOB_BYTES && next->tasks.count < JOB_ITEMS) return TN_OK;
     tn_crew_give(&it->crew);
-    tn_meter_show(&it->meter, item->file, progress);
+    tn_progress_show(&it->meter, item->file, progress);
     return it->crew.given - it->crew.collected < it->crew.slots ? TN_OK : collect(it);
 }
 
@@ -117,13 +118,13 @@ static tn_status run(indexer *it, const tn_feed *feed) {
 tn_status tn_index(tn_token_store *store, const tn_recipe *recipe, tn_feed feed, const int64_t *sizes) {
     indexer it = {store, recipe, feed.error, .classes = json_object()};
     tn_crew_start(&it.crew, work, &it);
-    tn_meter_start(&it.meter, feed.reader->id, sizes, feed.paths->count);
+    tn_progress_start(&it.meter, feed.reader->id, sizes, feed.paths->count);
     feed.take = take;
     feed.context = &it;
     it.jobs = tn_allocate(it.error, it.crew.slots, sizeof *it.jobs);
     const tn_status status = it.jobs ? run(&it, &feed) : TN_FAILED;
     tn_crew_stop(&it.crew);
-    tn_meter_stop(&it.meter);
+    tn_progress_stop(&it.meter);
     for (job *old = it.jobs; old && old < it.jobs + it.crew.slots; old++) {
         clear(old);
         free(old->text.items);
@@ -145,7 +146,8 @@ static tn_status teach(void *context, const tn_item *item, double progress) {
     const lesson *it = context;
     tn_parsed_record record = record_for(it->recipe, item, it->error);
     if (item->flags & TN_RECORD_PLAIN_TEXT)
-        return tn_tokenizer_learn(it->recipe->tokenizer, &(tn_text){item->text.at, item->own, record.path, item->line, 0}, it->error);
+        return tn_tokenizer_learn(it->recipe->tokenizer,
+                                  &(tn_text){item->text.at, item->own, record.path, item->line, 0}, it->error);
     const tn_status status = tn_record_parse(&record, item->text) ?: tn_forms_teach(&record);
     tn_record_close(&record);
     return status;

@@ -25,7 +25,8 @@ static tn_status read_list(tn_parsed_record *record, const char *name, int64_t c
                                 ids->count, count);
     if (!(ids->items = tn_allocate(record->error, ids->count, sizeof *ids->items))) return TN_FAILED;
     for (int64_t i = 0; i < ids->count; i++)
-        if (!read_id(json_array_get(list, (size_t)i), &ids->items[i]) || (ids->items[i] < 0 && strcmp(name, "labels") != 0))
+        if (!read_id(json_array_get(list, (size_t)i), &ids->items[i]) ||
+            (ids->items[i] < 0 && strcmp(name, "labels") != 0))
             return tn_record_refuse(record, "value %" PRId64 " of \"%s\" is not a whole number from 0 up", i + 1, name);
     return TN_OK;
 }
@@ -67,8 +68,10 @@ static tn_status check_assumed(tn_parsed_record *record, const char *name, int32
     tn_status status = has(record, name) ? read_list(record, name, -1, &given) : TN_OK;
     for (int64_t i = 0; status == TN_OK && i < given.count; i++)
         if (given.items[i] != i * step)
-            status = tn_record_refuse(record, "\"%s\" other than 0, %d, %d, ... are not implemented; to train without "
-                                              "them, set the dataset's ignore_fields: [%s]", name, step, 2 * step, name);
+            status = tn_record_refuse(record,
+                                      "\"%s\" other than 0, %d, %d, ... are not implemented; to train without "
+                                      "them, set the dataset's ignore_fields: [%s]",
+                                      name, step, 2 * step, name);
     free(given.items);
     return status;
 }
@@ -91,8 +94,10 @@ static tn_status read_label(tn_parsed_record *record, const char *name, tn_docum
     if (cell.text && *tn_node_comma_advice(&cell))
         return tn_record_refuse(record, "the label is %.40s" TN_COMMA_ADVICE, cell.text);
     if (!is_name(value) || (cell.text && *cell.text == '['))
-        return tn_record_refuse(record, "\"%s\" must be one name or number; to train without it, set the dataset's "
-                                        "ignore_fields: [%s]", name, name);
+        return tn_record_refuse(record,
+                                "\"%s\" must be one name or number; to train without it, set the dataset's "
+                                "ignore_fields: [%s]",
+                                name, name);
     document->label = 0;
     tn_note_on(document, TN_NOTE_NAME, true);
     return (document->names = json_pack("[O]", value)) ? TN_OK : tn_fail(record->error, "out of memory");
@@ -111,7 +116,8 @@ tn_status tn_read_ids(tn_parsed_record *record, tn_document *document) {
     } else if (labels || has(record, "label")) {
         TN_TRY(read_label(record, labels ? "labels" : "label", document));
     }
-    for (const char *const *name = (const char *[]){"completion_mask", "assistant_masks", "loss_mask", NULL}; *name; name++)
+    for (const char *const *name = (const char *[]){"completion_mask", "assistant_masks", "loss_mask", NULL}; *name;
+         name++)
         if (has(record, *name)) TN_TRY(apply_mask(record, *name, row));
     TN_TRY(check_assumed(record, "position_ids", 1));
     TN_TRY(check_assumed(record, "token_type_ids", 0));
@@ -152,7 +158,8 @@ static tn_status add_pieces(tagged *to, tn_ids pieces, int32_t tag, tn_error *er
 }
 
 // Each word is tokenized by itself, as with transformers' is_split_into_words.
-static tn_status add_words(tn_parsed_record *record, const json_t *words, json_t *tags, tn_document *document, tagged *to) {
+static tn_status add_words(tn_parsed_record *record, const json_t *words, json_t *tags, tn_document *document,
+                           tagged *to) {
     TN_TRY(tn_record_needs_tokenizer(record, document));
     TN_TRY(add_pieces(to, tn_tokenizer_before(record->recipe->tokenizer), TN_IGNORED_LABEL, record->error));
     if (json_is_string(json_array_get(tags, 0))) document->names = json_incref(tags);
@@ -161,8 +168,10 @@ static tn_status add_words(tn_parsed_record *record, const json_t *words, json_t
         const json_t *word = json_array_get(words, i), *given = json_array_get(tags, i);
         int32_t tag = (int32_t)i;
         if (!json_is_string(word) || !(document->names ? is_name(given) : read_id(given, &tag)))
-            return tn_record_refuse(record, "word %zu must be a string, and its tag a name, or a whole number from 0 "
-                                            "up, as the first is", i + 1);
+            return tn_record_refuse(record,
+                                    "word %zu must be a string, and its tag a name, or a whole number from 0 "
+                                    "up, as the first is",
+                                    i + 1);
         tn_ids pieces;
         TN_TRY(tn_document_encode(record, document, tn_json_slice(word), 0, &pieces));
         const tn_status status = add_pieces(to, pieces, tag, record->error);

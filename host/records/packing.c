@@ -4,7 +4,9 @@
 
 #include "host/base/scalar.h"
 
-static int64_t length_of(const tn_token_store *store, int64_t document) { return tn_store_entry_of(store, document)->tokens; }
+static int64_t length_of(const tn_token_store *store, int64_t document) {
+    return tn_store_entry_of(store, document)->tokens;
+}
 
 static tn_status pack_in_order(tn_packing *packing, const tn_token_store *store, int64_t seq_len, tn_error *error) {
     const int64_t count = store->summary.documents;
@@ -72,7 +74,8 @@ static tn_status pack_best_fit(tn_packing *packing, const tn_token_store *store,
     bins.last = tn_arena_allocate(work, bins.capacity + 1, word);
     bins.next = tn_arena_allocate(work, count + 1, word);
     bins.filled = tn_arena_allocate(work, bins.capacity / 64 + 1, word);
-    int64_t *bin_of = tn_arena_allocate(work, count, word), *order = packing->order = tn_allocate(work->error, count, word);
+    int64_t *bin_of = tn_arena_allocate(work, count, word),
+            *order = packing->order = tn_allocate(work->error, count, word);
     if (!bins.first || !bins.last || !bins.next || !bins.filled || !bin_of || !order) return TN_FAILED;
     for (int64_t i = 0; i < count; i++) order[i] = i;
     qsort_r(order, (size_t)count, sizeof *order, longest_first, (void *)store);

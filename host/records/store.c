@@ -35,7 +35,8 @@ static bool get(const tn_token_store *store, void *out, int64_t offset, int64_t 
 static tn_status put(tn_token_store *store, const void *data, int64_t bytes, tn_error *error) {
     for (int64_t done = 0, count; done < bytes; done += tn_max(count, 0)) {
         count = write(store->descriptor, (const char *)data + done, (size_t)(bytes - done));
-        if (count < 0 && errno != EINTR) return tn_fail(error, "cannot store the tokens: %s", strerror(store->cause = errno));
+        if (count < 0 && errno != EINTR)
+            return tn_fail(error, "cannot store the tokens: %s", strerror(store->cause = errno));
     }
     return TN_OK;
 }
@@ -123,9 +124,11 @@ static tn_status take_row(const uint32_t **words, tn_row *row, tn_error *error) 
     return TN_OK;
 }
 
-tn_status tn_store_get(const tn_token_store *store, int64_t number, tn_document *document, bool *damaged, tn_error *error) {
+tn_status tn_store_get(const tn_token_store *store, int64_t number, tn_document *document, bool *damaged,
+                       tn_error *error) {
     const tn_store_entry *entry = tn_store_entry_of(store, number);
-    const int64_t count = (number + 1 < store->summary.documents ? entry[1].offset : store->summary.words) - entry->offset;
+    const int64_t count =
+        (number + 1 < store->summary.documents ? entry[1].offset : store->summary.words) - entry->offset;
     uint32_t *words = tn_allocate(error, count, WORD);
     if (!words) return TN_FAILED;
     *damaged = !get(store, words, entry->offset * WORD, count * WORD) ||

@@ -23,14 +23,14 @@ typedef struct tn_store_entry {
     uint32_t sum;
 } tn_store_entry;
 
-enum { TN_ENTRIES, TN_FILE_ENDS, TN_CLASS_NAMES, TN_FIRST_CHAT, TN_INDEX_PARTS };
+enum { TN_ENTRIES, TN_FILE_ENDS, TN_CLASS_NAMES, TN_FIRST_CHAT, TN_FIRST_LEFT_OUT, TN_INDEX_PARTS };
 
 typedef struct tn_store_summary {
     uint64_t stamp; // of the files and the code that it was made from
     int64_t kind, documents, tokens, words;
     int64_t largest_id, largest_label;
     tn_record_place largest_id_place, largest_label_place;
-    uint64_t columns_found, first_chat_flags;
+    uint64_t columns_found, record_flags;
     tn_note_tally notes[TN_NOTES];
     int64_t bytes[TN_INDEX_PARTS];
     uint64_t sum; // of the index and of all before this
@@ -40,7 +40,7 @@ typedef struct tn_token_store {
     int descriptor; // or -1
     tn_store_summary summary;
     // As bytes: a tn_store_entry for each document; for each file, how many documents there are up to its end; the
-    // names of the classes, each with a terminator; and the first record that is a chat.
+    // names of the classes, each with a terminator; and the first records that have TN_NOTE_CHAT and TN_NOTE_LEFT_OUT.
     tn_pile parts[TN_INDEX_PARTS];
     tn_pile unwritten; // words
     int cause;         // errno, if writing has failed
@@ -60,4 +60,5 @@ tn_status tn_store_add(tn_token_store *store, const tn_document *document, tn_er
 tn_status tn_store_finish(tn_token_store *store, tn_error *error);
 
 // Fills the rows and the label of a document that is all zero, unless it sets *damaged.
-tn_status tn_store_get(const tn_token_store *store, int64_t number, tn_document *document, bool *damaged, tn_error *error);
+tn_status tn_store_get(const tn_token_store *store, int64_t number, tn_document *document, bool *damaged,
+                       tn_error *error);

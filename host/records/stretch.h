@@ -1,8 +1,8 @@
 // A plain text in stretches, each tokenized by itself, that together give the whole text's tokens.
 //
 // No place in a text is a safe cut for every tokenizer, so each cut is tried: it holds if the text after it, tokenized
-// by itself, gives the very tokens that end the stretch. Stretches are tokenized in parallel on the guess that their cuts
-// hold, and the few after one that does not are done again in order.
+// by itself, gives the very tokens that end the stretch. Stretches are tokenized in parallel on the guess that their
+// cuts hold, and the few after one that does not are done again in order.
 #pragma once
 
 #include "host/records/document.h"

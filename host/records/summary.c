@@ -4,8 +4,10 @@
 
 #include "host/base/scalar.h"
 
-static const char *const kind_names[] = {[TN_NEXT_TOKENS] = "text or a chat", [TN_PAIR] = "a preference pair",
-                                         [TN_LABELLED] = "labelled text", [TN_TAGGED] = "tagged words",
+static const char *const kind_names[] = {[TN_NEXT_TOKENS] = "text or a chat",
+                                         [TN_PAIR] = "a preference pair",
+                                         [TN_LABELLED] = "labelled text",
+                                         [TN_TAGGED] = "tagged words",
                                          [TN_STRETCH] = "plain text"};
 
 // Gives -1 after a failure.
@@ -55,8 +57,9 @@ static void note_largest_values(tn_store_summary *summary, const tn_document *do
 // In a plain text, the place of an id is its number among the file's tokens.
 static tn_record_place place_in_stream(const tn_token_store *store, const tn_item *item, const tn_ids *ids) {
     const int64_t first = item->file ? ((const int64_t *)store->parts[TN_FILE_ENDS].items)[item->file - 1] : 0;
-    const int64_t before =
-        first < store->summary.documents ? store->summary.tokens - (tn_store_entry_of(store, first)->offset - first) : 0;
+    const int64_t before = first < store->summary.documents
+                               ? store->summary.tokens - (tn_store_entry_of(store, first)->offset - first)
+                               : 0;
     int64_t largest = 0;
     for (int64_t at = 0; at < ids->count; at++)
         if (ids->items[at] > ids->items[largest]) largest = at;
@@ -69,7 +72,8 @@ static void add_notes(tn_store_summary *summary, const tn_document *document, tn
         if (!tn_has_note(document, note) || tally->count++) continue;
         tally->first = (tn_record_place){place.file, note == TN_NOTE_NOT_UTF8 ? document->odd_line : place.line};
         if (note == TN_NOTE_UNREAD || note == TN_NOTE_OTHER_FORM)
-            snprintf(tally->remark, sizeof tally->remark, "%s", note == TN_NOTE_UNREAD ? document->unread : document->decided_by);
+            snprintf(tally->remark, sizeof tally->remark, "%s",
+                     note == TN_NOTE_UNREAD ? document->unread : document->decided_by);
     }
 }
 
@@ -78,16 +82,19 @@ tn_status tn_summary_add(tn_token_store *store, json_t *classes, const tn_parsed
     tn_store_summary *summary = &store->summary;
     const tn_record_place place = {item->file, item->line};
     if (summary->documents && summary->kind != document->kind)
-        return tn_record_refuse(record, "this record is %s, and those before it are %s; a dataset must be of one kind%s",
+        return tn_record_refuse(record,
+                                "this record is %s, and those before it are %s; a dataset must be of one kind%s",
                                 kind_names[document->kind], kind_names[summary->kind],
                                 document->kind == TN_LABELLED || summary->kind == TN_LABELLED
-                                    ? ". To train on the text alone, set the dataset's ignore_fields: [label]" : "");
+                                    ? ". To train on the text alone, set the dataset's ignore_fields: [label]"
+                                    : "");
     summary->kind = document->kind;
     summary->columns_found |= document->columns_found;
-    if (tn_has_note(document, TN_NOTE_CHAT) && !summary->notes[TN_NOTE_CHAT].count) {
-        summary->first_chat_flags = item->flags;
+    summary->record_flags |= item->flags;
+    if (tn_has_note(document, TN_NOTE_CHAT) && !summary->notes[TN_NOTE_CHAT].count)
         TN_TRY(tn_pile_write(&store->parts[TN_FIRST_CHAT], item->text, record->error));
-    }
+    if (tn_has_note(document, TN_NOTE_LEFT_OUT) && !summary->notes[TN_NOTE_LEFT_OUT].count)
+        TN_TRY(tn_pile_write(&store->parts[TN_FIRST_LEFT_OUT], item->text, record->error));
     add_notes(summary, document, place);
     if (summary->notes[TN_NOTE_NAME].count && summary->notes[TN_NOTE_NUMBER].count)
         return tn_record_refuse(record, "some labels are names and others are numbers; make them all one or the other");
@@ -113,14 +120,18 @@ static void warn(const tn_store_summary *summary, const tn_records *options, tn_
                               notes[i].first.line);
     // A tokenizer that needs characters has refused it by now. One of bytes takes any, which may be what is wanted.
     if (odd->count)
-        reader->host->log(reader, TN_WARNING, "%s:%" PRId64 ": this is not UTF-8 text, so its bytes are trained on as they are",
+        reader->host->log(reader, TN_WARNING,
+                          "%s:%" PRId64 ": this is not UTF-8 text, so its bytes are trained on as they are",
                           options->path.texts[odd->first.file], odd->first.line);
     if (other->count)
-        reader->host->log(reader, TN_INFO, "%" PRId64 " of %" PRId64 " records fit several forms, and are read by \"%s\"; "
-                          "for another form, set ignore_fields: [%s]", other->count, summary->documents, other->remark, other->remark);
+        reader->host->log(reader, TN_INFO,
+                          "%" PRId64 " of %" PRId64 " records fit several forms, and are read by \"%s\"; "
+                          "for another form, set ignore_fields: [%s]",
+                          other->count, summary->documents, other->remark, other->remark);
 }
 
-tn_status tn_summary_report(const tn_store_summary *summary, const tn_records *options, tn_instance *reader, tn_error *error) {
+tn_status tn_summary_report(const tn_store_summary *summary, const tn_records *options, tn_instance *reader,
+                            tn_error *error) {
     const char *path = options->path.texts[0];
     const tn_note_tally *notes = summary->notes, *negative = &notes[TN_NOTE_NEGATIVE];
     if (!summary->documents) return TN_OK;
@@ -130,12 +141,16 @@ tn_status tn_summary_report(const tn_store_summary *summary, const tn_records *o
     warn(summary, options, reader);
     if (notes[TN_NOTE_UNTARGETED].count == summary->documents)
         return tn_refuse(error, "no sample of %s has a target; %s", path,
-                         notes[TN_NOTE_TRUNCATED].count ? "raise seq_len" : "give them a completion or an assistant's turn");
+                         notes[TN_NOTE_TRUNCATED].count ? "raise seq_len"
+                                                        : "give them a completion or an assistant's turn");
     if (options->packing && summary->kind != TN_NEXT_TOKENS)
-        return tn_refuse(error, "a record of %s is %s, which cannot be packed; leave packing out", path, kind_names[summary->kind]);
+        return tn_refuse(error, "a record of %s is %s, which cannot be packed; leave packing out", path,
+                         kind_names[summary->kind]);
     if (negative->count && !notes[TN_NOTE_REAL].count)
-        return tn_refuse(error, "%s:%" PRId64 ": a class cannot be negative; leave out records that have no label, or for "
-                         "regression write the labels with a decimal point", options->path.texts[negative->first.file], negative->first.line);
+        return tn_refuse(error,
+                         "%s:%" PRId64 ": a class cannot be negative; leave out records that have no label, or for "
+                         "regression write the labels with a decimal point",
+                         options->path.texts[negative->first.file], negative->first.line);
     if (summary->kind == TN_STRETCH && summary->tokens <= options->seq_len)
         return tn_refuse(error, "%s has %" PRId64 " tokens, and one window needs seq_len + 1", path, summary->tokens);
     return TN_OK;

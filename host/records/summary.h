@@ -9,4 +9,5 @@
 tn_status tn_summary_add(tn_token_store *store, json_t *classes, const tn_parsed_record *record, const tn_item *item,
                          tn_document *document);
 // Logs the warnings, and refuses data that cannot be trained on.
-tn_status tn_summary_report(const tn_store_summary *summary, const tn_records *options, tn_instance *reader, tn_error *error);
+tn_status tn_summary_report(const tn_store_summary *summary, const tn_records *options, tn_instance *reader,
+                            tn_error *error);

@@ -9,7 +9,8 @@ static tn_status find_tokenizer(tn_datasets *data, tn_recipe *recipe, tn_error *
     tn_error *why = &recipe->no_tokenizer;
     recipe->tokenizer = tn_datasets_tokenizer(data, why);
     recipe->chat_template = data->chat_template;
-    if (recipe->tokenizer || (why->status == TN_BAD_INPUT && !data->tokenizer && !data->settings->tokenizer)) return TN_OK;
+    if (recipe->tokenizer || (why->status == TN_BAD_INPUT && !data->tokenizer && !data->settings->tokenizer))
+        return TN_OK;
     tn_report(error, why->status, "%s", why->message);
     return tn_failure(error);
 }
@@ -34,8 +35,8 @@ static tn_status open_records(tn_instance *self, tn_data_info *info) {
     tn_corpus *corpus = instance->corpus;
     if (!corpus) return tn_fail(tn_error_of(self), "the plugin's `create` must call tn_records_create");
     corpus->is_regression = data->info.classes == 1;
-    TN_TRY(tn_cache_key_make(&instance->arena, settings->cache_dir, instance->path, instance->module.options, self->state,
-                             &corpus->recipe, &corpus->key));
+    TN_TRY(tn_cache_key_make(&instance->arena, settings->cache_dir, instance->path, instance->module.options,
+                             self->state, &corpus->recipe, &corpus->key));
     TN_TRY(tn_corpus_open(corpus, info));
     if (tn_corpus_has(corpus, TN_NOTE_ENDED)) data->ends_documents = true;
     if (!tn_corpus_has(corpus, TN_NOTE_TOKENIZED) && !settings->tokenizer) return TN_OK;

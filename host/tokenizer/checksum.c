@@ -9,7 +9,8 @@
 
 enum { CODE_POINTS = 0x110000 };
 
-#define ADD_NUMBERS(sum, ...) tn_checksum_add(sum, (const int64_t[]){__VA_ARGS__}, sizeof((const int64_t[]){__VA_ARGS__}))
+#define ADD_NUMBERS(sum, ...) \
+    tn_checksum_add(sum, (const int64_t[]){__VA_ARGS__}, sizeof((const int64_t[]){__VA_ARGS__}))
 
 static uint64_t add_text(uint64_t sum, tn_slice text) { return tn_checksum_add(sum, text.at, text.bytes); }
 

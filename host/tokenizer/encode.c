@@ -131,5 +131,9 @@ tn_status tn_tokenizer_encode(tn_tokenizer *tokenizer, const tn_text *text, uint
     return status;
 }
 
-tn_ids tn_tokenizer_before(const tn_tokenizer *tokenizer) { return (tn_ids){tokenizer->before.items, tokenizer->before.count}; }
-tn_ids tn_tokenizer_after(const tn_tokenizer *tokenizer) { return (tn_ids){tokenizer->after.items, tokenizer->after.count}; }
+tn_ids tn_tokenizer_before(const tn_tokenizer *tokenizer) {
+    return (tn_ids){tokenizer->before.items, tokenizer->before.count};
+}
+tn_ids tn_tokenizer_after(const tn_tokenizer *tokenizer) {
+    return (tn_ids){tokenizer->after.items, tokenizer->after.count};
+}

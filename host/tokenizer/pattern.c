@@ -102,7 +102,8 @@ static tn_status prepare(tn_matcher *matcher, tn_error *error) {
     return TN_OK;
 }
 
-static tn_status search(const tn_pattern *pattern, tn_matcher *matcher, tn_slice text, int64_t from, tn_match *match, tn_error *error) {
+static tn_status search(const tn_pattern *pattern, tn_matcher *matcher, tn_slice text, int64_t from, tn_match *match,
+                        tn_error *error) {
     if (!matcher->found) TN_TRY(prepare(matcher, error));
     pcre2_set_match_limit(matcher->limits,
                           (uint32_t)tn_min(MOST_STEPS + STEPS_PER_BYTE * (text.bytes - from), INT32_MAX));
@@ -116,7 +117,8 @@ static tn_status search(const tn_pattern *pattern, tn_matcher *matcher, tn_slice
                      TN_QUOTED(tn_pile_text(&pattern->source)));
 }
 
-tn_status tn_pattern_next(const tn_pattern *pattern, tn_matcher *matcher, tn_slice text, tn_match *match, tn_error *error) {
+tn_status tn_pattern_next(const tn_pattern *pattern, tn_matcher *matcher, tn_slice text, tn_match *match,
+                          tn_error *error) {
     const int64_t last_end = match->end;
     int64_t at = tn_max(last_end, 0);
     *match = TN_NO_MATCH;

@@ -26,4 +26,5 @@ typedef struct tn_match {
 #define TN_NO_MATCH ((tn_match){-1, -1})
 
 // Moves `match` to the next one in valid UTF-8. It is TN_NO_MATCH before the first and after the last.
-tn_status tn_pattern_next(const tn_pattern *pattern, tn_matcher *matcher, tn_slice text, tn_match *match, tn_error *error);
+tn_status tn_pattern_next(const tn_pattern *pattern, tn_matcher *matcher, tn_slice text, tn_match *match,
+                          tn_error *error);

@@ -1,7 +1,8 @@
 // Readers: datasets that only take a file apart into records. Since 1.1.
 //
 // A reader hands each record to the host as a JSON object. The host does the rest, the same for every file format: it
-// renames columns, recognises the record's form, tokenizes on all cores, caches the tokens, packs them and makes batches.
+// renames columns, recognises the record's form, tokenizes on all cores, caches the tokens, packs them and makes
+// batches.
 //
 //   typedef struct mine { tn_records records; } mine;                 // first in the state
 //   static tn_status scan(tn_instance *self, const tn_record_file *file) { ... file->emit(file, &record) ... }

@@ -62,9 +62,12 @@ static tn_status check_cells(rows *in, const row *header, const row *next) {
     int64_t named = header->count, bytes = 0;
     while (named && (name_of(header, named - 1, &bytes), !bytes)) named--;
     if (next->count >= named && (!named || next->ends[named - 1] == next->bytes)) return TN_OK;
-    return rows_refuse(in, next->line, "this row has %" PRId64 " cells, and the header on line %" PRId64 " names %" PRId64
-                       ". Put a cell in quotes if it holds the delimiter or a line end; for lines above the header, set "
-                       "the dataset's skip_rows", next->count, header->line, named);
+    return rows_refuse(
+        in, next->line,
+        "this row has %" PRId64 " cells, and the header on line %" PRId64 " names %" PRId64
+        ". Put a cell in quotes if it holds the delimiter or a line end; for lines above the header, set "
+        "the dataset's skip_rows",
+        next->count, header->line, named);
 }
 
 static tn_status emit_row(rows *in, const row *header, const row *next) {
@@ -84,7 +87,8 @@ static tn_status emit_row(rows *in, const row *header, const row *next) {
     }
     const bool failed = fputc('}', stream) == EOF || ferror(stream), whole = fclose(stream) == 0 && !failed && json;
     const tn_raw_record record = {sizeof record, json, (int64_t)length, next->line, .flags = TN_RECORD_UNTYPED};
-    const tn_status status = whole ? in->file->emit(in->file, &record) : in->self->host->fail(in->self, TN_FAILED, "out of memory");
+    const tn_status status =
+        whole ? in->file->emit(in->file, &record) : in->self->host->fail(in->self, TN_FAILED, "out of memory");
     free(json);
     return status;
 }
@@ -92,7 +96,8 @@ static tn_status emit_row(rows *in, const row *header, const row *next) {
 // Files that were joined repeat the header, perhaps after a byte-order mark.
 static bool is_header(const row *header, const row *next) {
     const int64_t mark = next->bytes - header->bytes;
-    return header->count > 1 && next->count == header->count && (!mark || (mark == 3 && !memcmp(next->text, "\xef\xbb\xbf", 3))) &&
+    return header->count > 1 && next->count == header->count &&
+           (!mark || (mark == 3 && !memcmp(next->text, "\xef\xbb\xbf", 3))) &&
            !memcmp(next->text + mark, header->text, (size_t)header->bytes);
 }
 
@@ -103,7 +108,8 @@ static tn_status scan(tn_instance *self, const tn_record_file *file) {
     find_header(&in, options);
     if (rows_next(&in, &header) && header.bytes)
         while (rows_next(&in, &next))
-            if (!is_blank(next.text, next.bytes, " \t\x1a") && !is_header(&header, &next) && check_cells(&in, &header, &next) == TN_OK)
+            if (!is_blank(next.text, next.bytes, " \t\x1a") && !is_header(&header, &next) &&
+                check_cells(&in, &header, &next) == TN_OK)
                 in.status = emit_row(&in, &header, &next);
     row_free(&header);
     row_free(&next);

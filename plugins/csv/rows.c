@@ -12,7 +12,8 @@ tn_status rows_refuse(rows *in, int64_t line, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(problem, sizeof problem, format, arguments);
     va_end(arguments);
-    return in->status = in->self->host->fail(in->self, TN_BAD_INPUT, "%s:%" PRId64 ": %s", in->file->path, line, problem);
+    return in->status =
+               in->self->host->fail(in->self, TN_BAD_INPUT, "%s:%" PRId64 ": %s", in->file->path, line, problem);
 }
 
 // Tops the buffer up.
@@ -58,7 +59,8 @@ bool rows_pass_line(rows *in) {
 // Gives the array with room for item `count`, or NULL.
 static void *grown(rows *in, const row *of, void *items, int64_t *room, size_t size) {
     if (of->bytes > TN_MOST_RECORD_BYTES || of->count > MOST_CELLS)
-        rows_refuse(in, of->line, "this row has more than %d MiB or %d cells; a quote may be left open", TN_MOST_RECORD_BYTES >> 20, MOST_CELLS);
+        rows_refuse(in, of->line, "this row has more than %d MiB or %d cells; a quote may be left open",
+                    TN_MOST_RECORD_BYTES >> 20, MOST_CELLS);
     void *larger = in->status == TN_OK ? realloc(items, (size_t)(*room + *room / 4 + 256) * size) : NULL;
     if (larger) *room += *room / 4 + 256;
     if (!larger && in->status == TN_OK) in->status = in->self->host->fail(in->self, TN_FAILED, "out of memory");
@@ -75,18 +77,22 @@ static void end_cell(rows *in, row *to) {
     if (ends) (to->ends = ends)[to->count++] = to->bytes;
 }
 
-static bool ends_cell(const rows *in, int byte) { return byte == EOF || byte == '\n' || byte == (uint8_t)in->delimiter; }
+static bool ends_cell(const rows *in, int byte) {
+    return byte == EOF || byte == '\n' || byte == (uint8_t)in->delimiter;
+}
 
 // Each gives the byte that has ended the cell.
 static int read_quoted(rows *in, row *to) {
     const int64_t line = in->line;
     int byte;
-    while ((byte = take(in, true)) != EOF && (byte != '"' || peek(in) == '"')) add_byte(in, to, byte == '"' ? take(in, true) : byte);
+    while ((byte = take(in, true)) != EOF && (byte != '"' || peek(in) == '"'))
+        add_byte(in, to, byte == '"' ? take(in, true) : byte);
     const bool closed = byte == '"';
     while ((byte = take(in, false)) == ' ' && in->delimiter != ' ') continue;
     if (closed && ends_cell(in, byte)) return byte;
-    rows_refuse(in, line, "a cell starts with a quote and does not end with one. In a quoted cell, write a quote twice; "
-                          "if the file's quotes are plain text, set the dataset's quoting: false");
+    rows_refuse(in, line,
+                "a cell starts with a quote and does not end with one. In a quoted cell, write a quote twice; "
+                "if the file's quotes are plain text, set the dataset's quoting: false");
     return EOF;
 }
 

@@ -83,7 +83,8 @@ static tn_status scan(tn_instance *self, const tn_record_file *file) {
     for (int byte; in.status == TN_OK && (byte = take(&in)) != EOF; in.start = in.at)
         in.status = byte == '{' ? emit_object(&in) : pass_between(&in, byte);
     free(in.text);
-    return in.status == TN_OK && in.in_array ? refuse(&in, "the file ends inside an array, so it is truncated") : in.status;
+    return in.status == TN_OK && in.in_array ? refuse(&in, "the file ends inside an array, so it is truncated")
+                                             : in.status;
 }
 
 static tn_status create(tn_instance *self) { return tn_records_create(self, scan); }

@@ -24,15 +24,16 @@ typedef struct api {
     int64_t (*value_int64)(result *of, uint64_t column, uint64_t row);
 } api;
 
-// conda-forge's build needs a newer libstdc++ than the system's, which the host has loaded. In a namespace of its own it
-// gets the one beside it.
+// conda-forge's build needs a newer libstdc++ than the system's, which the host has loaded. In a namespace of its own
+// it gets the one beside it.
 static void *open_library(const char *path) {
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     return library ? library : dlmopen(LM_ID_NEWLM, path, RTLD_NOW);
 }
 
 static void *find_library(void) {
-    static const char *const places[][2] = {{"XDG_CACHE_HOME", "tenter/duckdb/lib"}, {"HOME", ".cache/tenter/duckdb/lib"}, {"CONDA_PREFIX", "lib"}};
+    static const char *const places[][2] = {
+        {"XDG_CACHE_HOME", "tenter/duckdb/lib"}, {"HOME", ".cache/tenter/duckdb/lib"}, {"CONDA_PREFIX", "lib"}};
     const char *named = getenv("TENTER_DUCKDB");
     if (named && *named) return open_library(named);
     for (size_t i = 0; i < sizeof places / sizeof *places; i++) {
@@ -75,12 +76,16 @@ void duckdb_convert(int input, int output) {
         return;
     }
     if (duckdb.open(NULL, &database) != 0 || duckdb.connect(database, &connection) != 0) return;
-    if (!run(&duckdb, connection, "SET autoinstall_known_extensions = false; SET threads = 1; SET temp_directory = ''; "
-                                  "SELECT to_json(1)", &out, output, DUCKDB_MISSING))
+    if (!run(&duckdb, connection,
+             "SET autoinstall_known_extensions = false; SET threads = 1; SET temp_directory = ''; "
+             "SELECT to_json(1)",
+             &out, output, DUCKDB_MISSING))
         return;
     snprintf(query, sizeof query, "SELECT count(*) FROM read_parquet('/proc/self/fd/%d')", input);
     if (!run(&duckdb, connection, query, &out, output, DUCKDB_FAILED)) return;
     dprintf(output, "%c%" PRId64 "\n", DUCKDB_COUNT, duckdb.value_int64(&out, 0, 0));
-    snprintf(query, sizeof query, "COPY (FROM read_parquet('/proc/self/fd/%d')) TO '/proc/self/fd/%d' (FORMAT json, USE_TMP_FILE false)", input, output);
+    snprintf(query, sizeof query,
+             "COPY (FROM read_parquet('/proc/self/fd/%d')) TO '/proc/self/fd/%d' (FORMAT json, USE_TMP_FILE false)",
+             input, output);
     if (run(&duckdb, connection, query, &out, output, DUCKDB_FAILED)) dprintf(output, "%c\n", DUCKDB_END);
 }

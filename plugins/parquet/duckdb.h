@@ -1,5 +1,5 @@
-// Has DuckDB write a Parquet file's rows as JSON lines. Its library is looked for when it is needed, so Tenter builds and
-// runs without it, and finds one that is installed later.
+// Has DuckDB write a Parquet file's rows as JSON lines. Its library is looked for when it is needed, so Tenter builds
+// and runs without it, and finds one that is installed later.
 #ifndef PARQUET_DUCKDB_H
 #define PARQUET_DUCKDB_H
 

@@ -1,5 +1,5 @@
-// The rows of Parquet files, as DuckDB reads them. It works in a child process, so that its C++ runtime, its threads and
-// its memory stay out of the run, and a damaged file cannot bring the run down.
+// The rows of Parquet files, as DuckDB reads them. It works in a child process, so that its C++ runtime, its threads
+// and its memory stay out of the run, and a damaged file cannot bring the run down.
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -25,10 +25,14 @@ static tn_status emit_rows(tn_instance *self, const tn_record_file *file, FILE *
             if (file->emit(file, &record) != TN_OK) return TN_FAILED;
             break;
         case DUCKDB_MISSING:
-            return self->host->fail(self, TN_BAD_INPUT,
-                                    "to read %s, install DuckDB's library: micromamba create -p ~/.cache/tenter/duckdb -c "
-                                    "conda-forge 'libduckdb>=1.3'; or set TENTER_DUCKDB to a libduckdb.so (%s)", file->path, *line + 1);
-        default: return self->host->fail(self, TN_BAD_INPUT, "%s cannot be read as Parquet: %s", file->path, *line + !!**line);
+            return self->host->fail(
+                self, TN_BAD_INPUT,
+                "to read %s, install DuckDB's library: micromamba create -p ~/.cache/tenter/duckdb -c "
+                "conda-forge 'libduckdb>=1.3'; or set TENTER_DUCKDB to a libduckdb.so (%s)",
+                file->path, *line + 1);
+        default:
+            return self->host->fail(self, TN_BAD_INPUT, "%s cannot be read as Parquet: %s", file->path,
+                                    *line + !!**line);
         }
     }
     return self->host->fail(self, TN_BAD_INPUT, "DuckDB stopped while reading %s, which may be damaged", file->path);
@@ -47,7 +51,8 @@ _Noreturn static void convert(int input, const int ends[2]) {
 
 static tn_status read_through_child(tn_instance *self, const tn_record_file *file, int input) {
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0) return self->host->fail(self, TN_FAILED, "cannot start DuckDB: %s", strerror(errno));
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return self->host->fail(self, TN_FAILED, "cannot start DuckDB: %s", strerror(errno));
     const pid_t child = fork();
     if (child == 0) convert(input, ends);
     FILE *lines = child > 0 ? fdopen(ends[0], "r") : NULL;
@@ -69,9 +74,10 @@ static tn_status scan(tn_instance *self, const tn_record_file *file) {
     char magic[4];
     const int input = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (input < 0) return self->host->fail(self, TN_BAD_INPUT, "cannot read %s: %s", file->path, strerror(errno));
-    const tn_status status = pread(input, magic, sizeof magic, 0) == sizeof magic && memcmp(magic, "PAR1", sizeof magic) == 0
-                                 ? read_through_child(self, file, input)
-                                 : self->host->fail(self, TN_BAD_INPUT, "%s is not a Parquet file", file->path);
+    const tn_status status =
+        pread(input, magic, sizeof magic, 0) == sizeof magic && memcmp(magic, "PAR1", sizeof magic) == 0
+            ? read_through_child(self, file, input)
+            : self->host->fail(self, TN_BAD_INPUT, "%s is not a Parquet file", file->path);
     close(input);
     return status;
 }

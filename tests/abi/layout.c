@@ -9,6 +9,7 @@
 #include <tenter/own_op.h>
 #include <tenter/plugin.h>
 #include <tenter/profile.h>
+#include <tenter/records.h>
 #include <tenter/schedule.h>
 #include <tenter/watch.h>
 
@@ -34,12 +35,14 @@
 // id parameters/1
 // id process/1
 // id profile/1
+// id records/1
 // id schedule/1
 // id split/1
 // id step/1
 
 TYPE(tn_status, int32_t)
 TYPE(tn_dtype, uint32_t)
+TYPE(tn_record_scan, tn_status (tn_instance *self, const tn_record_file *file))
 VALUE(TN_ABI_MAGIC, 752775638467040383)
 VALUE(TN_ABI_MAJOR, 1)
 VALUE(TN_OK, 0)
@@ -125,6 +128,9 @@ VALUE(TN_FOR_EVALUATION, 1)
 VALUE(TN_FOR_EXPORT, 2)
 VALUE(TN_MOST_INPUTS, 3)
 VALUE(TN_MOST_ARGUMENT_BYTES, 128)
+VALUE(TN_MOST_RECORD_BYTES, 67108864)
+VALUE(TN_RECORD_UNTYPED, 1)
+VALUE(TN_RECORD_PLAIN_TEXT, 2)
 VALUE(TN_FORWARD, 1)
 VALUE(TN_BACKWARD, 2)
 VALUE(TN_WEIGHT_GRADIENTS, 3)
@@ -310,7 +316,7 @@ MEMBER(tn_plugin, tables, 80, tn_array)
 MEMBER(tn_plugin, create, 96, tn_status (*)(tn_instance *self))
 MEMBER(tn_plugin, destroy, 104, void (*)(tn_instance *self))
 
-SIZE(tn_data_info, >=, 80)
+SIZE(tn_data_info, >=, 96)
 MEMBER(tn_data_info, size, 0, uint64_t)
 MEMBER(tn_data_info, samples, 8, int64_t)
 MEMBER(tn_data_info, vocabulary, 16, int64_t)
@@ -321,6 +327,8 @@ MEMBER(tn_data_info, longest_sample, 48, int64_t)
 MEMBER(tn_data_info, channels, 56, int64_t)
 MEMBER(tn_data_info, height, 64, int64_t)
 MEMBER(tn_data_info, width, 72, int64_t)
+MEMBER(tn_data_info, classes, 80, int64_t)
+MEMBER(tn_data_info, classes_place, 88, const char *)
 
 SIZE(tn_dataset_table, >=, 40)
 MEMBER(tn_dataset_table, table, 0, tn_table)
@@ -638,6 +646,35 @@ MEMBER(tn_profile_services, size, 0, uint64_t)
 MEMBER(tn_profile_services, cost, 8, const tn_cost *(*)(tn_instance *self, int64_t index))
 MEMBER(tn_profile_services, record, 16, void (*)(tn_instance *self, int32_t on))
 MEMBER(tn_profile_services, take, 24, const tn_span *(*)(tn_instance *self))
+
+SIZE(tn_raw_record, >=, 48)
+MEMBER(tn_raw_record, size, 0, uint64_t)
+MEMBER(tn_raw_record, text, 8, const char *)
+MEMBER(tn_raw_record, bytes, 16, int64_t)
+MEMBER(tn_raw_record, line, 24, int64_t)
+MEMBER(tn_raw_record, flags, 32, uint64_t)
+MEMBER(tn_raw_record, progress, 40, double)
+
+SIZE(tn_record_file, >=, 32)
+MEMBER(tn_record_file, size, 0, uint64_t)
+MEMBER(tn_record_file, path, 8, const char *)
+MEMBER(tn_record_file, read, 16, int64_t (*)(const struct tn_record_file *file, char *out, int64_t room, uint32_t flags))
+MEMBER(tn_record_file, emit, 24, tn_status (*)(const struct tn_record_file *file, const tn_raw_record *record))
+
+SIZE(tn_records, >=, 128)
+MEMBER(tn_records, size, 0, uint64_t)
+MEMBER(tn_records, path, 8, tn_list)
+MEMBER(tn_records, ignore_fields, 40, tn_list)
+MEMBER(tn_records, columns, 72, tn_list)
+MEMBER(tn_records, seq_len, 104, int64_t)
+MEMBER(tn_records, packing, 112, int64_t)
+MEMBER(tn_records, packing_strategy, 120, const char *)
+
+SIZE(tn_record_services, >=, 32)
+MEMBER(tn_record_services, size, 0, uint64_t)
+MEMBER(tn_record_services, create, 8, tn_status (*)(tn_instance *self, const tn_records *options, tn_record_scan *scan))
+MEMBER(tn_record_services, open, 16, tn_status (*)(tn_instance *self, tn_data_info *info))
+MEMBER(tn_record_services, read, 24, tn_status (*)(tn_instance *self, const int64_t *indices, int64_t count, tn_batch *batch))
 
 SIZE(tn_plan_request, >=, 56)
 MEMBER(tn_plan_request, size, 0, uint64_t)

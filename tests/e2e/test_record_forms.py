@@ -27,7 +27,14 @@ def test_alpaca_and_sharegpt_give_the_rows_of_their_equivalent_chats(work):
         ({"conversations": sharegpt, "system": "s"}, chat("q", "x", "r", "y", system="s")),
         ({"conversations": json.dumps(turns(("system", "s")) + sharegpt[:2])}, chat("q", "x", system="s")),
         ({"conversations": [sharegpt[0] | {"weight": None}, sharegpt[1] | {"weight": 0.0}, *sharegpt[2:]]}, weighted),
-        ({"messages": [m | {"content": [{"type": "text", "text": m["content"]}]} for m in chat("q", "x")["messages"]]}, chat("q", "x")),
+        (
+            {
+                "messages": [
+                    m | {"content": [{"type": "text", "text": m["content"]}]} for m in chat("q", "x")["messages"]
+                ]
+            },
+            chat("q", "x"),
+        ),
     ]
     rows = rows_seen(work, jsonl_run(work, letters(work), [record for pair in equivalents for record in pair]))
     assert len(rows) == 2 * len(equivalents) and rows[::2] == rows[1::2]
@@ -82,7 +89,9 @@ def test_ids_follow_transformers_conventions_and_need_no_tokenizer(work):
     ],
 )
 def test_labelled_text_has_one_label_a_sample(work, labels, model, wanted, classes):
-    batch = first_batch(work, jsonl_run(work, letters(work), [{"text": "x", "label": label} for label in labels]), **model)
+    batch = first_batch(
+        work, jsonl_run(work, letters(work), [{"text": "x", "label": label} for label in labels]), **model
+    )
     assert (repr(batch["labels"].tolist()), batch["classes"]) == (repr(wanted), classes)
     assert batch["input_ids"].tolist() == [[BEGIN, ord("x")]] * 3
 
@@ -125,7 +134,11 @@ PAIR = {"prompt": "q", "chosen": "x", "rejected": "y"}
 @pytest.mark.parametrize(
     ("records", "options", "messages"),
     [
-        ([{"id": 1, "question": "q", "answer": "x"}], {}, [':1: ', '"id", "question", "answer"', "columns: {prompt: question, completion: answer}"]),
+        (
+            [{"id": 1, "question": "q", "answer": "x"}],
+            {},
+            [":1: ", '"id", "question", "answer"', "columns: {prompt: question, completion: answer}"],
+        ),
         ([{"turns": chat("q", "x")["messages"]}], {}, ["columns: {messages: turns}"]),
         ([{"body": "x"}], {"columns": {"body": "text"}}, ['no form of record has a field "body"']),
         ([{"instruction": "q", "output": "x"}], {"columns": {"input": "contxt"}}, ['has a field "contxt"']),

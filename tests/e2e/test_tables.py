@@ -26,7 +26,8 @@ def test_tables_as_spreadsheets_save_them_give_the_rows_of_jsonl(work):
         "-hint.csv": "sep=|\n" + table(ROWS, delimiter="|"),
         "-mac.csv": table(ROWS, lineterminator="\r", quoting=csv.QUOTE_ALL),
         "-pandas.csv": table([[i or "", *row] for i, row in enumerate(ROWS)]),
-        "-untidy.csv": ",,\n\n" + table([["Prompt ", "COMPLETION", ""], *ROWS[1:3], [], ["", "", ""], [*ROWS[3], "", ""]]),
+        "-untidy.csv": ",,\n\n"
+        + table([["Prompt ", "COMPLETION", ""], *ROWS[1:3], [], ["", "", ""], [*ROWS[3], "", ""]]),
         "-joined.csv": table(ROWS[:2]) + "\ufeff" + table([ROWS[0], *ROWS[2:]]),
         ".csv.gz": gzip.compress(table(ROWS).encode("utf-8-sig")),
     }
@@ -37,14 +38,21 @@ def test_tables_as_spreadsheets_save_them_give_the_rows_of_jsonl(work):
 
 def test_a_cell_may_spell_a_list_and_an_empty_one_is_absent(work):
     folder, messages = letters(work), chat("q", "x")["messages"]
-    records = [{"messages": messages}, {"text": "[1]"}, {"input_ids": [5, 6]}, {"prompt": messages[:1], "completion": "x"}]
+    records = [
+        {"messages": messages},
+        {"text": "[1]"},
+        {"input_ids": [5, 6]},
+        {"prompt": messages[:1], "completion": "x"},
+    ]
     names = ["messages", "text", "input_ids", "prompt", "completion"]
     cells = [[record.get(name, "") for name in names] for record in records]
     content = table([names, *([json.dumps(c) if isinstance(c, list) else c for c in row] for row in cells)])
     assert rows_seen(work, file_run(work, folder, ".csv", content)) == rows_seen(work, jsonl_run(work, folder, records))
 
 
-@pytest.mark.parametrize(("labels", "wanted"), [(["10", "2"], "[10, 2]"), (["1", "0.5"], "[1.0, 0.5]"), ("ba", "[1, 0]")])
+@pytest.mark.parametrize(
+    ("labels", "wanted"), [(["10", "2"], "[10, 2]"), (["1", "0.5"], "[1.0, 0.5]"), ("ba", "[1, 0]")]
+)
 def test_a_label_is_the_number_that_it_spells_or_else_a_name(work, labels, wanted):
     content = table([["text", "label"], *(["x", label] for label in labels)])
     assert repr(first_batch(work, file_run(work, "bytes", ".csv", content))["labels"].tolist()) == wanted

@@ -25,7 +25,9 @@ def settings(work, reader):
     """A stranger's reader, with columns, a chat form and packing."""
     common = {"plugin_dirs": str(reader), "cache_dir": str(work.folder / "cache")}
     columns = {"instruction": "q", "output": "a"}
-    return file_run(work, letters(work), ".tab", LINES, common, type="tab-reader", columns=columns, packing=True, seq_len=256)
+    return file_run(
+        work, letters(work), ".tab", LINES, common, type="tab-reader", columns=columns, packing=True, seq_len=256
+    )
 
 
 def outcome(work, settings, **options):

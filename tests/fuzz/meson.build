@@ -2,6 +2,7 @@
 project('fuzz', 'c', meson_version: '>=1.0.1', default_options: ['c_std=c11', 'debug=false'])
 
 sanitizers = ['-fsanitize=address,undefined', '-fno-sanitize-recover=all']
+add_project_arguments('-DTN_VERSION="fuzz"', language: 'c')
 add_project_arguments('-D_GNU_SOURCE', '-gline-tables-only', '-fsanitize=fuzzer-no-link', sanitizers, language: 'c')
 add_project_link_arguments('-fsanitize=fuzzer', sanitizers, language: 'c')
 
@@ -16,10 +17,10 @@ endforeach
 # Sources are globs, so that a new file needs no line here. tools/fuzz has Meson look again at each start.
 groups = {
     'host': 'host/config/*.c host/formats/*.c host/base/*.c host/tokenizer/*.c host/loader/elf_file.c'
-    + ' host/chat/*.c tests/fuzz/fuzz.c tests/fuzz/stand_in.c',
+    + ' host/chat/*.c host/records/*.c tests/fuzz/fuzz.c tests/fuzz/stand_in.c',
     'monitors': 'plugins/report/chart.c plugins/report/history.c plugins/report/markup.c plugins/tensorboard/events.c',
 }
-foreach name : ['arrays', 'idx', 'image-folder', 'jsonl', 'text', 'tokens']
+foreach name : ['arrays', 'csv', 'idx', 'image-folder', 'jsonl', 'text', 'tokens']
     groups += {name: 'plugins' / name / '*.c'}
 endforeach
 

@@ -122,6 +122,26 @@ def text():
         yield bytes([number * 2]) + ("aaa é\r\n😀 a" * 9).encode(encoding)
         yield bytes([56 + number * 2]) + "aaaa é\r\n😀 a".encode(encoding)
     yield b"\5" + json.dumps(records[:2], indent=1).encode()
+    yield b"\1" + gzip.compress(lines.encode(), mtime=0)
+    yield b"\0" + gzip.compress(b"\xef\xbb\xbfaa a\r\n" * 9, mtime=0)
+    yield b"\x81" + json.dumps([{"body": "a " * n} for n in (1, 30, 9, 20)]).encode()
+    asked, answer = chat("a", "aa")["messages"]
+    sharegpt = [("human", "a"), ("function_call", '{"name": "a", "arguments": {}}'), ("observation", "a"), ("gpt", "a")]
+    for record in [
+        {"instruction": "a", "input": "a", "output": "aa", "system": "a", "history": [["a", "a"]]},
+        {"conversations": [{"from": who, "value": text} for who, text in sharegpt], "tools": "[{}]"},
+        {"prompt": [asked], "completion": [answer]},
+        {"input_ids": [0, 2, 3], "labels": [-100, 2, 4], "attention_mask": [0, 1, 1], "completion_mask": [0, 1, 1]},
+        {"text": "a aa a a a a a a a a a", "label": "a"},
+        {"text": "a", "label": 0.5},
+        {"tokens": ["a", "aaa"], "ner_tags": ["O", "B"]},
+        {"chosen": "a aa", "rejected": "a a"},
+        {"prompt": "a", "chosen": [asked, answer], "rejected": [asked, answer, asked, answer]},
+    ]:
+        yield b"\1" + json.dumps(record).encode()
+        cells = (value if isinstance(value, str) else json.dumps(value) for value in record.values())
+        yield b"\x41" + (";".join(record) + "\r\n" + ";".join('"' + c.replace('"', '""') + '"' for c in cells)).encode()
+    yield b"\x43sep=,\n\n,Prompt, completion\r0,a, aa\r,,\r"
 
 
 def model_folder():

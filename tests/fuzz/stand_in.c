@@ -8,7 +8,7 @@
 #include "host/config/yaml_io.h"
 #include "host/formats/json.h"
 #include "host/formats/safetensors.h"
-#include "host/formats/text_file.h"
+#include "host/records/batch.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MOST_FIELDS = 16, LARGEST_SIDE_READ = 64 };
@@ -18,6 +18,7 @@ typedef struct instance {
     tn_arena arena;
     tn_tokenizer *tokenizer;
     tn_chat_template *template;
+    tn_corpus corpus;
 } instance;
 
 typedef struct tensor {
@@ -127,42 +128,23 @@ static tn_status copy_rows(tn_instance *self, tn_batch *to, const tn_batch *from
     return TN_OK;
 }
 
-static const tn_text_file *open_text(tn_instance *self, const char *path, uint32_t flags) {
-    return tn_text_file_open(arena_of(self), path, flags);
-}
-
-static tn_status read_text(tn_instance *self, const tn_text_file *file, char *out, int64_t offset, int64_t bytes) {
-    return tn_text_file_read(file, out, offset, bytes, arena_of(self)->error);
-}
-
-static int32_t learning(tn_instance *self) { return (void)self, 0; }
-
-static const tn_tokens *hand_over(tn_instance *self, tn_ids ids, tn_ids targets) {
-    tn_tokens *tokens = tn_allocate(arena_of(self)->error, 1, sizeof *tokens);
-    *tokens = (tn_tokens){sizeof *tokens, ids.count, ids.items, targets.items};
-    return tokens;
-}
-
-static const tn_tokens *encode(tn_instance *self, const tn_text *text, uint32_t flags) {
-    tn_ids ids;
-    if (tn_tokenizer_encode(((instance *)self)->tokenizer, text, flags, &ids, arena_of(self)->error)) return NULL;
-    return hand_over(self, ids, ids);
-}
-
-static const tn_tokens *encode_chat(tn_instance *self, const tn_chat *chat) {
-    tn_ids ids, targets;
-    if (tn_chat_encode(((instance *)self)->template, chat, &ids, &targets, arena_of(self)->error)) return NULL;
-    return hand_over(self, ids, targets);
-}
-
-static void free_tokens(tn_instance *self, const tn_tokens *tokens) {
-    (void)self;
-    if (tokens && tokens->targets != tokens->ids) free((void *)tokens->targets);
-    if (tokens) free((void *)tokens->ids);
-    free((void *)tokens);
-}
-
 static int64_t vocabulary(tn_instance *self) { return tn_tokenizer_size(((instance *)self)->tokenizer); }
+
+// ---- records/1 ----
+
+static tn_status create_records(tn_instance *self, const tn_records *options, tn_record_scan *scan) {
+    instance *own = (instance *)self;
+    own->corpus = (tn_corpus){self, scan, &own->arena, {*options, own->tokenizer, own->template}, .key.small = true};
+    return tn_corpus_create(&own->corpus);
+}
+
+static tn_status open_records(tn_instance *self, tn_data_info *info) {
+    return tn_corpus_open(&((instance *)self)->corpus, info);
+}
+
+static tn_status read_records(tn_instance *self, const int64_t *indices, int64_t count, tn_batch *batch) {
+    return tn_corpus_read(&((instance *)self)->corpus, indices, count, batch);
+}
 
 // ---- model-config/1 ----
 
@@ -192,16 +174,10 @@ static const void *service(tn_instance *self, const char *id) {
     (void)self;
     static const tn_model_config_services model_config = {sizeof model_config, read_config, write_config,
                                                           label_classes};
-    static const tn_data_services data = {.size = sizeof data,
-                                          .map_arrays = map_arrays,
-                                          .copy_rows = copy_rows,
-                                          .open_text = open_text,
-                                          .read_text = read_text,
-                                          .learning = learning,
-                                          .encode = encode,
-                                          .encode_chat = encode_chat,
-                                          .free_tokens = free_tokens,
-                                          .vocabulary = vocabulary};
+    static const tn_data_services data = {
+        .size = sizeof data, .map_arrays = map_arrays, .copy_rows = copy_rows, .vocabulary = vocabulary};
+    static const tn_record_services records = {sizeof records, create_records, open_records, read_records};
+    if (strcmp(id, "records/1") == 0) return &records;
     return strcmp(id, "data/1") == 0 ? (const void *)&data : &model_config;
 }
 
@@ -219,9 +195,12 @@ static void open_and_read(tn_instance *self, const tn_dataset_table *dataset) {
     for (int i = 0; i < batch.count; i++) {
         FUZZ_REQUIRE(batch.fields[i]->shape[0] == TN_COUNT(indices));
         if (strcmp(batch.names[i], "input_ids") != 0 && strcmp(batch.names[i], "labels") != 0) continue;
+        const bool are_classes = info.classes && strcmp(batch.names[i], "labels") == 0;
+        if (are_classes && (info.classes == 1 || info.classes > INT32_MAX)) continue; // real, or refused with the model
+        const int64_t largest = are_classes ? info.classes - 1 : tn_max(info.largest_id, 0);
         const int64_t *ids = read_values(self, batch.fields[i], TN_I64);
         for (int64_t at = 0; at < batch.fields[i]->count; at++)
-            FUZZ_REQUIRE(ids[at] == TN_IGNORED_LABEL || (ids[at] >= 0 && ids[at] <= tn_max(info.largest_id, 0)));
+            FUZZ_REQUIRE(ids[at] == TN_IGNORED_LABEL || (ids[at] >= 0 && ids[at] <= largest));
     }
 }
 

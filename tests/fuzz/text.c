@@ -1,11 +1,18 @@
-// A byte that chooses the dataset and the tokenizer, then a file of plain text or JSONL.
+// A byte that chooses the dataset and the tokenizer, then a file of plain text, JSONL or CSV.
 #include "host/base/encoding.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/stand_in.h"
 
-extern const tn_plugin fuzz_text, fuzz_jsonl;
+extern const tn_plugin fuzz_text, fuzz_jsonl, fuzz_csv;
 
-enum { OF_RECORDS = 1 << 0, OTHER_OPTIONS = 1 << 1, OF_BYTES = 1 << 2, LONG = 7 << 3 };
+enum {
+    OF_RECORDS = 1 << 0,
+    OTHER_OPTIONS = 1 << 1,
+    OF_BYTES = 1 << 2,
+    LONG = 7 << 3,
+    AS_A_TABLE = 1 << 6,
+    BEST_FIT = 1 << 7
+};
 
 static tn_tokenizer *chat_tokenizer(tn_arena *arena) {
     static const char merges[] =
@@ -36,11 +43,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const char *const options[] = {"{path: a, seq_len: 3}", "{path: a, seq_len: 9}",
                                           "{path: [a, a], seq_len: 40, keep_crlf: true, cached_tokens: 0}",
                                           "{path: [a, a], seq_len: 40, packing: true}"};
+    static const char best_fit[] =
+        "{path: [a, a], seq_len: 70, packing: true, packing_strategy: bfd, columns: {text: body}}";
     tn_slice input = {(const char *)data, (int64_t)size};
     tn_arena arena = {.error = &(tn_error){0}};
     const uint8_t choice = fuzz_choice(&input);
     fuzz_file(&arena, "a", (choice & LONG) == LONG && !(choice & OF_RECORDS) ? lengthen(&arena, input) : input);
-    fuzz_dataset(choice & OF_RECORDS ? &fuzz_jsonl : &fuzz_text, options[choice & (OF_RECORDS | OTHER_OPTIONS)],
+    const tn_plugin *reader = !(choice & OF_RECORDS) ? &fuzz_text : choice & AS_A_TABLE ? &fuzz_csv : &fuzz_jsonl;
+    fuzz_dataset(reader,
+                 choice & OF_RECORDS && choice & BEST_FIT ? best_fit : options[choice & (OF_RECORDS | OTHER_OPTIONS)],
                  choice & OF_BYTES ? NULL : chat_tokenizer(&arena), arena.error);
     fuzz_check_outcome(arena.error, fuzz_folder());
     tn_arena_free(&arena);

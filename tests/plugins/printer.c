@@ -1,5 +1,5 @@
-// A model that is a classifier in name alone, and a hook that prints the first batch as JSON and then ends the run. With
-// them a test sees the batches that no shipped model takes.
+// A model that is a classifier in name alone, and a hook that prints the first batch as JSON and then ends the run.
+// With them a test sees the batches that no shipped model takes.
 #include <stdio.h>
 #include <tenter/model.h>
 

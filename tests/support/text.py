@@ -115,7 +115,9 @@ def first_batch(work, settings, **model):
     assert "the batch is printed" in run.stderr, run.stderr
     fields = {name: value for line in run.stdout.splitlines() for name, value in json.loads(line).items()}
     return {
-        name: value if name == "classes" else np.array(value["values"], float if value["real"] else int).reshape(value["shape"])
+        name: value
+        if name == "classes"
+        else np.array(value["values"], float if value["real"] else int).reshape(value["shape"])
         for name, value in fields.items()
     }
 

@@ -13,6 +13,10 @@ typedef struct tn_data_info {
     const char *largest_id_place;    // where that id is, for messages; must last as long as the instance
     int64_t longest, longest_sample; // the most tokens in a sample, and its index
     int64_t channels, height, width;
+    // Since 1.1, for labelled text, whose largest_id is then that of its tokens alone: how many outputs its labels call
+    // for, which is 1 for regression, and where the label that decides that is. Only a classifier may train on it.
+    int64_t classes;
+    const char *classes_place;
 } tn_data_info;
 
 // clang-format off

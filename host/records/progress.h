@@ -5,15 +5,15 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-typedef struct tn_meter {
+typedef struct tn_progress {
     const char *name;
     const int64_t *sizes;        // of the files
     int64_t total, file, before; // bytes in all; the file under way, and the bytes before it
     double start, next;
     bool terminal, shown;
-} tn_meter;
+} tn_progress;
 
-void tn_meter_start(tn_meter *meter, const char *name, const int64_t *sizes, int64_t files);
+void tn_progress_start(tn_progress *meter, const char *name, const int64_t *sizes, int64_t files);
 // `part` is that of the file.
-void tn_meter_show(tn_meter *meter, int64_t file, double part);
-void tn_meter_stop(const tn_meter *meter);
+void tn_progress_show(tn_progress *meter, int64_t file, double part);
+void tn_progress_stop(const tn_progress *meter);
