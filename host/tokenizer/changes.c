@@ -88,7 +88,7 @@ tn_status tn_tokenizer_amend_files(tn_arena *arena, const tn_tokenizer *tokenize
     if (!tokenizer->changed_tokens) return TN_OK;
     const tn_slice template = tn_json_text(tokenizer->config, "chat_template");
     drop(files, "special_tokens_map.json|added_tokens.json");
-    if (template.bytes) drop(files, "chat_template.json");
+    if (json_object_get(tokenizer->config, "chat_template")) drop(files, "chat_template.json|chat_template.jinja");
     if (template.bytes) TN_TRY(put(arena, files, "chat_template.jinja", template));
     TN_TRY(put_json(arena, files, "tokenizer_config.json", amended_config(tokenizer, template.bytes), JSON_INDENT(2)));
     return put_json(arena, files, "tokenizer.json", amended_tokenizer(arena, tokenizer, *files), JSON_COMPACT);
