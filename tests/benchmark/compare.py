@@ -18,7 +18,7 @@ from benchmark.sides import KEEP_MEMORY, on_gpu, one_batch, peak_flops, time_pyt
 from benchmark.workloads import NEARBY, USUAL, WORKLOADS
 from support.tenter import Workspace
 
-OTHERS = ["nearby", "scaling", "plugins", "ranks", "tokenize"]
+OTHERS = ["nearby", "scaling", "plugins", "ranks", "tokenize", "corpus"]
 COLUMNS = ["workload", "Tenter, ms", "eager, ms", "compiled, ms", "speed-up", "peak, GFLOP/s", "of peak"]
 COLUMNS += ["Tenter, MiB", "eager, MiB", "memory"]
 
@@ -65,6 +65,7 @@ def main():
     parser.add_argument("--device", default="cpu", help="such as cpu:avx2 or cuda")
     parser.add_argument("--rounds", type=int, default=2, help="turns that each side takes")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which takes minutes")
+    parser.add_argument("--corpus-mb", type=float, default=1000, help="the size of the chats for `corpus`")
     options = parser.parse_args()
     if not options.device.startswith(("cpu", "cuda")):
         parser.error("--device must name a cpu or a cuda, so that both sides run on the same one")
@@ -97,6 +98,10 @@ def main():
             from benchmark.tokenizing import compare_tokenizing
 
             compare_tokenizing(work, options.rounds)
+        if "corpus" in options.workloads:
+            from benchmark.corpus import compare_corpus
+
+            compare_corpus(work, options.corpus_mb)
 
 
 if __name__ == "__main__":

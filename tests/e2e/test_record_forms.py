@@ -42,8 +42,9 @@ def test_alpaca_and_sharegpt_give_the_rows_of_their_equivalent_chats(work):
 
 def test_tools_and_sharegpts_function_calls_reach_the_template(work):
     template = (
-        "{% for t in tools or [] %}{{ t.name }};{% endfor %}{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}"
-        "{% for c in m.tool_calls or [] %}{{ c.function.name }}({{ c.function.arguments.n }}){% endfor %}<|im_end|>{% endfor %}"
+        "{% for t in tools or [] %}{{ t.name }};{% endfor %}{% for m in messages %}"
+        "<|im_start|>{{ m.role }}\n{{ m.content }}{% for c in m.tool_calls or [] %}"
+        "{{ c.function.name }}({{ c.function.arguments.n }}){% endfor %}<|im_end|>{% endfor %}"
         "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
     )
     call = json.dumps({"name": "f", "arguments": {"n": 1}})
