@@ -110,28 +110,42 @@ static tn_status render_probe(const tn_conversation *chat, tn_renderer *renderer
     return tn_failure(error);
 }
 
+// What the generation prompt adds after the parts of the messages. `otherwise` is where that starts without a trace.
+static tn_slice added_by(const tn_rendered *prompt, const tn_turn_style *style, int64_t otherwise) {
+    const int64_t parts = style->is_untraced ? 0 : prompt->trace.parts.count;
+    return from(tn_pile_text(&prompt->text), parts ? parts_of(prompt)[parts - 1].end : otherwise);
+}
+
 // It is what the answer's part shares with the generation prompt, but only to the end of the line that names the role:
-// a <think> that the prompt adds after that is in some turns and not in others.
-static tn_status learn_header(tn_arena *arena, const tn_conversation *chat, const tn_renderer *renderer, tn_slice text,
-                              const tn_span *answer, tn_turn_style *style) {
-    tn_rendered bare = {0}, prompt = {0};
+// a <think> that the prompt adds after that is in some turns and not in others. Without a prompt, `added` is NULL.
+static tn_slice header_of(tn_slice text, const tn_span *answer, const tn_slice *added) {
     const tn_slice part = tn_between(text, answer->start, answer->end);
-    int64_t end = content_at(part, answer->message);
-    if (tn_conversation_render(chat, renderer, 1, false, &bare, arena->error) == TN_OK &&
-        tn_conversation_render(chat, renderer, 1, true, &prompt, arena->error) == TN_OK &&
-        !tn_same(tn_pile_text(&bare.text), tn_pile_text(&prompt.text))) {
-        const int64_t parts = style->is_untraced ? 0 : prompt.trace.parts.count;
-        const int64_t shared = shared_bytes(tn_pile_text(&prompt.text), text) - answer->start;
-        const tn_slice added = from(tn_pile_text(&prompt.text), parts ? parts_of(&prompt)[parts - 1].end : INT64_MAX);
-        end = tn_min(end, tn_max(shared, shared_bytes(added, part)));
-    }
-    tn_rendered_free(&bare);
-    tn_rendered_free(&prompt);
+    const int64_t content = content_at(part, answer->message);
+    int64_t end = added ? tn_min(content, shared_bytes(*added, part)) : content;
+    if (end && end < content && part.at[end] == '\n' && isalpha((uint8_t)part.at[end - 1])) end++;
     const int64_t start = skip_blanks(part, 0, end);
     int64_t line = tn_min(tn_max(start, shared_bytes(part, from(text, answer->end))), end);
     while (line < end && part.at[line] != '\n') line++;
     while (line < end && part.at[line] == '\n') line++;
-    style->header = tn_keep(arena, tn_between(part, start, line));
+    return tn_between(part, start, line);
+}
+
+static tn_status learn_header(tn_arena *arena, const tn_conversation *chat, const tn_renderer *renderer, tn_slice text,
+                              const tn_span *answer, tn_turn_style *style) {
+    tn_rendered bare = {0}, prompt = {0};
+    if (tn_conversation_render(chat, renderer, 1, false, &bare, arena->error) == TN_OK &&
+        tn_conversation_render(chat, renderer, 1, true, &prompt, arena->error) == TN_OK) {
+        // The last turn of a loop may write the prompt too.
+        const tn_slice whole = tn_pile_text(&prompt.text);
+        tn_slice added = added_by(&prompt, style, whole.bytes);
+        if (shared_bytes(whole, text) - answer->start > shared_bytes(added, from(text, answer->start)))
+            added = from(whole, answer->start);
+        const tn_slice header = header_of(text, answer, tn_same(tn_pile_text(&bare.text), whole) ? NULL : &added);
+        style->header = tn_keep(arena, header);
+        style->lead = tn_keep(arena, from(added, header.at + header.bytes - (text.at + answer->start)));
+    }
+    tn_rendered_free(&bare);
+    tn_rendered_free(&prompt);
     return arena->error->status;
 }
 
@@ -205,16 +219,15 @@ static int64_t find_start(const search *in, const tn_span *part) {
     const tn_slice own = tn_between(in->text, part->start, part->end), header = in->style->header;
     const json_t *before = json_array_get(tn_conversation_messages(in->conversation), (size_t)part->message - 2);
     const int64_t at = header.bytes <= TN_LONGEST_SOUGHT ? tn_find(own, 0, header) : -1;
-    if (at >= 0 && (header.bytes || tn_message_has_role(before, "user"))) return part->start + at + header.bytes;
+    if (at >= 0 && header.bytes) return part->start + at + header.bytes;
+    // Most tokenizers put a space with the word after it, so the model writes one that comes before its answer.
+    if (at >= 0 && tn_message_has_role(before, "user")) return part->start - (part->start && own.at[-1] == ' ');
     tn_rendered prompt = {0};
     tn_error problem = {0}; // a template may refuse a chat that ends there, and then it has no such prompt
     int64_t shared = 0;
     if (before &&
-        tn_conversation_render(in->conversation, in->renderer, part->message - 1, true, &prompt, &problem) == TN_OK) {
-        const int64_t parts = in->style->is_untraced ? 0 : prompt.trace.parts.count;
-        shared =
-            shared_bytes(own, from(tn_pile_text(&prompt.text), parts ? parts_of(&prompt)[parts - 1].end : part->start));
-    }
+        tn_conversation_render(in->conversation, in->renderer, part->message - 1, true, &prompt, &problem) == TN_OK)
+        shared = shared_bytes(own, added_by(&prompt, in->style, part->start));
     if (problem.status == TN_FAILED) tn_report(in->error, TN_FAILED, "%s", problem.message);
     tn_rendered_free(&prompt);
     return part->start + shared;
@@ -243,6 +256,9 @@ static void flag_part(const search *in, const tn_span *part, bool is_first, bool
         in->flags[at] |= TN_BYTE_TARGET;
         any = true;
     }
+    if (any && in->style->lead.bytes && tn_starts_with(tn_between(in->text, start, end), in->style->lead))
+        for (int64_t at = skip_blanks(in->text, start + in->style->lead.bytes, end); at > start;)
+            in->flags[--at] |= TN_BYTE_TARGET;
     if (!any || !tn_ends_with(tn_between(in->text, start, end), in->style->end)) return;
     for (int64_t at = end - in->style->end.bytes; at < end; at++) in->flags[at] |= TN_BYTE_TARGET | TN_BYTE_END;
 }

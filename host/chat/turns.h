@@ -3,7 +3,8 @@
 // The renderer's trace says what was written for each message. The assistant's turn is its part without the header
 // that the generation prompt would have supplied, and without what follows the token that ends it. Header and end are
 // learnt once, from a made-up chat. Nothing rests on shorter chats' texts being prefixes of the whole, which they are
-// not for Qwen3 or Phi-3, and markers that messages quote move nothing. Generation marks narrow a turn further.
+// not for Qwen3 or Phi-3, and markers that messages quote move nothing. Generation marks narrow a turn further,
+// though not by its lead or its end token, so that a template trains alike with the usual marks and without them.
 #pragma once
 
 #include "host/chat/conversation.h"
@@ -11,6 +12,7 @@
 
 typedef struct tn_turn_style {
     tn_slice header;      // empty if it is written with the message before
+    tn_slice lead;        // what the generation prompt has after that, such as <think>
     tn_slice trailers[2]; // what follows the end token, in an earlier turn and in the chat's last
     tn_slice end;         // the token at which the model is to stop
     bool ends_outside;    // that token is written after the assistant's part, and may be any that opens a turn

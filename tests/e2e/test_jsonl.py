@@ -76,9 +76,9 @@ def test_the_template_may_be_in_a_list_or_in_its_own_file_which_wins(work):
     ("template", "message"),
     [
         (None, "has no chat template"),
-        ("{% for m in messages %}<|{{ m.role }}|>{{ m.content }}</s>{% endfor %}", "not of the ChatML, Llama 3 or"),
-        (CHATML + "{% macro f() %}{% endmacro %}", 'not implemented at "macro f()'),
-        (CHATML + "{{ messages | tojson }}", '"tojson" is not implemented'),
+        ("{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}", "ends a turn with no token"),
+        (CHATML + "{% include 'f' %}", "not implemented at \"include 'f'"),
+        (CHATML + "{{ messages | pprint }}", '"pprint" is not implemented'),
         (INST, "it says: roles must alternate"),
         ("{% for a in range(9999) %}" * 3 + "{% endfor %}" * 3, "too many steps or too much memory"),
         ("{% set a = 'x' %}" + "{% set a = a + a %}" * 60, "too many steps or too much memory"),

@@ -80,11 +80,6 @@ def test_a_turn_whose_end_does_not_become_one_token_is_refused(work):
         )
 
 
-def test_a_template_that_adds_an_answer_of_its_own_is_refused(work):
-    folder = letters(work, "<|im_start|>assistant\n1 = 1<|im_end|>" + CHATML)
-    assert "adds an assistant's turn of its own" in work.refusal(jsonl_run(work, folder, CHATS))
-
-
 def test_a_turn_whose_start_is_not_a_token_gets_a_warning(work):
     run = work.train(jsonl_run(work, without(work, "<|im_start|>"), CHATS))
     assert "writes <|im_start|>, which is not one of its tokens" in run.stderr

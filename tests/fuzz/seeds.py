@@ -12,6 +12,7 @@ import numpy as np
 from support import arrays
 from support.pictures import picture, turned
 from support.samples import ragged
+from support.templates import REFUSED, TEXTS
 from support.text import ADDED, BEGIN, CHATML, TOKENS, bpe, chat
 
 
@@ -31,6 +32,16 @@ def template():
     yield "  {%+ if eos_token.startswith('<') and 'b'.endswith('b') in [true] %}{{- -5 | string -}} {% endif %}\n"
     yield "{% set a = namespace() %}{% set a.b = a %}{% for i in range(9) %}{{ a == a.b }}{{ [i] == [i] }}{% endfor %}"
     yield "{{ 1 < 2 < 3 }}{{ '' | default('a', boolean=false) }}{{ (1,) == [1] }}{{ {'a': [1]} == {'a': [1]} }}"
+    yield from (source + CHATML for source in TEXTS)
+    yield from (source for source in REFUSED if len(source) < 200)
+    yield "{% set n = namespace(a='') %}{% for m in messages %}{% set n.a = n.a ~ m ~ '</s>' %}{% endfor %}{{ n.a }}"
+    yield "{% for m in messages %}<{{ m.role }}>{% generation %}{{ m.content }}{% endgeneration %}{% endfor %}"
+    yield "{{ strftime_now('%-d %b %Y') | indent(2, true) | title }}{{ '1.5' | float }}{{ 'a\\nb'.splitlines() | max }}"
+    yield "{% with a = tools | tojson(indent=2) %}{% filter trim %}{{ a.partition(':') | unique | list }}{% endfilter %}{% endwith %}"
+    parts = {"role": "user", "content": [{"type": "text", "text": "a"}]}
+    called = {"role": "assistant", "content": "", "weight": 0, "tool_calls": [{"function": {"arguments": "[1]"}}]}
+    record = {"messages": [parts, called], "tools": "[]", "chat_template_kwargs": {"strftime_now": "2025-01-31"}}
+    yield CHATML + "\n@@\n" + json.dumps(record)
 
 
 def sequence(key, *steps):

@@ -29,13 +29,46 @@ count(@) replace(@,@) removeprefix(@) removesuffix(@) endswith(@) lstrip(@) rstr
 values() items() items real"""
 FORMS += [f"(@) | {name}" for name in FILTERS.split()] + [f"(@).{name}" for name in METHODS.split()]
 FORMS += ["(@)[@:@:@]", "(@)['keys']", "{@: @ }", "dict(@, a=@)", "range(@, @, @)", "'{}{{'.format(@)"]
-TEXT_ATOMS = ["''", "'a'", "' a '", "'B,a b'", "'a\\r\\nb\\n\\n c'", "'é<ß Σ'", "','", "' 12 '", "'1e3'", "1", "-1", "none"]
+TEXT_ATOMS = [
+    "''",
+    "'a'",
+    "' a '",
+    "'B,a b'",
+    "'a\\r\\nb\\n\\n c'",
+    "'é<ß Σ'",
+    "','",
+    "' 12 '",
+    "'1e3'",
+    "1",
+    "-1",
+    "none",
+]
 # @ is an expression, and $ is more statements.
-STATEMENTS = ["{{ @ }}", "{{ a }}{{ b }}", "{% set a = @ %}", "{% set b = @ %}", "{% set n.a = @ %}", "{% set a, b = @, @ %}"]
-STATEMENTS += ["{{ f(@) }}", "{{ f(b=@) | length }}", "{% if @ %}{% break %}{% endif %}", "{% if @ %}{% continue %}{% endif %}"]
-BLOCKS = ["{% if @ %}${% elif @ %}${% else %}${% endif %}", "{% for a in [@, @] %}${% endfor %}", "{% set b %}${% endset %}"]
+STATEMENTS = [
+    "{{ @ }}",
+    "{{ a }}{{ b }}",
+    "{% set a = @ %}",
+    "{% set b = @ %}",
+    "{% set n.a = @ %}",
+    "{% set a, b = @, @ %}",
+]
+STATEMENTS += [
+    "{{ f(@) }}",
+    "{{ f(b=@) | length }}",
+    "{% if @ %}{% break %}{% endif %}",
+    "{% if @ %}{% continue %}{% endif %}",
+]
+BLOCKS = [
+    "{% if @ %}${% elif @ %}${% else %}${% endif %}",
+    "{% for a in [@, @] %}${% endfor %}",
+    "{% set b %}${% endset %}",
+]
 BLOCKS += ["{% for b in [0, 1, 2] if @ %}${% else %}${% endfor %}", "{% macro f(a=@, b=a) %}${% endmacro %}"]
-BLOCKS += ["{% with a = @, b = a %}${% endwith %}", "{% filter upper %}${% endfilter %}", "{% generation %}${% endgeneration %}"]
+BLOCKS += [
+    "{% with a = @, b = a %}${% endwith %}",
+    "{% filter upper %}${% endfilter %}",
+    "{% generation %}${% endgeneration %}",
+]
 SPACES = ["", " ", "\n", "\n ", " \n\t", "\r\n", "\r", "\f", "a", "\n\n"]
 
 
@@ -58,7 +91,9 @@ def computing(draw):
 
 def statements(draw, depth):
     def fill(hole):
-        return statements(draw, depth - 1) if hole[0] == "$" else draw.choice(["a", "b", "n.a", "0", "1", "'s'", "a ~ b"])
+        return (
+            statements(draw, depth - 1) if hole[0] == "$" else draw.choice(["a", "b", "n.a", "0", "1", "'s'", "a ~ b"])
+        )
 
     chosen = [draw.choice(BLOCKS if depth and draw.random() < 0.4 else STATEMENTS) for _ in range(draw.randint(1, 3))]
     return re.sub("[@$]", fill, "".join(chosen))
@@ -81,7 +116,9 @@ def test_the_texts_that_were_worked_out_on_paper_are_jinjas(source):
 
 
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")
-@pytest.mark.parametrize(("make", "count", "fewest"), [(computing, 1500, 400), (scoping, 300, 150), (spacing, 200, 200)])
+@pytest.mark.parametrize(
+    ("make", "count", "fewest"), [(computing, 1500, 400), (scoping, 300, 150), (spacing, 200, 200)]
+)
 def test_random_templates_give_jinjas_text_or_are_refused(work, make, count, fewest):
     draw, compared, wrong = random.Random(0), 0, []
     for source in (make(draw) for _ in range(count)):

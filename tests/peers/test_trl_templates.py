@@ -3,6 +3,7 @@
 import datetime
 import importlib.util
 import json
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -13,14 +14,13 @@ import transformers
 
 from support.tenter import HOST
 
-# Importing trl would need all that it depends on.
 FOLDER = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"
 TEMPLATES = {path.stem: path.read_text() for path in sorted(FOLDER.glob("*.jinja"))}
 DATE = datetime.date(2025, 3, 9)
 MARKER = r"<[^<>\s]{1,40}>|\[/?[A-Z_]+\]"
 
 PROPERTIES = {
-    "city": {"type": "string", "description": "Where <b>it's</b> \"warm\" & é", "enum": ["a", "b"]},
+    "city": {"type": "string", "description": 'Where <b>it\'s</b> "warm" & é', "enum": ["a", "b"]},
     "days": {"type": "array", "items": {"type": "number"}, "description": "When", "default": [0.5]},
     "more": {"type": "object", "description": "How", "properties": {"exact": {"type": "boolean", "nullable": True}}},
 }
@@ -46,8 +46,18 @@ def thought(word):
 
 
 # A word that starts with "own" is the assistant's, and one that starts with "given" is not.
-TURNS = [said("user", " given1 猫?\n"), said("assistant", "own1 <b>"), said("user", "given2"), said("assistant", "\nown2 ")]
-WITH_CALLS = [said("user", "given3"), said("assistant", "", tool_calls=[call(4, "own3 é")]), result(4), said("assistant", "own4")]
+TURNS = [
+    said("user", " given1 猫?\n"),
+    said("assistant", "own1 <b>"),
+    said("user", "given2"),
+    said("assistant", "\nown2 "),
+]
+WITH_CALLS = [
+    said("user", "given3"),
+    said("assistant", "", tool_calls=[call(4, "own3 é")]),
+    result(4),
+    said("assistant", "own4"),
+]
 CHATS = {
     "one turn": {"messages": TURNS[:2]},
     "two turns": {"messages": [said("system", "given0"), *TURNS]},
@@ -95,7 +105,9 @@ def tokenizer(tmp_path_factory):
 
 def applied(tokenizer, source, record, **options):
     variables = record.get("chat_template_kwargs", {}) | {"strftime_now": DATE.strftime}
-    return tokenizer.apply_chat_template(record["messages"], record.get("tools"), chat_template=source, **variables, **options)
+    return tokenizer.apply_chat_template(
+        record["messages"], record.get("tools"), chat_template=source, **variables, **options
+    )
 
 
 def with_text_arguments(record):
@@ -106,61 +118,86 @@ def with_text_arguments(record):
 
 
 def with_parts(record):
-    return record | {"messages": [m | {"content": [{"type": "text", "text": m["content"]}]} for m in record["messages"]]}
+    return record | {
+        "messages": [m | {"content": [{"type": "text", "text": m["content"]}]} for m in record["messages"]]
+    }
 
 
-def accepted_form(tokenizer, source, record):
-    """The first form of the record whose contents the template writes, or None if it refuses all."""
-    for form in (record, with_text_arguments(record), with_parts(record) if name_wants_parts(tokenizer, source) else record):
-        try:
-            if "given" in applied(tokenizer, source, form, tokenize=False):
-                return form
-        except Exception:  # any of Python's, from a template's own operations
-            continue
-    return None
-
-
-def name_wants_parts(tokenizer, source):
+def text_of(tokenizer, source, record):
     try:
-        return "own1" not in applied(tokenizer, source, CHATS["one turn"], tokenize=False)
-    except Exception:  # as above
-        return True
+        return applied(tokenizer, source, record, tokenize=False)
+    except Exception:  # any of Python's, from a template's own operations
+        return ""
+
+
+def accepted_forms(tokenizer, source):
+    """Each chat that the template takes, in the form in which it does."""
+    wants_parts = "own1" not in text_of(tokenizer, source, CHATS["one turn"])
+    chats = {key: with_parts(record) if wants_parts else record for key, record in CHATS.items()}
+    forms = {key: (record, with_text_arguments(record)) for key, record in chats.items()}
+    first = {
+        key: next((form for form in pair if text_of(tokenizer, source, form)), None) for key, pair in forms.items()
+    }
+    return {key: form for key, form in first.items() if form}
 
 
 def ours(tokenizer, source, records):
     """The run of `host tokenize`. It gets tool calls as OpenAI's files have them."""
     folder = Path(tokenizer.name_or_path)
     (folder / "chat_template.jinja").write_text(source)
-    dated = [r | {"chat_template_kwargs": r.get("chat_template_kwargs", {}) | {"strftime_now": str(DATE)}} for r in records]
+    dated = [
+        r | {"chat_template_kwargs": r.get("chat_template_kwargs", {}) | {"strftime_now": str(DATE)}} for r in records
+    ]
     (folder / "chats").write_text("".join(json.dumps(with_text_arguments(record)) + "\n" for record in dated))
-    return subprocess.run([HOST, "tokenize", folder, folder / "chats", "--messages"], capture_output=True, text=True, timeout=900)
+    return subprocess.run(
+        [HOST, "tokenize", folder, folder / "chats", "--messages"], capture_output=True, text=True, timeout=900
+    )
 
 
-def check_targets(tokenizer, source, form, row):
-    text = tokenizer.decode(row["input_ids"])
+def own_words(tokenizer, row):
+    """Those among the targets, which must have no one else's."""
     learnt = tokenizer.decode([label for label in row["labels"] if label != -100])
     assert "given" not in learnt and "Looks" not in learnt
-    assert re.findall(r"own\d", learnt) == re.findall(r"own\d", text)
-    if not re.search(r"\{%-?\s*generation", source):
-        return
+    return re.findall(r"own\d", learnt)
+
+
+def check_marks(tokenizer, source, form, row):
+    """The targets are what is marked, but for white space and what the generation prompt has."""
     marks = applied(tokenizer, source, form, return_assistant_tokens_mask=True)["assistant_masks"]
-    rest = zip(row["input_ids"], row["labels"], marks, strict=True)
-    differing = [(token, mark) for token, label, mark in rest if mark != (label != -100)]
-    print("DIFF", repr(tokenizer.decode([t for t, m in differing if m]).strip()), repr(tokenizer.decode([t for t, m in differing if not m])))
+    more = [label for mark, label in zip(marks, row["labels"], strict=True) if label != -100 and not mark]
+    assert re.fullmatch(r"(\s|</?think>|<\|channel>thought|<channel\|>)*", tokenizer.decode(more))
+    rest = [token for token, label, mark in zip(*row.values(), marks, strict=True) if mark and label == -100]
+    assert re.fullmatch(r"(\s|<assistant>(</?think>)?|<\|start\|>assistant)*", tokenizer.decode(rest))
+
+
+def check_bounds(tokenizer, source, form, row):
+    """A lone answer runs from the generation prompt, or a <think> in it, to the end of all that the model writes."""
+    asked = form | {"messages": form["messages"][:1]}
+    prompt = applied(tokenizer, source, asked, add_generation_prompt=True, return_dict=False)
+    ids, learnt = row["input_ids"], [at for at, label in enumerate(row["labels"]) if label != -100]
+    shared = len(os.path.commonprefix([prompt, ids]))
+    assert learnt == list(range(learnt[0], learnt[-1] + 1)) and learnt[0] <= shared
+    assert re.fullmatch(r"(\s|</?think>)*", tokenizer.decode(ids[learnt[0] : shared]))
+    rest = tokenizer.decode(ids[learnt[-1] + 1 :]).strip()
+    assert rest == "</s>" or tokenizer.decode(prompt).strip().endswith(rest)
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
-def test_a_chat_gets_apply_chat_templates_ids_and_the_assistants_words_as_targets(tokenizer, name):
+def test_a_chat_gets_apply_chat_templates_ids_and_the_assistants_turns_as_targets(tokenizer, name):
     source = TEMPLATES[name]
-    forms = {key: accepted_form(tokenizer, source, record) for key, record in CHATS.items()}
-    accepted = [key for key, form in forms.items() if form]
-    assert "one turn" in accepted
-    done = ours(tokenizer, source, [CHATS[key] for key in accepted])
+    forms, has_marks = accepted_forms(tokenizer, source), re.search(r"\{%-?\s*generation", source)
+    done = ours(tokenizer, source, [CHATS[key] for key in forms])
     assert done.returncode == 0, done.stderr
-    for key, line in zip(accepted, done.stdout.splitlines(), strict=True):
-        row, wanted = json.loads(line), applied(tokenizer, source, forms[key], return_dict=False)
-        assert tokenizer.decode(row["input_ids"]) == tokenizer.decode(wanted), key
-        assert row["input_ids"] == wanted, key
-        check_targets(tokenizer, source, forms[key], row)
-    for key in forms.keys() - accepted:
+    rows = dict(zip(forms, map(json.loads, done.stdout.splitlines()), strict=True))
+    for key, row in rows.items():
+        assert row["input_ids"] == applied(tokenizer, source, forms[key], return_dict=False), key
+        words = own_words(tokenizer, row)
+        if has_marks:
+            check_marks(tokenizer, source, forms[key], row)
+        else:
+            assert words == re.findall(r"own\d", tokenizer.decode(row["input_ids"])), key
+    if not has_marks:
+        check_bounds(tokenizer, source, forms["one turn"], rows["one turn"])
+    assert "one turn" in rows
+    for key in CHATS.keys() - forms.keys():
         assert ours(tokenizer, source, [CHATS[key]]).returncode == 2, key
