@@ -19,6 +19,8 @@ static const char opening[] = ".SH NAME\n"
                               ".SH COMMANDS\n";
 
 static const char closing[] = ".SH ENVIRONMENT\n"
+                              ".TP\n.B TENTER_DUCKDB\n"
+                              "The libduckdb.so that reads Parquet files.\n"
                               ".TP\n.B TENTER_PLUGIN_PATH\n"
                               "Folders of plugins, with colons between them.\n"
                               "They come after those of the command line and the run file.\n"

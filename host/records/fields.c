@@ -118,6 +118,7 @@ tn_status tn_fields_refuse_formless(const tn_parsed_record *record) {
     return tn_record_refuse(record,
                             "a record needs the string \"text\", or \"prompt\" and \"completion\", or \"messages\", or "
                             "the fields of another form, and this one has %s; say which is which, as with the "
-                            "dataset's columns: {%s}",
-                            listed ? names : "none", columns);
+                            "dataset's columns: {%s}%s",
+                            listed ? names : "none", columns,
+                            record->untyped ? ". If these are not the header, set skip_rows" : "");
 }

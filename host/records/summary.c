@@ -96,8 +96,13 @@ tn_status tn_summary_add(tn_token_store *store, json_t *classes, const tn_parsed
     if (tn_has_note(document, TN_NOTE_LEFT_OUT) && !summary->notes[TN_NOTE_LEFT_OUT].count)
         TN_TRY(tn_pile_write(&store->parts[TN_FIRST_LEFT_OUT], item->text, record->error));
     add_notes(summary, document, place);
+    const tn_record_place other = summary->notes[document->names ? TN_NOTE_NUMBER : TN_NOTE_NAME].first;
     if (summary->notes[TN_NOTE_NAME].count && summary->notes[TN_NOTE_NUMBER].count)
-        return tn_record_refuse(record, "some labels are names and others are numbers; make them all one or the other");
+        return tn_record_refuse(
+            record,
+            "some labels are names and others are numbers, such as this record's and the one at %s:%" PRId64
+            "; make them all one or the other",
+            record->recipe->options.path.texts[other.file], other.line);
     if (document->names) TN_TRY(number_classes(store, classes, document, record->error));
     note_largest_values(summary, document,
                         document->kind == TN_STRETCH ? place_in_stream(store, item, &document->rows->ids) : place);

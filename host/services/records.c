@@ -3,13 +3,19 @@
 #include "host/records/batch.h"
 #include "host/services/context.h"
 #include "host/services/services.h"
+#include "host/tokenizer/changes.h"
+
+static bool asks_for_tokenizer(const tn_settings *settings) {
+    const tn_tokenizer_changes changes = tn_tokenizer_changes_of(settings);
+    return settings->tokenizer || tn_changes_tokenizer(&changes);
+}
 
 // Records of ids need no tokenizer, so a folder's lack of one is kept until a record does.
 static tn_status find_tokenizer(tn_datasets *data, tn_recipe *recipe, tn_error *error) {
     tn_error *why = &recipe->no_tokenizer;
     recipe->tokenizer = tn_datasets_tokenizer(data, why);
     recipe->chat_template = data->chat_template;
-    if (recipe->tokenizer || (why->status == TN_BAD_INPUT && !data->tokenizer && !data->settings->tokenizer))
+    if (recipe->tokenizer || (why->status == TN_BAD_INPUT && !data->tokenizer && !asks_for_tokenizer(data->settings)))
         return TN_OK;
     tn_report(error, why->status, "%s", why->message);
     return tn_failure(error);
@@ -39,7 +45,7 @@ static tn_status open_records(tn_instance *self, tn_data_info *info) {
                              self->state, &corpus->recipe, &corpus->key));
     TN_TRY(tn_corpus_open(corpus, info));
     if (tn_corpus_has(corpus, TN_NOTE_ENDED)) data->ends_documents = true;
-    if (!tn_corpus_has(corpus, TN_NOTE_TOKENIZED) && !settings->tokenizer) return TN_OK;
+    if (!tn_corpus_has(corpus, TN_NOTE_TOKENIZED) && !asks_for_tokenizer(settings)) return TN_OK;
     data->tokenizes = true;
     info->vocabulary = tn_tokenizer_size(data->tokenizer);
     return TN_OK;

@@ -16,7 +16,7 @@
 #define TYPE(T, ...) _Static_assert(__builtin_types_compatible_p(T, __VA_ARGS__), #T " has another type");
 #define VALUE(name, value) _Static_assert((name) == (value), #name " has another value");
 #define SIZE(S, relation, bytes) _Static_assert(sizeof(S) relation bytes, #S " has another size");
-#define MEMBER(S, m, offset, ...)                                     \
+#define MEMBER(S, m, offset, ...) \
     _Static_assert(offsetof(S, m) == offset, #S "." #m " has moved"); \
     _Static_assert(__builtin_types_compatible_p(__typeof__(((S *)0)->m), __VA_ARGS__), #S "." #m " has another type");
 
@@ -42,7 +42,7 @@
 
 TYPE(tn_status, int32_t)
 TYPE(tn_dtype, uint32_t)
-TYPE(tn_record_scan, tn_status(tn_instance *self, const tn_record_file *file))
+TYPE(tn_record_scan, tn_status (tn_instance *self, const tn_record_file *file))
 VALUE(TN_ABI_MAGIC, 752775638467040383)
 VALUE(TN_ABI_MAJOR, 1)
 VALUE(TN_OK, 0)
@@ -142,7 +142,7 @@ SIZE(tn_tensor, ==, 80)
 MEMBER(tn_tensor, dtype, 0, tn_dtype)
 MEMBER(tn_tensor, rank, 4, int32_t)
 MEMBER(tn_tensor, count, 8, int64_t)
-MEMBER(tn_tensor, shape, 16, int64_t[TN_MAX_RANK])
+MEMBER(tn_tensor, shape, 16, int64_t [TN_MAX_RANK])
 
 SIZE(tn_coordinate, ==, 8)
 MEMBER(tn_coordinate, rank, 0, int32_t)
@@ -204,12 +204,10 @@ MEMBER(tn_host, random, 168, tn_random (*)(tn_instance *self, const tn_batch *ba
 MEMBER(tn_host, uniform, 176, double (*)(tn_random *random))
 MEMBER(tn_host, normal, 184, double (*)(tn_random *random))
 MEMBER(tn_host, beta, 192, double (*)(tn_random *random, double a, double b))
-MEMBER(tn_host, add_metric, 200,
-       tn_status (*)(tn_instance *self, const char *name, int32_t reduction, double sum, double weight))
+MEMBER(tn_host, add_metric, 200, tn_status (*)(tn_instance *self, const char *name, int32_t reduction, double sum, double weight))
 MEMBER(tn_host, start_timer, 208, tn_status (*)(tn_instance *self, const char *name))
 MEMBER(tn_host, stop_timer, 216, tn_status (*)(tn_instance *self, const char *name))
-MEMBER(tn_host, reduce, 224,
-       tn_status (*)(tn_instance *self, int32_t group, int32_t how, double *values, int64_t count))
+MEMBER(tn_host, reduce, 224, tn_status (*)(tn_instance *self, int32_t group, int32_t how, double *values, int64_t count))
 
 SIZE(tn_table, ==, 16)
 MEMBER(tn_table, size, 0, uint64_t)
@@ -246,8 +244,7 @@ MEMBER(tn_step_table, after_forward, 32, tn_status (*)(tn_instance *self, tn_ten
 MEMBER(tn_step_table, post_helper_func, 40, tn_status (*)(tn_instance *self, tn_tensor *outputs, tn_batch *labels))
 MEMBER(tn_step_table, before_criterion, 48, tn_status (*)(tn_instance *self, tn_tensor **outputs, tn_batch *labels))
 MEMBER(tn_step_table, after_criterion, 56, tn_status (*)(tn_instance *self, tn_loss *loss))
-MEMBER(tn_step_table, before_backward, 64,
-       tn_status (*)(tn_instance *self, tn_tensor *outputs, tn_tensor *outputs_grad))
+MEMBER(tn_step_table, before_backward, 64, tn_status (*)(tn_instance *self, tn_tensor *outputs, tn_tensor *outputs_grad))
 MEMBER(tn_step_table, after_backward, 72, tn_status (*)(tn_instance *self, tn_tensor *inputs_grad))
 MEMBER(tn_step_table, before_optimizer_step, 80, tn_status (*)(tn_instance *self))
 MEMBER(tn_step_table, after_optimizer_step, 88, tn_status (*)(tn_instance *self))
@@ -265,8 +262,7 @@ SIZE(tn_checkpoint, >=, 40)
 MEMBER(tn_checkpoint, size, 0, uint64_t)
 MEMBER(tn_checkpoint, folder, 8, const char *)
 MEMBER(tn_checkpoint, other_evaluation, 16, int64_t)
-MEMBER(tn_checkpoint, keep, 24,
-       tn_status (*)(tn_instance *self, const char *name, int64_t version, int32_t scope, void *data, int64_t bytes))
+MEMBER(tn_checkpoint, keep, 24, tn_status (*)(tn_instance *self, const char *name, int64_t version, int32_t scope, void *data, int64_t bytes))
 MEMBER(tn_checkpoint, find, 32, const void *(*)(tn_instance *self, const char *name, int64_t *version, int64_t *bytes))
 
 SIZE(tn_callback_table, >=, 120)
@@ -342,8 +338,7 @@ MEMBER(tn_data_info, classes_place, 88, const char *)
 SIZE(tn_dataset_table, >=, 40)
 MEMBER(tn_dataset_table, table, 0, tn_table)
 MEMBER(tn_dataset_table, open, 16, tn_status (*)(tn_instance *self, tn_data_info *info))
-MEMBER(tn_dataset_table, read, 24,
-       tn_status (*)(tn_instance *self, const int64_t *indices, int64_t count, tn_batch *batch))
+MEMBER(tn_dataset_table, read, 24, tn_status (*)(tn_instance *self, const int64_t *indices, int64_t count, tn_batch *batch))
 MEMBER(tn_dataset_table, class_of, 32, int64_t (*)(tn_instance *self, int64_t index))
 
 SIZE(tn_text_file, >=, 24)
@@ -381,11 +376,9 @@ SIZE(tn_data_services, >=, 96)
 MEMBER(tn_data_services, size, 0, uint64_t)
 MEMBER(tn_data_services, map_file, 8, const void *(*)(tn_instance *self, const char *path, int64_t *bytes))
 MEMBER(tn_data_services, map_arrays, 16, tn_batch *(*)(tn_instance *self, const char *path))
-MEMBER(tn_data_services, copy_rows, 24,
-       tn_status (*)(tn_instance *self, tn_batch *to, const tn_batch *from, const int64_t *rows, int64_t count))
+MEMBER(tn_data_services, copy_rows, 24, tn_status (*)(tn_instance *self, tn_batch *to, const tn_batch *from, const int64_t *rows, int64_t count))
 MEMBER(tn_data_services, open_text, 32, const tn_text_file *(*)(tn_instance *self, const char *path, uint32_t flags))
-MEMBER(tn_data_services, read_text, 40,
-       tn_status (*)(tn_instance *self, const tn_text_file *file, char *out, int64_t offset, int64_t bytes))
+MEMBER(tn_data_services, read_text, 40, tn_status (*)(tn_instance *self, const tn_text_file *file, char *out, int64_t offset, int64_t bytes))
 MEMBER(tn_data_services, learning, 48, int32_t (*)(tn_instance *self))
 MEMBER(tn_data_services, learn, 56, tn_status (*)(tn_instance *self, const tn_text *text))
 MEMBER(tn_data_services, encode, 64, const tn_tokens *(*)(tn_instance *self, const tn_text *text, uint32_t flags))
@@ -431,16 +424,12 @@ MEMBER(tn_attention, key_mask, 80, tn_tensor *)
 
 SIZE(tn_ops, >=, 512)
 MEMBER(tn_ops, size, 0, uint64_t)
-MEMBER(tn_ops, linear, 8,
-       tn_tensor *(*)(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, int32_t layout))
+MEMBER(tn_ops, linear, 8, tn_tensor *(*)(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, int32_t layout))
 MEMBER(tn_ops, embedding, 16, tn_tensor *(*)(tn_instance *self, tn_tensor *table, tn_tensor *ids, int64_t padding_row))
-MEMBER(tn_ops, layer_norm, 24,
-       tn_tensor *(*)(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, double epsilon))
+MEMBER(tn_ops, layer_norm, 24, tn_tensor *(*)(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, double epsilon))
 MEMBER(tn_ops, rms_norm, 32, tn_tensor *(*)(tn_instance *self, tn_tensor *x, tn_tensor *weight, double epsilon))
-MEMBER(tn_ops, rotary, 40,
-       tn_tensor *(*)(tn_instance *self, tn_tensor *x, tn_tensor *frequencies, tn_tensor *positions))
-MEMBER(tn_ops, attention, 48,
-       tn_tensor *(*)(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_tensor *v, const tn_attention *how))
+MEMBER(tn_ops, rotary, 40, tn_tensor *(*)(tn_instance *self, tn_tensor *x, tn_tensor *frequencies, tn_tensor *positions))
+MEMBER(tn_ops, attention, 48, tn_tensor *(*)(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_tensor *v, const tn_attention *how))
 MEMBER(tn_ops, activation, 56, tn_tensor *(*)(tn_instance *self, tn_tensor *x, int32_t function))
 MEMBER(tn_ops, gate, 64, tn_tensor *(*)(tn_instance *self, tn_tensor *gate, tn_tensor *value, int32_t function))
 MEMBER(tn_ops, dropout, 72, tn_tensor *(*)(tn_instance *self, tn_tensor *x, double probability))
@@ -457,15 +446,11 @@ MEMBER(tn_ops, matmul, 152, tn_tensor *(*)(tn_instance *self, tn_tensor *a, tn_t
 MEMBER(tn_ops, reshape, 160, tn_tensor *(*)(tn_instance *self, tn_tensor *x, int32_t rank, const int64_t *shape))
 MEMBER(tn_ops, slice, 168, tn_tensor *(*)(tn_instance *self, tn_tensor *x, int32_t axis, int64_t start, int64_t length))
 MEMBER(tn_ops, concat, 176, tn_tensor *(*)(tn_instance *self, tn_tensor *a, tn_tensor *b, int32_t axis))
-MEMBER(tn_ops, cross_entropy, 184,
-       tn_tensor *(*)(tn_instance *self, tn_tensor *logits, tn_tensor *labels, tn_tensor *weights, double smoothing,
-                      double *weight))
+MEMBER(tn_ops, cross_entropy, 184, tn_tensor *(*)(tn_instance *self, tn_tensor *logits, tn_tensor *labels, tn_tensor *weights, double smoothing, double *weight))
 MEMBER(tn_ops, argmax, 192, tn_tensor *(*)(tn_instance *self, tn_tensor *x))
 MEMBER(tn_ops, row_weights, 200, tn_tensor *(*)(tn_instance *self, tn_tensor *logits, const tn_batch *labels))
-MEMBER(tn_ops, count_matches, 208,
-       tn_tensor *(*)(tn_instance *self, tn_tensor *predictions, tn_tensor *labels, tn_tensor *weights, double *weight))
-MEMBER(tn_ops, add_metric, 216,
-       tn_status (*)(tn_instance *self, const char *name, int32_t reduction, tn_tensor *sum, double weight))
+MEMBER(tn_ops, count_matches, 208, tn_tensor *(*)(tn_instance *self, tn_tensor *predictions, tn_tensor *labels, tn_tensor *weights, double *weight))
+MEMBER(tn_ops, add_metric, 216, tn_status (*)(tn_instance *self, const char *name, int32_t reduction, tn_tensor *sum, double weight))
 MEMBER(tn_ops, permute, 224, tn_tensor *(*)(tn_instance *self, tn_tensor *x, const int32_t *axes))
 MEMBER(tn_ops, detach, 232, tn_tensor *(*)(tn_instance *self, tn_tensor *x))
 MEMBER(tn_ops, cast, 240, tn_tensor *(*)(tn_instance *self, tn_tensor *x, tn_dtype dtype))
@@ -514,7 +499,7 @@ MEMBER(tn_cut, sections, 16, int64_t)
 
 SIZE(tn_parameter_spec, >=, 128)
 MEMBER(tn_parameter_spec, size, 0, uint64_t)
-MEMBER(tn_parameter_spec, shape, 8, int64_t[TN_MAX_RANK])
+MEMBER(tn_parameter_spec, shape, 8, int64_t [TN_MAX_RANK])
 MEMBER(tn_parameter_spec, mean, 72, double)
 MEMBER(tn_parameter_spec, deviation, 80, double)
 MEMBER(tn_parameter_spec, flags, 88, uint64_t)
@@ -524,8 +509,7 @@ MEMBER(tn_parameter_spec, cut, 104, tn_cut)
 SIZE(tn_model_builder, >=, 72)
 MEMBER(tn_model_builder, size, 0, uint64_t)
 MEMBER(tn_model_builder, layer, 8, tn_status (*)(tn_instance *self, const char *format, ...))
-MEMBER(tn_model_builder, parameter, 16,
-       tn_tensor *(*)(tn_instance *self, const tn_parameter_spec *spec, const char *format, ...))
+MEMBER(tn_model_builder, parameter, 16, tn_tensor *(*)(tn_instance *self, const tn_parameter_spec *spec, const char *format, ...))
 MEMBER(tn_model_builder, share, 24, tn_tensor *(*)(tn_instance *self, tn_tensor *parameter))
 MEMBER(tn_model_builder, config, 32, const char *(*)(tn_instance *self, const char *key))
 MEMBER(tn_model_builder, default_config, 40, tn_status (*)(tn_instance *self, const char *key, const char *json))
@@ -535,8 +519,7 @@ MEMBER(tn_model_builder, pretrained, 64, int64_t)
 
 SIZE(tn_model_table, >=, 80)
 MEMBER(tn_model_table, table, 0, tn_table)
-MEMBER(tn_model_table, build, 16,
-       tn_status (*)(tn_instance *self, const tn_model_builder *builder, const tn_data_info *data))
+MEMBER(tn_model_table, build, 16, tn_status (*)(tn_instance *self, const tn_model_builder *builder, const tn_data_info *data))
 MEMBER(tn_model_table, forward, 24, tn_tensor *(*)(tn_instance *self, int64_t layer, tn_batch *inputs, tn_tensor *x))
 MEMBER(tn_model_table, passive_keys, 32, const char *)
 MEMBER(tn_model_table, ignored_tensors, 40, const char *)
@@ -548,8 +531,7 @@ MEMBER(tn_model_table, describe_gguf, 72, tn_status (*)(tn_instance *self, const
 SIZE(tn_model_services, >=, 24)
 MEMBER(tn_model_services, size, 0, uint64_t)
 MEMBER(tn_model_services, open, 8, tn_frozen_model *(*)(tn_instance *self, const char *folder))
-MEMBER(tn_model_services, predict, 16,
-       tn_tensor *(*)(tn_instance *self, tn_frozen_model *model, const tn_batch *inputs))
+MEMBER(tn_model_services, predict, 16, tn_tensor *(*)(tn_instance *self, tn_frozen_model *model, const tn_batch *inputs))
 
 SIZE(tn_weight_and_bias, ==, 16)
 MEMBER(tn_weight_and_bias, weight, 0, tn_tensor *)
@@ -575,11 +557,8 @@ SIZE(tn_extender, >=, 64)
 MEMBER(tn_extender, size, 0, uint64_t)
 MEMBER(tn_extender, submodules, 8, const tn_submodule *const *)
 MEMBER(tn_extender, count, 16, int64_t)
-MEMBER(tn_extender, parameter, 24,
-       tn_tensor *(*)(tn_instance *self, const tn_submodule *beside, const tn_parameter_spec *spec, const char *format,
-                      ...))
-MEMBER(tn_extender, train, 32,
-       tn_status (*)(tn_instance *self, const tn_submodule *submodule, tn_tensor *parameter, const char *format, ...))
+MEMBER(tn_extender, parameter, 24, tn_tensor *(*)(tn_instance *self, const tn_submodule *beside, const tn_parameter_spec *spec, const char *format, ...))
+MEMBER(tn_extender, train, 32, tn_status (*)(tn_instance *self, const tn_submodule *submodule, tn_tensor *parameter, const char *format, ...))
 MEMBER(tn_extender, set_config, 40, tn_status (*)(tn_instance *self, const char *key, const char *json))
 MEMBER(tn_extender, list_in_config, 48, tn_status (*)(tn_instance *self, const char *key, const char *name))
 MEMBER(tn_extender, pretrained, 56, int64_t)
@@ -609,8 +588,7 @@ SIZE(tn_model_config_services, >=, 32)
 MEMBER(tn_model_config_services, size, 0, uint64_t)
 MEMBER(tn_model_config_services, read, 8, const char *(*)(tn_instance *self, const char *file, const char **place))
 MEMBER(tn_model_config_services, write, 16, tn_status (*)(tn_instance *self, const char *file, const char *json))
-MEMBER(tn_model_config_services, label_classes, 24,
-       tn_status (*)(tn_instance *self, const char *place, const char *const *names, int64_t count, int64_t *labels))
+MEMBER(tn_model_config_services, label_classes, 24, tn_status (*)(tn_instance *self, const char *place, const char *const *names, int64_t count, int64_t *labels))
 
 SIZE(tn_parameter, >=, 64)
 MEMBER(tn_parameter, size, 0, uint64_t)
@@ -636,24 +614,16 @@ SIZE(tn_parameter_services, >=, 104)
 MEMBER(tn_parameter_services, size, 0, uint64_t)
 MEMBER(tn_parameter_services, at, 8, const tn_parameter *(*)(tn_instance *self, int64_t index))
 MEMBER(tn_parameter_services, gradient, 16, tn_tensor *(*)(tn_instance *self, const tn_parameter *parameter))
-MEMBER(tn_parameter_services, state, 24,
-       tn_tensor *(*)(tn_instance *self, const tn_parameter *parameter, const char *name))
-MEMBER(tn_parameter_services, shadow, 32,
-       tn_tensor *(*)(tn_instance *self, const tn_parameter *parameter, const char *name))
-MEMBER(tn_parameter_services, move_toward, 40,
-       tn_status (*)(tn_instance *self, tn_tensor *to, tn_tensor *from, double share))
-MEMBER(tn_parameter_services, add_scaled, 48,
-       tn_status (*)(tn_instance *self, tn_tensor *to, tn_tensor *from, double factor))
+MEMBER(tn_parameter_services, state, 24, tn_tensor *(*)(tn_instance *self, const tn_parameter *parameter, const char *name))
+MEMBER(tn_parameter_services, shadow, 32, tn_tensor *(*)(tn_instance *self, const tn_parameter *parameter, const char *name))
+MEMBER(tn_parameter_services, move_toward, 40, tn_status (*)(tn_instance *self, tn_tensor *to, tn_tensor *from, double share))
+MEMBER(tn_parameter_services, add_scaled, 48, tn_status (*)(tn_instance *self, tn_tensor *to, tn_tensor *from, double factor))
 MEMBER(tn_parameter_services, stand_in, 56, tn_status (*)(tn_instance *self, const char *name, uint32_t uses))
-MEMBER(tn_parameter_services, freeze, 64,
-       tn_status (*)(tn_instance *self, const tn_parameter *parameter, int32_t frozen))
-MEMBER(tn_parameter_services, set_scales, 72,
-       tn_status (*)(tn_instance *self, const tn_parameter *parameter, double rate_scale, double decay_scale))
+MEMBER(tn_parameter_services, freeze, 64, tn_status (*)(tn_instance *self, const tn_parameter *parameter, int32_t frozen))
+MEMBER(tn_parameter_services, set_scales, 72, tn_status (*)(tn_instance *self, const tn_parameter *parameter, double rate_scale, double decay_scale))
 MEMBER(tn_parameter_services, gradient_norm, 80, tn_status (*)(tn_instance *self, double *norm))
-MEMBER(tn_parameter_services, adam, 88,
-       tn_status (*)(tn_instance *self, const tn_update *update, tn_tensor *mean, tn_tensor *square, uint32_t flags))
-MEMBER(tn_parameter_services, sgd, 96,
-       tn_status (*)(tn_instance *self, const tn_update *update, tn_tensor *velocity, double momentum, uint32_t flags))
+MEMBER(tn_parameter_services, adam, 88, tn_status (*)(tn_instance *self, const tn_update *update, tn_tensor *mean, tn_tensor *square, uint32_t flags))
+MEMBER(tn_parameter_services, sgd, 96, tn_status (*)(tn_instance *self, const tn_update *update, tn_tensor *velocity, double momentum, uint32_t flags))
 
 SIZE(tn_optimizer_table, >=, 32)
 MEMBER(tn_optimizer_table, table, 0, tn_table)
@@ -680,9 +650,9 @@ SIZE(tn_kernel_call, >=, 736)
 MEMBER(tn_kernel_call, size, 0, uint64_t)
 MEMBER(tn_kernel_call, cuda_stream, 8, void *)
 MEMBER(tn_kernel_call, arguments, 16, const void *)
-MEMBER(tn_kernel_call, inputs, 24, tn_raw_tensor[TN_MOST_INPUTS])
+MEMBER(tn_kernel_call, inputs, 24, tn_raw_tensor [TN_MOST_INPUTS])
 MEMBER(tn_kernel_call, output, 288, tn_raw_tensor)
-MEMBER(tn_kernel_call, input_gradients, 376, tn_raw_tensor[TN_MOST_INPUTS])
+MEMBER(tn_kernel_call, input_gradients, 376, tn_raw_tensor [TN_MOST_INPUTS])
 MEMBER(tn_kernel_call, output_gradient, 640, tn_raw_tensor)
 MEMBER(tn_kernel_call, gradient_scale, 728, double)
 
@@ -696,9 +666,7 @@ MEMBER(tn_own_op, surrogate, 40, uint64_t)
 
 SIZE(tn_own_op_services, >=, 16)
 MEMBER(tn_own_op_services, size, 0, uint64_t)
-MEMBER(tn_own_op_services, apply, 8,
-       tn_tensor *(*)(tn_instance *self, const tn_own_op *op, tn_tensor *const *inputs, int32_t count, int32_t rank,
-                      const int64_t *shape, const void *arguments, int64_t argument_bytes))
+MEMBER(tn_own_op_services, apply, 8, tn_tensor *(*)(tn_instance *self, const tn_own_op *op, tn_tensor *const *inputs, int32_t count, int32_t rank, const int64_t *shape, const void *arguments, int64_t argument_bytes))
 
 SIZE(tn_cost, >=, 48)
 MEMBER(tn_cost, size, 0, uint64_t)
@@ -733,8 +701,7 @@ MEMBER(tn_raw_record, progress, 40, double)
 SIZE(tn_record_file, >=, 32)
 MEMBER(tn_record_file, size, 0, uint64_t)
 MEMBER(tn_record_file, path, 8, const char *)
-MEMBER(tn_record_file, read, 16,
-       int64_t (*)(const struct tn_record_file *file, char *out, int64_t room, uint32_t flags))
+MEMBER(tn_record_file, read, 16, int64_t (*)(const struct tn_record_file *file, char *out, int64_t room, uint32_t flags))
 MEMBER(tn_record_file, emit, 24, tn_status (*)(const struct tn_record_file *file, const tn_raw_record *record))
 
 SIZE(tn_records, >=, 128)
@@ -750,8 +717,7 @@ SIZE(tn_record_services, >=, 32)
 MEMBER(tn_record_services, size, 0, uint64_t)
 MEMBER(tn_record_services, create, 8, tn_status (*)(tn_instance *self, const tn_records *options, tn_record_scan *scan))
 MEMBER(tn_record_services, open, 16, tn_status (*)(tn_instance *self, tn_data_info *info))
-MEMBER(tn_record_services, read, 24,
-       tn_status (*)(tn_instance *self, const int64_t *indices, int64_t count, tn_batch *batch))
+MEMBER(tn_record_services, read, 24, tn_status (*)(tn_instance *self, const int64_t *indices, int64_t count, tn_batch *batch))
 
 SIZE(tn_plan_request, >=, 56)
 MEMBER(tn_plan_request, size, 0, uint64_t)
@@ -765,8 +731,7 @@ MEMBER(tn_plan_request, add, 48, tn_status (*)(tn_instance *self, int32_t action
 SIZE(tn_step_parts, >=, 40)
 MEMBER(tn_step_parts, size, 0, uint64_t)
 MEMBER(tn_step_parts, load_batch, 8, tn_status (*)(tn_instance *self))
-MEMBER(tn_step_parts, run_plan, 16,
-       tn_status (*)(tn_instance *self, int32_t forward_only, int32_t return_loss, int32_t return_output_label))
+MEMBER(tn_step_parts, run_plan, 16, tn_status (*)(tn_instance *self, int32_t forward_only, int32_t return_loss, int32_t return_output_label))
 MEMBER(tn_step_parts, outputs, 24, tn_tensor *(*)(tn_instance *self, int64_t micro_batch, tn_batch **labels))
 MEMBER(tn_step_parts, update, 32, tn_status (*)(tn_instance *self, double grad_clipping))
 
@@ -774,9 +739,6 @@ SIZE(tn_schedule_table, >=, 56)
 MEMBER(tn_schedule_table, table, 0, tn_table)
 MEMBER(tn_schedule_table, plan, 16, tn_status (*)(tn_instance *self, const tn_plan_request *request))
 MEMBER(tn_schedule_table, pre_processing, 24, tn_status (*)(tn_instance *self))
-MEMBER(tn_schedule_table, forward_backward_step, 32,
-       tn_status (*)(tn_instance *self, const tn_step_parts *parts, int32_t forward_only, int32_t return_loss,
-                     int32_t return_output_label))
-MEMBER(tn_schedule_table, optimizer_step, 40,
-       tn_status (*)(tn_instance *self, const tn_step_parts *parts, double grad_clipping))
+MEMBER(tn_schedule_table, forward_backward_step, 32, tn_status (*)(tn_instance *self, const tn_step_parts *parts, int32_t forward_only, int32_t return_loss, int32_t return_output_label))
+MEMBER(tn_schedule_table, optimizer_step, 40, tn_status (*)(tn_instance *self, const tn_step_parts *parts, double grad_clipping))
 MEMBER(tn_schedule_table, chunks, 48, tn_status (*)(tn_instance *self, int64_t *chunks))
