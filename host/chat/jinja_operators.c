@@ -177,7 +177,7 @@ static bool find_attribute(tn_rendering *job, tn_value subject, tn_slice name, t
     const char *methods = "";
     *found = TN_UNDEFINED;
     switch (subject.kind) {
-    case TN_VALUE_NONE: return false;
+    case TN_VALUE_NONE:
     case TN_VALUE_FUNCTION: return false;
     case TN_VALUE_LOOP: *found = describe_loop(job, subject, name); return true;
     case TN_VALUE_NAMESPACE: *found = member && !tn_starts_with(name, tn_slice_of("_")) ? *member : *found; return true;
@@ -257,7 +257,7 @@ static tn_value slice_text(const tn_call *c, int64_t step) {
     if (step != 1) {
         const tn_value all = tn_jinja_items(c->job, c->in[0]), some = all.items ? slice_items(c, all, step) : all;
         const int64_t start = c->job->output.count;
-        for (int64_t i = 0; i < some.count; i++) tn_jinja_print(c->job, some.items[i]);
+        for (int64_t i = 0; some.items && i < some.count; i++) tn_jinja_print(c->job, some.items[i]);
         return tn_jinja_cut(c->job, start);
     }
     int64_t places[] = {0, text.bytes};

@@ -20,7 +20,7 @@ TN_PRINTF(2, 3) static void say_short(tn_rendering *job, const char *format, ...
 // The fewest digits that read back the same, with an exponent outside 1e-4 to 1e16. Every real here is finite.
 static void print_real(tn_rendering *job, double real) {
     static const char zeros[] = "0000000000000000";
-    char text[32], digits[32] = {0};
+    char text[32] = "0e0", digits[32] = {0};
     for (int precision = 0; precision < 17 && tn_jinja_spend(job, 64); precision++)
         if (snprintf(text, sizeof text, "%.*e", precision, real) > 0 && strtod(text, NULL) == real) break;
     if (!tn_jinja_spend(job, 0)) return;
@@ -69,7 +69,7 @@ static void print_quoted(tn_rendering *job, tn_slice text, const tn_json_style *
     int64_t plain = 0;
     for (int64_t at = 0; at < text.bytes;) {
         const uint8_t byte = (uint8_t)text.at[at];
-        if (byte >= ' ' && byte < 0x7f && byte != '\\' && byte != *quote) {
+        if (byte >= ' ' && byte < 0x7f && byte != '\\' && byte != (uint8_t)*quote) {
             at++;
             continue;
         }

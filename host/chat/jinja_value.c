@@ -51,8 +51,9 @@ tn_value tn_jinja_concatenate(tn_rendering *job, tn_slice a, tn_slice b) {
 }
 
 int64_t tn_jinja_find(tn_rendering *job, tn_slice text, int64_t from, tn_slice part) {
+    if (!part.bytes) return from <= text.bytes && tn_jinja_spend(job, 1) ? from : -1;
     for (int64_t at = from, last = text.bytes - part.bytes; at <= last; at++) {
-        const char *next = part.bytes ? memchr(text.at + at, *part.at, (size_t)(last - at + 1)) : text.at + at;
+        const char *next = memchr(text.at + at, *part.at, (size_t)(last - at + 1));
         const int64_t place = next ? next - text.at : last;
         if (!tn_jinja_spend(job, 1 + (place - at + part.bytes) / TN_STEP_COST)) break;
         if (tn_starts_with(tn_between(text, at = place, text.bytes), part)) return at;

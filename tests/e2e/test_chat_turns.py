@@ -83,7 +83,8 @@ LAYOUTS = {
         loop(
             TURN.replace(
                 "{{ m.content }}",
-                "{% if m.role == 'user' %}{{ m.content }}{% else %}={% generation %}{{ m.content }}{% endgeneration %}{% endif %}",
+                "{% if m.role == 'user' %}{{ m.content }}{% else %}="
+                "{% generation %}{{ m.content }}{% endgeneration %}{% endif %}",
             )
         ),
         PLAIN.replace("«", "=«"),

@@ -37,7 +37,7 @@ def template():
     yield "{% set n = namespace(a='') %}{% for m in messages %}{% set n.a = n.a ~ m ~ '</s>' %}{% endfor %}{{ n.a }}"
     yield "{% for m in messages %}<{{ m.role }}>{% generation %}{{ m.content }}{% endgeneration %}{% endfor %}"
     yield "{{ strftime_now('%-d %b %Y') | indent(2, true) | title }}{{ '1.5' | float }}{{ 'a\\nb'.splitlines() | max }}"
-    yield "{% with a = tools | tojson(indent=2) %}{% filter trim %}{{ a.partition(':') | unique | list }}{% endfilter %}{% endwith %}"
+    yield "{% with a = tools | tojson %}{% filter trim %}{{ a.partition(':') | min }}{% endfilter %}{% endwith %}"
     parts = {"role": "user", "content": [{"type": "text", "text": "a"}]}
     called = {"role": "assistant", "content": "", "weight": 0, "tool_calls": [{"function": {"arguments": "[1]"}}]}
     record = {"messages": [parts, called], "tools": "[]", "chat_template_kwargs": {"strftime_now": "2025-01-31"}}

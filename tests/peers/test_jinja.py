@@ -20,13 +20,13 @@ FORMS += ["(@) | default(@)", "(@) | default(@, @)", "(@) | default(@, boolean=@
 FORMS += ["(@) | selectattr('role', 'eq', @)", "(@) | rejectattr('a', 'eq', @)", "(@ if @ else @)", "(@ if @)"]
 FORMS += ["(@)[@]", "(@)[@:@]", "(@)[::-1]", "(@).a", "(@).index", "(@).get(@)", "(@).get(@, @)", "(@).strip(@)"]
 FORMS += ["(@).startswith(@)", "[@]", "(@, @)", "{'a': @ }", "range(@)", "namespace(a=@)", "(-(@))", "@ < @ <= @"]
-FILTERS = """upper lower capitalize title safe e int float abs reverse sort unique min max sum items dictsort tojson indent
-select reject('none') select('eq',@) map('upper') map(attribute=@) map(attribute='a',default=@) selectattr(@) int(@)
-sort(@) sort(attribute=@) dictsort(@) dictsort(by='value') unique(@) replace(@,@) replace('a','',@) indent(@,@,@)
-tojson(@,@) tojson(sort_keys=true) join(@,@)"""
-METHODS = """split() split(@) split(@,@) rsplit(@,@) rsplit(none,1) splitlines() partition(@) rpartition(@) find(@) rfind(@)
-count(@) replace(@,@) removeprefix(@) removesuffix(@) endswith(@) lstrip(@) rstrip() title() join(@) format(@) keys()
-values() items() items real"""
+FILTERS = """upper lower capitalize title safe e int float abs reverse sort unique min max sum items dictsort tojson
+indent select reject('none') select('eq',@) map('upper') map(attribute=@) map(attribute='a',default=@) selectattr(@)
+int(@) sort(@) sort(attribute=@) dictsort(@) dictsort(by='value') unique(@) replace(@,@) replace('a','',@)
+indent(@,@,@) tojson(@,@) tojson(sort_keys=true) join(@,@)"""
+METHODS = """split() split(@) split(@,@) rsplit(@,@) rsplit(none,1) splitlines() partition(@) rpartition(@) find(@)
+rfind(@) count(@) replace(@,@) removeprefix(@) removesuffix(@) endswith(@) lstrip(@) rstrip() title() join(@)
+format(@) keys() values() items() items real"""
 FORMS += [f"(@) | {name}" for name in FILTERS.split()] + [f"(@).{name}" for name in METHODS.split()]
 FORMS += ["(@)[@:@:@]", "(@)['keys']", "{@: @ }", "dict(@, a=@)", "range(@, @, @)", "'{}{{'.format(@)"]
 TEXT_ATOMS = [

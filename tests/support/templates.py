@@ -25,18 +25,30 @@ TEXTS = {
     "{% set a = 1 %}{% generation %}{% set a = 2 %}{% endgeneration %}{{ a }}": "1",
     "a\rb{# c +#}\nd{% if true +%}\ne{% endif %}": "a\nb\nd\ne",
     "a\u00a0{{- 1 -}}\x1cb\n\f{% if true %}c{% endif %}": "a1b\nc",
-    "{{ 1.5 }} {{ 1e16 }} {{ 1e-5 }} {{ 100.0 }} {{ 1 / 3 }} {{ -7 // 2 }} {{ -7 % 3 }}": "1.5 1e+16 1e-05 100.0 0.3333333333333333 -4 2",
-    "{{ messages.0.role }} {{ {1: 'a'}[1] }} {{ {'a': 1} | first }} {{ messages[0]['items'] is defined }}": "user a a True",
-    "{{ [none, true, 'it\\'s', '\\n\\xa0é', (1,), {'a': []}] }}": "[None, True, \"it's\", '\\n\\xa0é', (1,), {'a': []}]",
+    "{{ 1.5 }} {{ 1e16 }} {{ 1e-5 }} {{ 100.0 }} {{ 1 / 3 }} {{ -7 // 2 }} {{ -7 % 3 }}": (
+        "1.5 1e+16 1e-05 100.0 0.3333333333333333 -4 2"
+    ),
+    "{{ messages.0.role }} {{ {1: 'a'}[1] }} {{ {'a': 1} | first }} {{ messages[0]['items'] is defined }}": (
+        "user a a True"
+    ),
+    "{{ [none, true, 'it\\'s', '\\n\\xa0é', (1,), {'a': []}] }}": (
+        "[None, True, \"it's\", '\\n\\xa0é', (1,), {'a': []}]"
+    ),
     "{{ {'b': ['é<\\x01', none], 'a': {} } | tojson }}": '{"b": ["é<\\u0001", null], "a": {}}',
     "{{ {'b': ['👍'], 'a': 1} | tojson(true, 1, sort_keys=true) }}": '{\n "a": 1,\n "b": [\n  "\\ud83d\\udc4d"\n ]\n}',
     "{{ '<' + '<' | safe }} {{ '<' ~ '<' | safe }}": "&lt;< <<",
     "{% macro f(n, s='-') %}{{ s ~ y ~ f(n - 1) if n }}{% endmacro %}{% set y = 0 %}{{ f(2, s='+') }}": "+0-0",
-    "{% for a, b in {'x': 1, 'y': 2}.items() %}{{ a }}{% break %}{% endfor %}{% for a in [] %}{% else %}!{% endfor %}": "x!",
+    "{% for a, b in {'x': 1, 2: 3}.items() %}{{ a }}{% break %}{% endfor %}{% for a in [] %}{% else %}!{% endfor %}": (
+        "x!"
+    ),
     "{% set a | upper %}straße{% endset %}{{ a }} {{ 'ΟΔΟΣ' | lower }} {{ 'a猫b'[1:][::-1] }}": "STRASSE οδος b猫",
-    "{{ 'a  b c'.split(none, 1) }} {{ 'a,b,c'.rsplit(',', 1) }} {{ 'ab'.replace('', '-') }}": "['a', 'b c'] ['a,b', 'c'] -a-b-",
+    "{{ 'a  b c'.split(none, 1) }} {{ 'a,b,c'.rsplit(',', 1) }} {{ 'ab'.replace('', '-') }}": (
+        "['a', 'b c'] ['a,b', 'c'] -a-b-"
+    ),
     "{{ [{'a': {'b': 2} }, {'a': {'b': 1} }] | sort(attribute='a.b') | map(attribute='a.b') | join }}": "12",
-    "{{ dict({'a': 1}, **{'b': 2}) }} {{ '{} {x}'.format(1, x=2) }} {{ false is sameas false }}": "{'a': 1, 'b': 2} 1 2 True",
+    "{{ dict({'a': 1}, **{'b': 2}) }} {{ '{} {x}'.format(1, x=2) }} {{ false is sameas false }}": (
+        "{'a': 1, 'b': 2} 1 2 True"
+    ),
 }
 # With what the refusal names.
 REFUSED = {
