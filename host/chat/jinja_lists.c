@@ -16,10 +16,10 @@ static tn_value follow(tn_rendering *job, tn_value item, tn_value path, tn_value
     if (!tn_is_given(path)) return item;
     const tn_slice text = tn_as_slice(path);
     for (int64_t at = 0, end; at <= text.bytes && tn_jinja_spend(job, TN_STEP_COST); at = end + 1) {
-        if ((end = tn_jinja_find(job, text, at, tn_slice_of("."))) < 0) end = text.bytes;
         int64_t index = 0, digit = at;
-        for (; digit < end && digit < at + 18 && text.at[digit] >= '0' && text.at[digit] <= '9'; digit++)
-            index = 10 * index + text.at[digit] - '0';
+        for (end = at; end < text.bytes && text.at[end] != '.' && tn_jinja_spend(job, 1); end++)
+            if (digit == end && end < at + 18 && text.at[end] >= '0' && text.at[end] <= '9')
+                index = 10 * index + text.at[digit++] - '0';
         const tn_value key = digit == end && end > at ? tn_integer_of(index) : tn_text_of(tn_between(text, at, end));
         item = tn_jinja_item(job, item, tn_is_text(path) ? key : path);
         if (item.kind == TN_VALUE_UNDEFINED && tn_is_given(fallback)) item = fallback;

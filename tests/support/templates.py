@@ -78,7 +78,7 @@ def rendered(work, source):
     if not folder.exists():
         tokenizer_folder(work, BYTES).rename(folder)
         (folder / "prompt").write_text("q")
-    (folder / "chat_template.jinja").write_bytes((source + "<s>" + CHATML).encode())
+    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": source + "<s>" + CHATML}))
     done = subprocess.run([HOST, "tokenize", folder, folder / "prompt", "--chat"], capture_output=True, timeout=900)
     if done.returncode:
         return done.returncode, done.stderr.decode()
