@@ -128,7 +128,7 @@ tn_status tn_read_ids(tn_parsed_record *record, tn_document *document) {
 static void truncate_inside(const tn_parsed_record *record, tn_document *document) {
     tn_row *row = document->rows;
     const int64_t most = record->recipe->options.seq_len, dropped = row->ids.count - most;
-    if (dropped <= 0) return;
+    if (dropped <= 0 || !row->ids.items) return;
     for (int64_t at = tn_max(most - tn_tokenizer_after(record->recipe->tokenizer).count, 0); at < most; at++) {
         row->ids.items[at] = row->ids.items[at + dropped];
         if (row->targets) row->targets[at] = row->targets[at + dropped];

@@ -72,8 +72,10 @@ static int64_t drop_returns(const tn_source *source, char *text, int64_t bytes) 
 
 int64_t tn_source_read(tn_source *source, char *out, int64_t room, uint32_t flags) {
     tn_error *error = source->arena.error;
-    if (!out || room < 1 || flags & ~(uint32_t)TN_CRLF_AS_LF)
+    if (!out || room < 1 || flags & ~(uint32_t)TN_CRLF_AS_LF) {
         tn_report(error, TN_FAILED, "`read` needs room, and flags that it has");
+        return -1;
+    }
     if (error->status != TN_OK || (!source->text && !source->packed && open_source(source, flags) != TN_OK)) return -1;
     if (source->packed) {
         const int64_t bytes = unpack(source, out, room);

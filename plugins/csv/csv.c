@@ -62,12 +62,12 @@ static tn_status check_cells(rows *in, const row *header, const row *next) {
     int64_t named = header->count, bytes = 0;
     while (named && (name_of(header, named - 1, &bytes), !bytes)) named--;
     if (next->count >= named && (!named || next->ends[named - 1] == next->bytes)) return TN_OK;
-    return rows_refuse(
-        in, next->line,
-        "this row has %" PRId64 " cells, and the header on line %" PRId64 " names %" PRId64
-        ". Put a cell in quotes if it holds the delimiter or a line end; for lines above the header, set "
-        "the dataset's skip_rows",
-        next->count, header->line, named);
+    rows_refuse(in, next->line,
+                "this row has %" PRId64 " cells, and the header on line %" PRId64 " names %" PRId64
+                ". Put a cell in quotes if it holds the delimiter or a line end; for lines above the header, set "
+                "the dataset's skip_rows",
+                next->count, header->line, named);
+    return TN_BAD_INPUT;
 }
 
 static tn_status emit_row(rows *in, const row *header, const row *next) {

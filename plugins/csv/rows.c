@@ -6,14 +6,13 @@
 
 enum { MOST_CELLS = 1000 * 1000 };
 
-tn_status rows_refuse(rows *in, int64_t line, const char *format, ...) {
+void rows_refuse(rows *in, int64_t line, const char *format, ...) {
     char problem[512];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(problem, sizeof problem, format, arguments);
     va_end(arguments);
-    return in->status =
-               in->self->host->fail(in->self, TN_BAD_INPUT, "%s:%" PRId64 ": %s", in->file->path, line, problem);
+    in->status = in->self->host->fail(in->self, TN_BAD_INPUT, "%s:%" PRId64 ": %s", in->file->path, line, problem);
 }
 
 // Tops the buffer up.

@@ -30,7 +30,7 @@ const char *rows_peek_line(rows *in, int64_t *bytes);
 bool rows_pass_line(rows *in);
 bool rows_next(rows *in, row *next);
 void row_free(row *old);
-tn_status rows_refuse(rows *in, int64_t line, const char *format, ...) TN_PRINTF(3, 4);
+void rows_refuse(rows *in, int64_t line, const char *format, ...) TN_PRINTF(3, 4);
 
 static inline const char *row_cell(const row *of, int64_t index, int64_t *bytes) {
     const int64_t start = index ? of->ends[index - 1] : 0;

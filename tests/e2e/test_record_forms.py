@@ -6,7 +6,9 @@ import random
 import pytest
 
 from support.compare import assert_same_run
-from support.text import NAMES, chat, first_batch, jsonl_run, letters, rows_seen, shown
+from support.plugins import compile_plugin
+from support.tenter import ROOT
+from support.text import NAMES, chat, file_run, first_batch, jsonl_run, letters, rows_seen, shown
 
 ASKED = "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nq<|im_end|>\n<|im_start|>assistant\n"
 BEGIN = NAMES.index("<s>")
@@ -180,3 +182,14 @@ def test_best_fit_fills_samples_as_the_textbook_does_and_changes_no_result(work)
     filled = [total for batch in batches for total in batch["attention_mask"].sum(axis=1)]
     assert sorted(filled) == sorted(map(sum, best_fit_decreasing(lengths, 130)))
     assert_same_run(run, work.train(jsonl_run(work, "bytes", records)))
+
+
+def test_a_dataset_of_the_first_release_that_tokenizes_for_itself_trains_alike(work, tmp_path):
+    plugin = compile_plugin(
+        "own_tokens.c", tmp_path / "plugins" / "own-tokens.so", headers=ROOT / "tests/abi/frozen/1.0"
+    )
+    folder, content, settings = letters(work), "xab\r\ny".encode("utf-16"), {"plugin_dirs": str(plugin.parent)}
+    for tokenizer, as_chat in [(folder, False), (folder, True), ("chars", False)]:
+        own = file_run(work, tokenizer, ".txt", content, settings, type="own-tokens", as_chat=as_chat)
+        record = chat("q", "xab\ny") if as_chat else {"text": "xab\ny"}
+        assert_same_run(work.train(own), work.train(jsonl_run(work, tokenizer, [record])))

@@ -55,7 +55,7 @@ def test_a_start_from_the_cache_gives_the_same_warnings_and_stop_tokens(work, tm
         assert {NAMES.index("</s>"), NAMES.index("<|im_end|>")} <= set(stops)
 
 
-@pytest.mark.parametrize("change", ["file", "template", "merges", "seq_len"])
+@pytest.mark.parametrize("change", ["file", "template", "merges", "added_tokens", "seq_len"])
 def test_a_change_is_never_answered_from_the_cache(work, settings, change):
     _, before = outcome(work, settings)
     path, folder = Path(settings["train_dataset"]["path"]), Path(settings["tokenizer"])
@@ -68,6 +68,8 @@ def test_a_change_is_never_answered_from_the_cache(work, settings, change):
     elif change == "merges":
         text = (folder / "tokenizer.json").read_text()
         (folder / "tokenizer.json").write_text(text.replace('"ab"', '"an"').replace('"a b"', '"a n"'))
+    elif change == "added_tokens":
+        settings["added_tokens"] = ["question"]
     else:
         settings["train_dataset"]["seq_len"] = 55
     scanned, after = outcome(work, settings)
@@ -83,6 +85,18 @@ def test_damage_anywhere_in_an_entry_is_repaired(work, settings):
     for damaged in [b"", whole[:-9], *(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in places)]:
         entry.write_bytes(damaged)
         assert outcome(work, settings) == (True, wanted) and entry.read_bytes() == whole
+
+
+def test_damage_that_is_met_in_the_middle_of_a_run_is_repaired(work, tmp_path):
+    one_by_one = {"cache_dir": str(tmp_path / "cache"), "batch_size": 1, "max_steps": 6, "shuffle": False}
+    settings = jsonl_run(work, "bytes", [{"text": f"{i:03}"} for i in range(100)], one_by_one)
+    whole = work.train(settings)
+    (entry,) = entries(settings)
+    with entry.open("r+b") as file:
+        file.seek(4 * 16 + 5)  # in the fifth document, which no start-up reads
+        file.write(b"\1")
+    run = work.train(settings)
+    assert run.stderr.index("step 1/6") < run.stderr.index("are damaged") and run.column("loss") == whole.column("loss")
 
 
 def test_a_cache_that_cannot_be_written_costs_a_warning(work, settings):

@@ -134,7 +134,8 @@ static int64_t vocabulary(tn_instance *self) { return tn_tokenizer_size(((instan
 
 static tn_status create_records(tn_instance *self, const tn_records *options, tn_record_scan *scan) {
     instance *own = (instance *)self;
-    own->corpus = (tn_corpus){self, scan, &own->arena, {*options, own->tokenizer, own->template}, .key.small = true};
+    own->corpus = (tn_corpus){
+        self, scan, &own->arena, {*options, own->tokenizer, .chat_template = own->template}, .key.small = true};
     return tn_corpus_create(&own->corpus);
 }
 
@@ -219,7 +220,7 @@ void fuzz_dataset(const tn_plugin *plugin, const char *options, tn_tokenizer *to
                                  .field = field,
                                  .set_field = set_field};
     tn_tokenizer *used = tokenizer ? tokenizer : tn_tokenizer_built_in(false, NULL, &(bool){0}, error);
-    instance own = {{&host, .id = plugin->name}, {.error = error}, used, tn_chat_template_new(used, error)};
+    instance own = {{&host, .id = plugin->name}, {.error = error}, used, .template = tn_chat_template_new(used, error)};
     tn_instance *self = &own.instance;
     self->state = allocate(self, 1, (int64_t)plugin->state_size);
     const tn_node *given = tn_yaml_read_value(&own.arena, options, (tn_origin){"options", fuzz_folder()});

@@ -5,7 +5,7 @@
 
 static tn_status build(tn_instance *self, const tn_model_builder *builder, const tn_data_info *data) {
     if (data->classes) printf("{\"classes\": %d}\n", (int)builder->labels(self));
-    builder->layer(self, "only");
+    if (builder->layer(self, "only") != TN_OK) return TN_FAILED;
     builder->parameter(self, &(tn_parameter_spec){sizeof(tn_parameter_spec), {1}, .deviation = 1}, "weight");
     return TN_OK;
 }
