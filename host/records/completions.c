@@ -45,6 +45,9 @@ tn_status tn_read_completion(tn_parsed_record *record, tn_document *document) {
                  *completion = tn_field_of(record->fields, "completion");
     if (is_chat(record, "prompt") || is_chat(record, "completion")) {
         json_t *asked = messages_in(record, "prompt", "user"), *answer = messages_in(record, "completion", "assistant");
+        if (json_equal(json_array_get(asked, 0), json_array_get(answer, 0)))
+            return tn_record_refuse(record, "the completion repeats the prompt, so it is a whole chat; name it "
+                                            "\"messages\" in the dataset's columns");
         return tn_chat_completion_row(record, asked, answer, document, document->rows);
     }
     if (!json_is_string(prompt) || !json_is_string(completion))

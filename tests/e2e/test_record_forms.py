@@ -148,6 +148,7 @@ PAIR = {"prompt": "q", "chosen": "x", "rejected": "y"}
         ([{"text": "x", "label": 1}], {}, [":1: ", "no classifier", "ignore_fields: [label]"]),
         ([{"tokens": ["x"], "ner_tags": [1]}], {}, ["no classifier"]),
         ([PAIR], {}, ["preference pairs", "columns: {completion: chosen}"]),
+        ([{"prompt": "q", "completion": chat("q", "x")["messages"]}], {}, ["the completion repeats the prompt"]),
         ([PAIR], {"packing": True}, ["cannot be packed"]),
         ([PAIR, {"text": "x"}], {}, [":2: ", "must be of one kind"]),
         ([{"question": "q", "chosen": "x", "rejected": "y"}], {}, ["columns: {prompt: question}"]),
@@ -158,7 +159,7 @@ PAIR = {"prompt": "q", "chosen": "x", "rejected": "y"}
         ([{"conversations": turns(("narrator", "x"))}], {}, ['from "narrator"']),
         ([{"text": "x"}], {"packing_strategy": "bfd"}, ["without packing: true"]),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_what_cannot_be_trained_on_as_it_is_meant_is_refused(work, records, options, messages):
     refusal = work.refusal(jsonl_run(work, letters(work), records, **options))

@@ -107,5 +107,6 @@ def peak_mib(work, settings):
     script += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     run_file = work.run_file(settings | {"output_dir": str(work.path("-out"))})
     environment = os.environ | {"ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=0"}
+    environment |= {"XDG_CACHE_HOME": str(work.folder), "OMP_NUM_THREADS": "2"}  # each thread has buffers of its own
     command = [sys.executable, "-S", "-c", script, HOST, "train", run_file]
     return int(subprocess.run(command, stdout=subprocess.PIPE, check=True, env=environment).stdout) / 1024
