@@ -6,7 +6,9 @@ import random
 import pytest
 
 from support.compare import assert_same_run
-from support.text import NAMES, chat, first_batch, jsonl_run, letters, rows_seen, shown
+from support.plugins import compile_plugin
+from support.tenter import ROOT
+from support.text import NAMES, chat, file_run, first_batch, jsonl_run, letters, rows_seen, shown
 
 ASKED = "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nq<|im_end|>\n<|im_start|>assistant\n"
 BEGIN = NAMES.index("<s>")
@@ -146,6 +148,7 @@ PAIR = {"prompt": "q", "chosen": "x", "rejected": "y"}
         ([{"text": "x", "label": 1}], {}, [":1: ", "no classifier", "ignore_fields: [label]"]),
         ([{"tokens": ["x"], "ner_tags": [1]}], {}, ["no classifier"]),
         ([PAIR], {}, ["preference pairs", "columns: {completion: chosen}"]),
+        ([{"prompt": "q", "completion": chat("q", "x")["messages"]}], {}, ["the completion repeats the prompt"]),
         ([PAIR], {"packing": True}, ["cannot be packed"]),
         ([PAIR, {"text": "x"}], {}, [":2: ", "must be of one kind"]),
         ([{"question": "q", "chosen": "x", "rejected": "y"}], {}, ["columns: {prompt: question}"]),
@@ -156,7 +159,7 @@ PAIR = {"prompt": "q", "chosen": "x", "rejected": "y"}
         ([{"conversations": turns(("narrator", "x"))}], {}, ['from "narrator"']),
         ([{"text": "x"}], {"packing_strategy": "bfd"}, ["without packing: true"]),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_what_cannot_be_trained_on_as_it_is_meant_is_refused(work, records, options, messages):
     refusal = work.refusal(jsonl_run(work, letters(work), records, **options))
@@ -180,3 +183,14 @@ def test_best_fit_fills_samples_as_the_textbook_does_and_changes_no_result(work)
     filled = [total for batch in batches for total in batch["attention_mask"].sum(axis=1)]
     assert sorted(filled) == sorted(map(sum, best_fit_decreasing(lengths, 130)))
     assert_same_run(run, work.train(jsonl_run(work, "bytes", records)))
+
+
+def test_a_dataset_of_the_first_release_that_tokenizes_for_itself_trains_alike(work, tmp_path):
+    plugin = compile_plugin(
+        "own_tokens.c", tmp_path / "plugins" / "own-tokens.so", headers=ROOT / "tests/abi/frozen/1.0"
+    )
+    folder, content, settings = letters(work), "xab\r\ny".encode("utf-16"), {"plugin_dirs": str(plugin.parent)}
+    for tokenizer, as_chat in [(folder, False), (folder, True), ("chars", False)]:
+        own = file_run(work, tokenizer, ".txt", content, settings, type="own-tokens", as_chat=as_chat)
+        record = chat("q", "xab\ny") if as_chat else {"text": "xab\ny"}
+        assert_same_run(work.train(own), work.train(jsonl_run(work, tokenizer, [record])))
