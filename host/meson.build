@@ -34,9 +34,14 @@ layers = [
     ['loader', 'config', [dependency('dl'), cc.find_library('ltdl', has_headers: 'ltdl.h')],
         'catalog detach elf_file home module old_tables probe search_path slots'],
     ['tokenizer', 'formats', [dependency('libpcre2-8', version: '>=10.40')],
-        '''added bpe bpe_read built_in_templates builtin changes config decode decode_read encode gguf gguf_pipeline
-        normal_form open pattern special steps_read steps_run text'''],
-    ['chat', 'tokenizer', [], 'chat jinja_calls jinja_parse jinja_render jinja_value'],
+        '''added bpe bpe_read built_in_templates builtin changes checksum config decode decode_read encode gguf
+        gguf_pipeline normal_form open pattern special steps_read steps_run text'''],
+    ['chat', 'tokenizer', [],
+        '''chat conversation jinja_calls jinja_lists jinja_operators jinja_parse jinja_print jinja_render jinja_texts
+        jinja_value token_flags turns'''],
+    ['records', 'chat', [dependency('dl'), dependency('threads'), dependency('zlib')],
+        '''batch cache chats completions corpus crew document feed fields forms indexer labelled packing progress
+        record source store stretch summary'''],
     ['engine', 'kernels comm', [],
         '''batch compute engine exchange head kv_cache ops_algebra ops_block ops_dense ops_gradient ops_index ops_loss
         ops_math ops_own ops_rotary own_op_check ops_shape ops_sharded sharding tape tensor values'''],
@@ -51,10 +56,11 @@ layers = [
     ['step', 'model data metrics', [], 'batch_loader batch_size executor loss_scale micro_batches passes step updater'],
     ['checkpoint', 'step', [], 'changes export fingerprint output record resume save save_state store'],
     ['export', 'checkpoint', [], 'feed folder gguf_file gguf_layout job source'],
-    ['services', 'step', [], 'data host metric_calls model_config models ops parameters profile'],
+    ['services', 'step records', [], 'data host metric_calls model_config models ops parameters profile records'],
     ['worker', 'services', [], 'auto_batch dry_run worker'],
     ['plan', 'worker', [], 'layout lengths plan sample'],
-    ['trainer', 'plan export', [public_headers], 'banner extras figures hooks loop predict ranks resolved setup trainer'],
+    ['trainer', 'plan export', [public_headers],
+        'banner extras figures hooks loop predict ranks resolved setup trainer'],
     ['kit', 'trainer', [], 'check results scaffold show symbols trial trial_settings watcher'],
     ['cli', 'kit', [],
         'bench cli completion crashes export generate manual plugins run selftest selftest_training signals tokenize'],

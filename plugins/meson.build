@@ -12,6 +12,7 @@ plugins = {
     'constant': [],
     'cosine': [],
     'cross-entropy': [],
+    'csv': [],
     'data-process': [],
     'early-stopping': [],
     'ema': [],
@@ -29,7 +30,7 @@ plugins = {
         dependency('threads'),
     ],
     'interleaved': [],
-    'jsonl': [dependency('jansson')],
+    'jsonl': [],
     'keep-best': [],
     'linear': [],
     'lion': [],
@@ -39,6 +40,7 @@ plugins = {
     'mixup': [],
     'mse': [],
     'muon': [],
+    'parquet': [dependency('dl')],
     'progress': [],
     'report': [dependency('jansson')],
     'sgd': [],
@@ -46,7 +48,7 @@ plugins = {
     'split-tokens': [],
     'synthetic': [],
     'tensorboard': [],
-    'text': [dependency('libutf8proc')],
+    'text': [],
     'tokens': [],
     'trace': [],
     'vit': [],
@@ -55,6 +57,7 @@ plugins = {
 }
 # Sources besides NAME/NAME.c.
 more_sources = {
+    'csv': ['rows.c'],
     'image-folder': [
         'decode.c',
         'decode_jpeg.c',
@@ -66,12 +69,11 @@ more_sources = {
         'resize.c',
         'workers.c',
     ],
-    'jsonl': ['document.c', 'fields.c', 'records.c'],
     'lora': ['targets.c'],
     'llama': ['gguf.c'],
+    'parquet': ['duckdb.c'],
     'report': ['chart.c', 'history.c', 'markup.c', 'page.c'],
     'tensorboard': ['events.c'],
-    'text': ['stretch.c'],
     'tokens': ['shard.c'],
     'trace': ['array_file.c'],
 }

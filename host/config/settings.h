@@ -26,7 +26,7 @@ typedef struct tn_settings {
     // Those of the steps that were given as parts of the run, and else 0. tn_settings_count_steps turns them into
     // steps.
     double warmup_ratio, warmup_part, eval_part, logging_part, save_part;
-    const char *device, *output_dir, *frozen_dtype;
+    const char *device, *output_dir, *frozen_dtype, *cache_dir;
     int64_t bf16, fp16, gradient_checkpointing, fuse_optimizer, fuse_model, default_hooks;
     double initial_scale;
     int64_t growth_interval, hysteresis;

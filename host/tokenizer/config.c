@@ -213,16 +213,35 @@ static void set_prefix(const amending *job, const struct tokenizer_class *class)
 
 // ---- The chat template, and the run's changes ----
 
-// A file wins over the config, and the run's over the folder's.
-static void set_template(const amending *job, const char *named, const tn_built_in_template *built_in) {
+static json_t *read_template(const amending *job, const char *path) {
     enum { MOST_MIB = 1 }; // the longest real templates have 20 KB
-    const char *path = named ? named : tn_path_join(job->files, job->tokenizer->folder, "chat_template.jinja");
-    if (!named && !tn_path_is_listed(path)) return;
-    tn_slice source = tn_slice_of(built_in ? built_in->source : "");
-    if (!built_in) source.at = tn_read_text(job->files, path, MOST_MIB, &source.bytes);
-    if (!source.at) return;
-    if (named && !source.bytes) tn_report(job->files->error, TN_BAD_INPUT, "the chat template %s is empty", path);
-    put(job, job->config, tn_slice_of("chat_template"), json_stringn_nocheck(source.at, (size_t)source.bytes));
+    int64_t bytes;
+    const char *text = tn_read_text(job->files, path, MOST_MIB, &bytes);
+    return text ? json_stringn_nocheck(text, (size_t)bytes) : NULL;
+}
+
+// Files win over the config, and take its form: one template, or a list of named ones in which the last counts.
+static void take_template_files(const amending *job) {
+    const char *plain = tn_path_join(job->files, job->tokenizer->folder, "chat_template.jinja"),
+               *tools = tn_path_join(job->files, job->tokenizer->folder, "additional_chat_templates/tool_use.jinja");
+    if (tn_path_is_listed(plain)) put(job, job->config, tn_slice_of("chat_template"), read_template(job, plain));
+    if (!tn_path_is_listed(tools)) return;
+    json_t *given = json_object_get(job->config, "chat_template");
+    json_t *list = json_is_array(given)    ? json_incref(given)
+                   : json_is_string(given) ? json_pack("[{s:s,s:O}]", "name", "default", "template", given)
+                                           : json_array();
+    check(job, json_array_append_new(
+                   list, json_pack("{s:s,s:o}", "name", "tool_use", "template", read_template(job, tools))));
+    put(job, job->config, tn_slice_of("chat_template"), list);
+}
+
+// The run's template replaces all of the folder's.
+static void set_template(const amending *job, const char *named, const tn_built_in_template *built_in) {
+    if (!named) return take_template_files(job);
+    json_t *source = built_in ? json_string(built_in->source) : read_template(job, named);
+    if (source && !json_string_length(source))
+        tn_report(job->files->error, TN_BAD_INPUT, "the chat template %s is empty", named);
+    put(job, job->config, tn_slice_of("chat_template"), source);
 }
 
 // It is sought in a text as it is written, before any normalizer.

@@ -1,5 +1,5 @@
 // Everything that a tokenizer is. The files of this folder share it; nothing outside sees more than tokenizer.h.
-// open.c fills it, with the readers declared below, none of which calls back. After that only the caches change.
+// open.c fills it, with the readers declared below, none of which calls back. After that only the workspaces change.
 #pragma once
 
 #include <pthread.h>
@@ -36,8 +36,13 @@ struct tn_tokenizer {
     json_t *changed_tokens; // tokenizer.json's added_tokens if the run changes anything, or NULL
     int64_t new_ids;
 
-    pthread_mutex_t encoding; // guards the cache of words, and the patterns' working memory
+    // A thread borrows one of these for each text, so there are as many as have ever encoded at once.
+    struct tn_workspace *idle;
+    pthread_mutex_t lending;
 };
+
+// encode.c
+void tn_workspaces_free(struct tn_workspace *first);
 
 // builtin.c. `become` leaves one of characters learning.
 tn_status tn_builtin_become(tn_tokenizer *tokenizer, tn_tokenizer_kind kind);

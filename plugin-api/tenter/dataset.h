@@ -17,6 +17,10 @@ typedef struct tn_data_info {
     const char *largest_id_place;    // where that id is, for messages; must last as long as the instance
     int64_t longest, longest_sample; // the most tokens in a sample, and its index
     int64_t channels, height, width;
+    // Since 1.1, for labelled text, whose largest_id is then that of its tokens alone: how many outputs its labels call
+    // for, which is 1 for regression, and where the label that decides that is. Only a classifier may train on it.
+    int64_t classes;
+    const char *classes_place;
 } tn_data_info;
 
 // clang-format off
@@ -64,6 +68,11 @@ typedef struct tn_chat {
     int64_t count;
     const char *path; // as in tn_text
     int64_t line;
+    // Since 1.1. If set, it replaces `messages` and `count`: a JSON object with "messages", and optionally "tools",
+    // "documents" and "chat_template_kwargs" (more variables for the template). The template sees each message whole,
+    // with its tool calls or reasoning, once text parts are joined and arguments given as JSON text are parsed. A
+    // message with "weight": 0 is no target.
+    const char *json;
 } tn_chat;
 
 typedef struct tn_tokens {

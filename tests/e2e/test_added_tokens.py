@@ -57,6 +57,19 @@ def test_an_embedding_with_room_keeps_its_size_and_an_adapter_still_trains_it(wo
     assert new.shape == old.shape and (new[TOOL] != old[TOOL]).any()
 
 
+def test_chatml_lays_out_tools_and_replaces_the_folders_template_for_them(work):
+    base = base_model(work)
+    (base / "additional_chat_templates").mkdir()
+    (base / "additional_chat_templates" / "tool_use.jinja").write_text("{{ raise_exception('the old one') }}")
+    call = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": {"a": 1}}}]}
+    record = {"messages": [{"role": "user", "content": "q"}, call | {"reasoning_content": "r"}], "tools": [{"b": 2}]}
+    settings = chat_run(work, base) | {"model": {"path": str(base), "max_position_embeddings": 256}}
+    settings["train_dataset"] = jsonl_run(work, base, [record], seq_len=256)["train_dataset"]
+    shown = host("plan", work.run_file(settings)).stdout.replace(" ", "").replace("\n", "")
+    answer = '<think>r</think><tool_call>{"name":"f","arguments":{"a":1}}</tool_call><|im_end|>'
+    assert '<|im_start|>system<tools>[{"b":2}]</tools><|im_end|>' in shown and f"assistant[[{answer}]]" in shown
+
+
 def test_a_template_file_replaces_the_folders(work):
     base = base_model(work)
     (base / "chat_template.jinja").write_text("{{ raise_exception('the old one') }}")
