@@ -54,7 +54,7 @@ static tn_status add_samples(tn_engine *engine, const tn_samples *samples, uint6
     int64_t indices[SAMPLES];
     tn_batch batch = {0};
     for (int64_t i = 0; i < count; i++)
-        indices[i] = tn_sample_index(samples, (samples->count - 1) / tn_max(count - 1, 1) * i);
+        indices[i] = tn_sample_index(samples, (tn_samples_in_reach(samples) - 1) / tn_max(count - 1, 1) * i);
     (void)tn_samples_read(samples, engine, indices, count, &batch); // closing the scope reports it
     for (int64_t i = 0; i < batch.field_count && engine->error->status == TN_OK; i++) {
         tn_tensor *field = batch.fields[i].tensor;
@@ -97,7 +97,7 @@ static json_t *fingerprint_start(const tn_settings *settings, tn_error *error) {
 }
 
 json_t *tn_fingerprint_run(const tn_datasets *data, tn_engine *engine) {
-    file_sums sums = sum_files(engine, &data->train);
+    file_sums sums = sum_files(engine, data->parts ? data->parts : &data->train);
     json_t *train = fingerprint(engine, &data->train, sums);
     if (data->eval.dataset != data->train.dataset) sums = sum_files(engine, &data->eval);
     json_t *eval = fingerprint(engine, &data->eval, sums), *start = fingerprint_start(data->settings, engine->error);

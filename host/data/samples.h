@@ -13,6 +13,12 @@ typedef struct tn_samples {
     struct tn_samples *next;         // the next such set
 } tn_samples;
 
+// How many of its first samples may be looked at, to learn what they are like.
+static inline int64_t tn_samples_in_reach(const tn_samples *samples) {
+    enum { OF_A_STREAM = 8 };
+    return samples->count == TN_ENDLESS ? OF_A_STREAM : samples->count;
+}
+
 static inline int64_t tn_sample_index(const tn_samples *samples, int64_t position) {
     return samples->indices ? samples->indices[position] : samples->first + position;
 }

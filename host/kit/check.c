@@ -109,7 +109,7 @@ static tn_status check_variations(checker *it, const tn_trial *first) {
         {TN_SPLIT_OTHERWISE, "split", "another micro_batch_size gives the same results",
          "the results depend on micro_batch_size",
          "add up over rows in place of averaging, draw from each row's own stream, or declare TN_COUPLES_ROWS"},
-        {TN_CHECKING_OWN_OPS, "own ops", "any that it has agree with finite differences", "a derivative is wrong",
+        {TN_CHECKING_OWN_OPS, "own-ops", "any that it has agree with finite differences", "a derivative is wrong",
          "mend `backward`, or set `surrogate`"}};
     for (int64_t i = 0; i < TN_COUNT(checks); i++) {
         tn_trial other = *first;
@@ -120,6 +120,9 @@ static tn_status check_variations(checker *it, const tn_trial *first) {
             TN_TRY(tell(it, SKIPPED, checks[i].topic, "it says that it couples rows"));
             continue;
         }
+        // An optimizer sees no rows, and may make much of the other rounding.
+        if (other.variation == TN_SPLIT_OTHERWISE && it->subject->found->about.tables == tn_table_set("optimizer"))
+            continue;
         TN_TRY(run_again(it, first, other, &difference));
         TN_TRY(difference
                    ? tell(it, FAULT, checks[i].topic, "%s: %s; %s", checks[i].fault, difference, checks[i].advice)

@@ -99,8 +99,7 @@ tn_status tn_model_build(tn_model *model, const tn_data_info *data) {
     TN_TRY(TN_CALL_WITH(model->instance, NULL, &it, model, build, &builder, data));
     if (data->classes && !model->labels.decided)
         return tn_refuse(it.arena->error,
-                         "%s: this record has a class or a number to predict, and model %s is no classifier; to train "
-                         "on a text alone, set the dataset's ignore_fields: [label]",
+                         "%s: this record has a class or a number to predict, and model %s is no classifier",
                          data->classes_place, model->instance->choice.name);
     TN_TRY(tn_model_check_names(model));
     instances->run->layers = model->layer_count;

@@ -53,7 +53,7 @@ static tn_tensor *next_logits(tn_model *model, tn_kv_cache *cache, const int32_t
     tn_field fields[] = {{"input_ids", tokens}, {"position_ids", positions}};
     cache->next = 0;
     tn_tensor *logits = tn_model_predict(model, &(tn_batch){.fields = fields, .field_count = TN_COUNT(fields)}, cache);
-    return logits ? tn_whole(engine, tn_op_slice(TN_SELF(model->instance), logits, 1, count - 1, 1)) : NULL;
+    return logits ? tn_op_slice(TN_SELF(model->instance), tn_whole(engine, logits), 1, count - 1, 1) : NULL;
 }
 
 // Of the prompt and what follows it.

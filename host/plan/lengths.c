@@ -42,11 +42,11 @@ static int64_t percentile(const survey *seen, int64_t percent) {
 }
 
 tn_status tn_print_lengths(tn_engine *engine, const tn_samples *samples) {
-    const int64_t count = tn_min(samples->count, MOST_SAMPLES);
+    const int64_t all = tn_samples_in_reach(samples), count = tn_min(all, MOST_SAMPLES);
     survey seen = {.lengths = tn_scope_allocate(engine, count, sizeof *seen.lengths)};
     if (!seen.lengths) return TN_FAILED;
     for (int64_t i = 0; i < count && seen.count == i; i++) {
-        const int64_t position = i * (samples->count / count) + i * (samples->count % count) / count;
+        const int64_t position = i * (all / count) + i * (all % count) / count;
         TN_TRY(TN_SCOPED(engine, add_sample(engine, samples, tn_sample_index(samples, position), &seen)));
     }
     if (!seen.count) return TN_OK;

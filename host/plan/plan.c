@@ -48,9 +48,12 @@ tn_status tn_print_plan(tn_worker *worker) {
     const tn_micro_batches *micro_batches = &worker->step.micro_batches;
     puts("# Settings");
     TN_TRY(tn_yaml_write(stdout, worker->context.resolved, worker->error));
-    printf("\n# Data\n%" PRId64 " samples to train on and %" PRId64 " to evaluate; %" PRId64 " steps, %" PRId64
-           " to an epoch\n",
-           run->train_samples, run->eval_samples, run->total_steps, run->steps_per_epoch);
+    if (run->train_samples == TN_ENDLESS)
+        printf("\n# Data\nA stream to train on; %" PRId64 " steps\n", run->total_steps);
+    else
+        printf("\n# Data\n%" PRId64 " samples to train on and %" PRId64 " to evaluate; %" PRId64 " steps, %" PRId64
+               " to an epoch\n",
+               run->train_samples, run->eval_samples, run->total_steps, run->steps_per_epoch);
     TN_TRY(TN_SCOPED(&worker->engine, tn_print_lengths(&worker->engine, &worker->data.train)));
     if (run->world.size > 1) tn_print_layout(worker);
     print_hooks(&worker->instances);

@@ -70,7 +70,7 @@ tn_status tn_forms_check_columns(const tn_list *columns, tn_error *error) {
 static bool has(const tn_parsed_record *record, const char *name, bool empty_cells) {
     const json_t *value = tn_field_of(record->fields, name);
     if (!value || (strcmp(name, "text") == 0 && !json_is_string(value))) return false;
-    if (strcmp(name, "label") == 0 && json_is_boolean(value)) return false;
+    if (strcmp(name, "label") == 0 && (json_is_boolean(value) || !record->recipe->classifies)) return false;
     if (strcmp(name, "input_ids") == 0) return !tn_field_is_empty(value);
     if (!record->untyped || json_string_length(value)) return true;
     return empty_cells && strcmp(name, "label") != 0;

@@ -113,7 +113,7 @@ tn_status tn_read_ids(tn_parsed_record *record, tn_document *document) {
         const tn_status status = read_list(record, "labels", row->ids.count, &targets);
         row->targets = targets.items;
         TN_TRY(status);
-    } else if (labels || has(record, "label")) {
+    } else if (labels || (record->recipe->classifies && has(record, "label"))) {
         TN_TRY(read_label(record, labels ? "labels" : "label", document));
     }
     for (const char *const *name = (const char *[]){"completion_mask", "assistant_masks", "loss_mask", NULL}; *name;

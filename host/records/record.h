@@ -12,6 +12,7 @@ typedef struct tn_recipe {
     tn_tokenizer *tokenizer; // NULL if the run has none, which records of ids do not need
     tn_chat_template *chat_template;
     tn_error no_tokenizer; // why it has none
+    bool classifies;       // the model does; otherwise a text's label is just another column
 } tn_recipe;
 
 typedef struct tn_parsed_record {

@@ -3,6 +3,7 @@
 
 #include "host/base/words.h"
 #include "host/formats/json.h"
+#include "host/tokenizer/changes.h"
 #include "host/tokenizer/state.h"
 
 int64_t tn_tokenizer_new_ids(const tn_tokenizer *tokenizer) { return tokenizer->new_ids; }

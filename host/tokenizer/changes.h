@@ -6,13 +6,6 @@
 #include "host/formats/model_folder.h"
 #include "host/tokenizer/tokenizer.h"
 
-// All zero changes nothing.
-typedef struct tn_tokenizer_changes {
-    const char *chat_template; // a built-in name, or the absolute path of a Jinja file
-    const char *eos_token;
-    tn_list added_tokens;
-} tn_tokenizer_changes;
-
 static inline bool tn_changes_tokenizer(const tn_tokenizer_changes *changes) {
     return changes->chat_template || changes->eos_token || changes->added_tokens.count;
 }

@@ -11,6 +11,7 @@
 #include "host/base/words.h"
 #include "host/formats/json.h"
 #include "host/tokenizer/built_in_templates.h"
+#include "host/tokenizer/changes.h"
 #include "host/tokenizer/state.h"
 
 // In the order in which those that are new get their ids.

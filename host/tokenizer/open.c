@@ -5,6 +5,7 @@
 #include "host/base/scalar.h"
 #include "host/base/words.h"
 #include "host/formats/json.h"
+#include "host/tokenizer/changes.h"
 #include "host/tokenizer/state.h"
 
 enum { MOST_IDS_AROUND = 256 }; // that the post-processor adds to each text

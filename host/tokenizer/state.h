@@ -6,8 +6,8 @@
 
 #include "host/tokenizer/added.h"
 #include "host/tokenizer/bpe.h"
-#include "host/tokenizer/changes.h"
 #include "host/tokenizer/steps.h"
+#include "host/tokenizer/tokenizer.h"
 
 typedef enum tn_tokenizer_kind { TN_BY_BYTE, TN_BY_CHARACTER, TN_BY_MERGES } tn_tokenizer_kind;
 

@@ -7,6 +7,13 @@
 
 typedef struct tn_tokenizer tn_tokenizer;
 
+// See changes.h. All zero changes nothing.
+typedef struct tn_tokenizer_changes {
+    const char *chat_template; // a built-in name, or the absolute path of a Jinja file
+    const char *eos_token;
+    tn_list added_tokens;
+} tn_tokenizer_changes;
+
 // The caller frees `items`, which is NULL after a failure.
 typedef struct tn_ids {
     int32_t *items;

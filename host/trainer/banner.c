@@ -35,7 +35,9 @@ void tn_print_banner(const tn_worker *worker) {
                adapter->folder ? adapter->folder : "scratch");
     if (adapter->instance && !source)
         tn_say("warning: the adapter's base has random weights, which are not saved; give the model a path");
-    if (run->training)
+    if (run->training && run->train_samples == TN_ENDLESS)
+        tn_say("data    a stream to train on; %" PRId64 " steps of %" PRId64, run->total_steps, run->batch_size);
+    else if (run->training)
         tn_say("data    %" PRId64 " samples to train on and %" PRId64 " to evaluate; %" PRId64 " steps of %" PRId64,
                run->train_samples, run->eval_samples, run->total_steps, run->batch_size);
     if (run->training && run->total_steps && worker->settings->warmup_steps > run->total_steps)

@@ -75,7 +75,8 @@ static tn_status open_tokens(tn_instance *self, const tn_tensor *ids, tn_data_in
 // Measurements and multi-label targets are floats too, and would train as classes without complaint. A row of zeros is
 // a sample that does not count. The slack is for probabilities that were rounded to 16 bits or to a few digits.
 static tn_status check_probabilities(tn_instance *self, tn_tensor *labels) {
-    static const char advice[] = "regression and multi-label targets are not implemented, and classes must be integers";
+    static const char advice[] =
+        "classes must be integers, and numbers for the criteria mse and bce go in the field `targets`";
     const arrays *dataset = self->state;
     const int64_t classes = labels->rank == 2 ? labels->shape[1] : 0;
     if (classes < 2)

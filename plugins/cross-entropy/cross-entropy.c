@@ -7,6 +7,9 @@ typedef struct cross_entropy {
 
 static tn_status compute(tn_instance *self, tn_loss *loss) {
     const cross_entropy *options = self->state;
+    if (loss->outputs->rank == 2 && loss->outputs->shape[1] == 1)
+        return self->host->fail(self, TN_BAD_INPUT,
+                                "one label means regression, which needs another criterion, such as mse");
     tn_tensor *labels = self->host->require(self, loss->labels, "labels");
     tn_tensor *weights = self->host->field(self, loss->labels, "label_weights");
     loss->sum =

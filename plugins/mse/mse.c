@@ -8,12 +8,14 @@ typedef struct mse {
 static tn_status compute(tn_instance *self, tn_loss *loss) {
     const tn_ops *ops = tn_get_ops(self);
     const mse *it = self->state;
-    tn_tensor *given = self->host->require(self, loss->labels, it->field), *x = ops->cast(self, loss->outputs, TN_F32);
+    const tn_tensor *labels = self->host->field(self, loss->labels, "labels");
+    const char *field = it->field ? it->field : labels && labels->dtype == TN_F32 ? "labels" : "targets";
+    tn_tensor *given = self->host->require(self, loss->labels, field), *x = ops->cast(self, loss->outputs, TN_F32);
     if (!given || !x) return TN_FAILED;
     if (given->count != x->count)
         return self->host->fail(
             self, TN_BAD_INPUT, "%s has %lld values for each sample, and the model gives %lld; set its num_labels",
-            it->field, (long long)(given->count / given->shape[0]), (long long)(x->count / x->shape[0]));
+            field, (long long)(given->count / given->shape[0]), (long long)(x->count / x->shape[0]));
     tn_tensor *targets = ops->reshape(self, ops->cast(self, given, TN_F32), x->rank, x->shape);
     tn_tensor *error = ops->subtract(self, x, targets);
     loss->sum = ops->sum(self, ops->multiply(self, error, error));
@@ -22,7 +24,8 @@ static tn_status compute(tn_instance *self, tn_loss *loss) {
 }
 
 static const tn_option options[] = {
-    TN_TEXT(mse, field, "targets", NULL, "the batch's field with a number for each output"),
+    TN_TEXT(mse, field, "", NULL,
+            "the batch's field with a number for each output; by default labels if those are fp32, and else targets"),
 };
 static const tn_criterion_table criterion = {.table = TN_CRITERION_TABLE, .loss = compute};
 static const tn_table *const tables[] = {&criterion.table};

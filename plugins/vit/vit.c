@@ -37,8 +37,6 @@ static tn_status size_model(tn_instance *self, const tn_model_builder *builder, 
     if (!model->image_size) model->image_size = from_data && data->height ? data->height : 224;
     if (!model->num_channels) model->num_channels = from_data && data->channels ? data->channels : 3;
     if (!(model->labels = builder->labels(self))) return TN_BAD_INPUT;
-    if (model->labels == 1)
-        return self->host->fail(self, TN_BAD_INPUT, "one label means regression, which is not implemented");
     if (model->patch_size > model->image_size)
         return self->host->fail(self, TN_BAD_INPUT, "patch_size is larger than image_size (%" PRId64 ")",
                                 model->image_size);

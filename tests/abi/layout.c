@@ -10,6 +10,7 @@
 #include <tenter/plugin.h>
 #include <tenter/profile.h>
 #include <tenter/records.h>
+#include <tenter/sampler.h>
 #include <tenter/schedule.h>
 #include <tenter/watch.h>
 
@@ -36,6 +37,7 @@
 // id process/1
 // id profile/1
 // id records/1
+// id sampler/1
 // id schedule/1
 // id split/1
 // id step/1
@@ -119,6 +121,7 @@ VALUE(TN_NO_DECAY, 1)
 VALUE(TN_HEAD, 2)
 VALUE(TN_LOOKED_UP, 4)
 VALUE(TN_UNIFORM, 8)
+VALUE(TN_BUFFER, 16)
 VALUE(TN_LINEAR, 1)
 VALUE(TN_EMBEDDING, 2)
 VALUE(TN_OUTPUT_HEAD, 1)
@@ -372,7 +375,7 @@ MEMBER(tn_tokens, count, 8, int64_t)
 MEMBER(tn_tokens, ids, 16, const int32_t *)
 MEMBER(tn_tokens, targets, 24, const int32_t *)
 
-SIZE(tn_data_services, >=, 96)
+SIZE(tn_data_services, >=, 104)
 MEMBER(tn_data_services, size, 0, uint64_t)
 MEMBER(tn_data_services, map_file, 8, const void *(*)(tn_instance *self, const char *path, int64_t *bytes))
 MEMBER(tn_data_services, map_arrays, 16, tn_batch *(*)(tn_instance *self, const char *path))
@@ -385,6 +388,7 @@ MEMBER(tn_data_services, encode, 64, const tn_tokens *(*)(tn_instance *self, con
 MEMBER(tn_data_services, encode_chat, 72, const tn_tokens *(*)(tn_instance *self, const tn_chat *chat))
 MEMBER(tn_data_services, free_tokens, 80, void (*)(tn_instance *self, const tn_tokens *tokens))
 MEMBER(tn_data_services, vocabulary, 88, int64_t (*)(tn_instance *self))
+MEMBER(tn_data_services, decode, 96, const char *(*)(tn_instance *self, const int32_t *ids, int64_t count))
 
 SIZE(tn_gguf_swap, ==, 24)
 MEMBER(tn_gguf_swap, groups, 0, int64_t)
@@ -528,10 +532,21 @@ MEMBER(tn_model_table, model_types, 56, const char *)
 MEMBER(tn_model_table, renamed_modules, 64, const char *)
 MEMBER(tn_model_table, describe_gguf, 72, tn_status (*)(tn_instance *self, const tn_gguf_builder *builder))
 
-SIZE(tn_model_services, >=, 24)
+SIZE(tn_prompt, >=, 48)
+MEMBER(tn_prompt, size, 0, uint64_t)
+MEMBER(tn_prompt, text, 8, const char *)
+MEMBER(tn_prompt, chat, 16, int64_t)
+MEMBER(tn_prompt, max_tokens, 24, int64_t)
+MEMBER(tn_prompt, temperature, 32, double)
+MEMBER(tn_prompt, top_p, 40, double)
+
+SIZE(tn_model_services, >=, 48)
 MEMBER(tn_model_services, size, 0, uint64_t)
 MEMBER(tn_model_services, open, 8, tn_frozen_model *(*)(tn_instance *self, const char *folder))
 MEMBER(tn_model_services, predict, 16, tn_tensor *(*)(tn_instance *self, tn_frozen_model *model, const tn_batch *inputs))
+MEMBER(tn_model_services, trained, 24, tn_frozen_model *(*)(tn_instance *self))
+MEMBER(tn_model_services, close, 32, void (*)(tn_instance *self, tn_frozen_model *model))
+MEMBER(tn_model_services, generate, 40, const char *(*)(tn_instance *self, tn_frozen_model *model, const tn_prompt *prompt))
 
 SIZE(tn_weight_and_bias, ==, 16)
 MEMBER(tn_weight_and_bias, weight, 0, tn_tensor *)
@@ -563,7 +578,7 @@ MEMBER(tn_extender, set_config, 40, tn_status (*)(tn_instance *self, const char 
 MEMBER(tn_extender, list_in_config, 48, tn_status (*)(tn_instance *self, const char *key, const char *name))
 MEMBER(tn_extender, pretrained, 56, int64_t)
 
-SIZE(tn_wrapped, >=, 64)
+SIZE(tn_wrapped, >=, 72)
 MEMBER(tn_wrapped, size, 0, uint64_t)
 MEMBER(tn_wrapped, name, 8, const char *)
 MEMBER(tn_wrapped, submodule, 16, const tn_submodule *)
@@ -572,6 +587,7 @@ MEMBER(tn_wrapped, weight, 32, tn_tensor *)
 MEMBER(tn_wrapped, bias, 40, tn_tensor *)
 MEMBER(tn_wrapped, padding_row, 48, int64_t)
 MEMBER(tn_wrapped, proceed, 56, tn_tensor *(*)(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias))
+MEMBER(tn_wrapped, layer, 64, int64_t)
 
 SIZE(tn_extend_table, >=, 80)
 MEMBER(tn_extend_table, table, 0, tn_table)
@@ -610,7 +626,13 @@ MEMBER(tn_update, beta1, 40, double)
 MEMBER(tn_update, beta2, 48, double)
 MEMBER(tn_update, epsilon, 56, double)
 
-SIZE(tn_parameter_services, >=, 104)
+SIZE(tn_quantized, ==, 32)
+MEMBER(tn_quantized, codes, 0, tn_tensor *)
+MEMBER(tn_quantized, scales, 8, tn_tensor *)
+MEMBER(tn_quantized, levels, 16, tn_tensor *)
+MEMBER(tn_quantized, block, 24, int64_t)
+
+SIZE(tn_parameter_services, >=, 128)
 MEMBER(tn_parameter_services, size, 0, uint64_t)
 MEMBER(tn_parameter_services, at, 8, const tn_parameter *(*)(tn_instance *self, int64_t index))
 MEMBER(tn_parameter_services, gradient, 16, tn_tensor *(*)(tn_instance *self, const tn_parameter *parameter))
@@ -624,6 +646,9 @@ MEMBER(tn_parameter_services, set_scales, 72, tn_status (*)(tn_instance *self, c
 MEMBER(tn_parameter_services, gradient_norm, 80, tn_status (*)(tn_instance *self, double *norm))
 MEMBER(tn_parameter_services, adam, 88, tn_status (*)(tn_instance *self, const tn_update *update, tn_tensor *mean, tn_tensor *square, uint32_t flags))
 MEMBER(tn_parameter_services, sgd, 96, tn_status (*)(tn_instance *self, const tn_update *update, tn_tensor *velocity, double momentum, uint32_t flags))
+MEMBER(tn_parameter_services, shaped_state, 104, tn_tensor *(*)(tn_instance *self, const tn_parameter *parameter, const char *name, tn_dtype dtype, int32_t rank, const int64_t *shape))
+MEMBER(tn_parameter_services, quantize, 112, tn_status (*)(tn_instance *self, tn_tensor *values, const tn_quantized *to))
+MEMBER(tn_parameter_services, dequantize, 120, tn_tensor *(*)(tn_instance *self, const tn_quantized *from))
 
 SIZE(tn_optimizer_table, >=, 32)
 MEMBER(tn_optimizer_table, table, 0, tn_table)
@@ -719,6 +744,27 @@ MEMBER(tn_record_services, create, 8, tn_status (*)(tn_instance *self, const tn_
 MEMBER(tn_record_services, open, 16, tn_status (*)(tn_instance *self, tn_data_info *info))
 MEMBER(tn_record_services, read, 24, tn_status (*)(tn_instance *self, const int64_t *indices, int64_t count, tn_batch *batch))
 
+SIZE(tn_population, >=, 40)
+MEMBER(tn_population, size, 0, uint64_t)
+MEMBER(tn_population, count, 8, int64_t)
+MEMBER(tn_population, dataset_count, 16, int64_t)
+MEMBER(tn_population, index_in_dataset, 24, int64_t (*)(tn_instance *self, int64_t sample))
+MEMBER(tn_population, class_of, 32, int64_t (*)(tn_instance *self, int64_t sample))
+
+SIZE(tn_places, >=, 48)
+MEMBER(tn_places, size, 0, uint64_t)
+MEMBER(tn_places, step, 8, int64_t)
+MEMBER(tn_places, epoch, 16, int64_t)
+MEMBER(tn_places, first, 24, int64_t)
+MEMBER(tn_places, count, 32, int64_t)
+MEMBER(tn_places, random, 40, const tn_random *)
+
+SIZE(tn_sampler_table, >=, 40)
+MEMBER(tn_sampler_table, table, 0, tn_table)
+MEMBER(tn_sampler_table, survey, 16, tn_status (*)(tn_instance *self, const tn_population *population))
+MEMBER(tn_sampler_table, batch_size, 24, tn_status (*)(tn_instance *self, int64_t step, int64_t *size))
+MEMBER(tn_sampler_table, choose, 32, tn_status (*)(tn_instance *self, const tn_places *places, int64_t *samples))
+
 SIZE(tn_plan_request, >=, 56)
 MEMBER(tn_plan_request, size, 0, uint64_t)
 MEMBER(tn_plan_request, stage, 8, int64_t)
@@ -728,12 +774,14 @@ MEMBER(tn_plan_request, micro_batches, 32, int64_t)
 MEMBER(tn_plan_request, forward_only, 40, int64_t)
 MEMBER(tn_plan_request, add, 48, tn_status (*)(tn_instance *self, int32_t action, int64_t micro_batch, int64_t chunk))
 
-SIZE(tn_step_parts, >=, 40)
+SIZE(tn_step_parts, >=, 56)
 MEMBER(tn_step_parts, size, 0, uint64_t)
 MEMBER(tn_step_parts, load_batch, 8, tn_status (*)(tn_instance *self))
 MEMBER(tn_step_parts, run_plan, 16, tn_status (*)(tn_instance *self, int32_t forward_only, int32_t return_loss, int32_t return_output_label))
 MEMBER(tn_step_parts, outputs, 24, tn_tensor *(*)(tn_instance *self, int64_t micro_batch, tn_batch **labels))
 MEMBER(tn_step_parts, update, 32, tn_status (*)(tn_instance *self, double grad_clipping))
+MEMBER(tn_step_parts, run_part, 40, tn_status (*)(tn_instance *self, int64_t first, int64_t count, int32_t return_loss, double *weight))
+MEMBER(tn_step_parts, combine, 48, tn_status (*)(tn_instance *self, const char *state, double weight))
 
 SIZE(tn_schedule_table, >=, 56)
 MEMBER(tn_schedule_table, table, 0, tn_table)

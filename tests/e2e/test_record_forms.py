@@ -145,7 +145,7 @@ PAIR = {"prompt": "q", "chosen": "x", "rejected": "y"}
         ([{"turns": chat("q", "x")["messages"]}], {}, ["columns: {messages: turns}"]),
         ([{"body": "x"}], {"columns": {"body": "text"}}, ['no form of record has a field "body"']),
         ([{"instruction": "q", "output": "x"}], {"columns": {"input": "contxt"}}, ['has a field "contxt"']),
-        ([{"text": "x", "label": 1}], {}, [":1: ", "no classifier", "ignore_fields: [label]"]),
+        ([{"input_ids": [1, 2], "labels": 1}], {}, [":1: ", "no classifier"]),
         ([{"tokens": ["x"], "ner_tags": [1]}], {}, ["no classifier"]),
         ([PAIR], {}, ["preference pairs", "columns: {completion: chosen}"]),
         ([{"prompt": "q", "completion": chat("q", "x")["messages"]}], {}, ["the completion repeats the prompt"]),

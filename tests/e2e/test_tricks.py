@@ -9,7 +9,7 @@ from support.examples import with_examples
 from support.plugins import once
 from support.ranks import layout, needs_mpi
 from support.resuming import resumed_run
-from support.samples import GPT2, LLAMA, image_run, images, text_run
+from support.samples import GPT2, LLAMA, ids, image_run, images, text_run
 from support.tenter import TEST_PLUGINS, host
 
 pytestmark = once
@@ -23,7 +23,6 @@ TRICKS = {
     "extensions": {
         "hooks": [{"stochastic-depth": {"rate": 0.5}}, {"trickster": {"trick": "add_loss"}}],
         "gradient_checkpointing": True,
-        "split": "split-even",
     },
     "prompt-tuning": {"model": LLAMA, "hooks": [{"prompt-tuning": {"num_virtual_tokens": 2}}]},
 }
@@ -32,7 +31,8 @@ TRICKS = {
 @needs_mpi
 @pytest.mark.parametrize("name", TRICKS)
 def test_a_trick_gives_the_same_result_in_every_layout(work, name):
-    settings = with_examples(text_run(work, max_steps=3) | TRICKS[name])
+    fields = {"input_ids": ids()} if name == "extensions" else None  # the added loss would count any padding
+    settings = with_examples(text_run(work, fields, max_steps=3) | TRICKS[name])
     ranks.assert_as_one_process(work, settings, layout(2, 2, 2, zero_1=True))
 
 

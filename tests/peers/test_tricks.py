@@ -44,7 +44,7 @@ def sgd(model):
 
 
 def compare(work, settings, loss_of=text_loss, stepper=sgd, config=LLAMA, fields=None, tolerance=TOLERANCE):
-    model = pytorch.new_model(config).train()
+    model = pytorch.new_model(config | ({"image_size": 6, "num_channels": 2} if config is VIT else {})).train()
     model.save_pretrained(source := work.path("-model"))
     run_of, fields = (text_run, fields or ragged(12, 9)) if config is LLAMA else (image_run, fields or images(12))
     usual = run_of(work, fields, model={"path": str(source)}, batch_size=4, max_steps=STEPS, micro_batch_size=3)

@@ -4,6 +4,10 @@
 
 #include "plugin.h"
 
+// As `samples`, since ABI 1.1: a stream, whose length nobody knows. It is read in order, and has one epoch that does
+// not end. Indices go back only at the start of a run, and jump ahead after a resume and over other ranks' samples.
+#define TN_ENDLESS (INT64_C(1) << 53)
+
 // What a model may size itself by. Members that a dataset leaves alone mean "does not apply".
 typedef struct tn_data_info {
     uint64_t size;
@@ -109,6 +113,8 @@ typedef struct tn_data_services {
     void (*free_tokens)(tn_instance *self, const tn_tokens *tokens);
     // One more than the tokenizer's largest id.
     int64_t (*vocabulary)(tn_instance *self);
+    // Since ABI 1.1: the text of token ids.
+    const char *(*decode)(tn_instance *self, const int32_t *ids, int64_t count);
 } tn_data_services;
 
 static inline const tn_data_services *tn_get_data(tn_instance *self) {

@@ -65,6 +65,7 @@ typedef struct tn_wrapped {
     int64_t padding_row;           // of an embedding
     // Runs it on these operands, through the extensions that come later. It may be called any number of times.
     tn_tensor *(*proceed)(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias);
+    int64_t layer; // that it is, or is in
 } tn_wrapped;
 
 // clang-format off

@@ -16,7 +16,10 @@ enum {
     // Its layer only looks up rows of it, so it does not count when a pipeline's stages are balanced.
     TN_LOOKED_UP = 1 << 2,
     // It starts from a uniform distribution with the given mean and deviation, not a normal one. Since ABI 1.1.
-    TN_UNIFORM = 1 << 3
+    TN_UNIFORM = 1 << 3,
+    // It is saved and exported, but never trained, as batch norm's averages. `forward` may change it with move_toward,
+    // unless it is recomputing. After each step, all data replicas take the first one's values. Since ABI 1.1.
+    TN_BUFFER = 1 << 4
 };
 
 // How tensor parallelism may cut a parameter; all zero leaves it whole on each rank. Cutting a weight's outputs makes
@@ -91,12 +94,30 @@ typedef struct tn_model_table {
 // Another model beside the one that is trained, such as a teacher. It is whole on each rank that opens it.
 typedef struct tn_frozen_model tn_frozen_model;
 
+typedef struct tn_prompt {
+    uint64_t size;
+    const char *text;
+    int64_t chat; // 1: the text is a user's turn
+    int64_t max_tokens;
+    double temperature; // 0 takes the likeliest token
+    double top_p;       // 0 means 1
+} tn_prompt;
+
 typedef struct tn_model_services {
     uint64_t size;
     // From a transformers folder, on the run's device and in its type. It lasts as long as the instance.
     tn_frozen_model *(*open)(tn_instance *self, const char *folder);
     // Its logits, with no dropout, hook or gradient.
     tn_tensor *(*predict)(tn_instance *self, tn_frozen_model *model, const tn_batch *inputs);
+
+    // The rest are since ABI 1.1.
+
+    // The run's own model, as it is at each use. A tensor group's ranks must use it alike, and a pipeline's cannot.
+    tn_frozen_model *(*trained)(tn_instance *self);
+    // Frees one that `open` gave.
+    void (*close)(tn_instance *self, tn_frozen_model *model);
+    // The text with which the model goes on, by the run's tokenizer.
+    const char *(*generate)(tn_instance *self, tn_frozen_model *model, const tn_prompt *prompt);
 } tn_model_services;
 
 static inline const tn_model_services *tn_get_models(tn_instance *self) {

@@ -24,6 +24,11 @@ typedef struct tn_update {
     double beta1, beta2, epsilon;
 } tn_update;
 
+typedef struct tn_quantized {
+    tn_tensor *codes, *scales, *levels;
+    int64_t block; // how many values share a scale
+} tn_quantized;
+
 enum { TN_DECOUPLED_DECAY = 1 << 0, TN_NESTEROV = 1 << 1 };
 enum { TN_FOR_EVALUATION = 1 << 0, TN_FOR_EXPORT = 1 << 1 };
 
@@ -61,6 +66,17 @@ typedef struct tn_parameter_services {
     // The state tensors come from `state`; `velocity` is NULL without momentum.
     tn_status (*adam)(tn_instance *self, const tn_update *update, tn_tensor *mean, tn_tensor *square, uint32_t flags);
     tn_status (*sgd)(tn_instance *self, const tn_update *update, tn_tensor *velocity, double momentum, uint32_t flags);
+
+    // The rest are since ABI 1.1.
+
+    // As `state`, but of any shape, and TN_F32 or TN_U8. It is whole on each rank that has the parameter, so an
+    // `elementwise` optimizer cannot have one.
+    tn_tensor *(*shaped_state)(tn_instance *self, const tn_parameter *parameter, const char *name, tn_dtype dtype,
+                               int32_t rank, const int64_t *shape);
+    // Values in 8 bits, in two shaped states: each is the level of its code, times the scale of its block. `levels` has
+    // 256 numbers that rise to 1. What `dequantize` gives is shaped as the codes, and `adam` takes it for a state.
+    tn_status (*quantize)(tn_instance *self, tn_tensor *values, const tn_quantized *to);
+    tn_tensor *(*dequantize)(tn_instance *self, const tn_quantized *from);
 } tn_parameter_services;
 
 static inline const tn_parameter_services *tn_get_parameters(tn_instance *self) {

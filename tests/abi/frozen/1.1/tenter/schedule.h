@@ -32,6 +32,15 @@ typedef struct tn_step_parts {
     tn_tensor *(*outputs)(tn_instance *self, int64_t micro_batch, tn_batch **labels);
     // Fires the optimizer hooks around clipping (0 is off) and the update. Does nothing if no label counted.
     tn_status (*update)(tn_instance *self, double grad_clipping);
+
+    // Since ABI 1.1: run_plan in pieces, for a schedule that works on the gradients of each.
+
+    // Runs `count` of this replica's run->micro_batches, forward and backward, and gives the weight of their losses.
+    // The gradients, and gradient_norm, are then those of the sum of these losses alone, on this data replica alone.
+    tn_status (*run_part)(tn_instance *self, int64_t first, int64_t count, int32_t return_loss, double *weight);
+    // After the last part. Each parameter's gradient becomes the total over all data replicas of this instance's
+    // `state`, divided by the total of their weights. The states go back to zero.
+    tn_status (*combine)(tn_instance *self, const char *state, double weight);
 } tn_step_parts;
 
 // clang-format off
@@ -53,5 +62,14 @@ typedef struct tn_schedule_table {
     // Optional. Once, if there is a pipeline: how many chunks each stage has. The default is 1.
     tn_status (*chunks)(tn_instance *self, int64_t *chunks);
 } tn_schedule_table;
+
+// A `plan` for a schedule whose point is elsewhere: each micro-batch goes forward and backward before the next starts.
+static inline tn_status tn_plan_in_turn(tn_instance *self, const tn_plan_request *request) {
+    for (int64_t i = 0; i < request->micro_batches; i++) {
+        request->add(self, TN_FORWARD, i, 0);
+        if (!request->forward_only) request->add(self, TN_BACKWARD, i, 0);
+    }
+    return TN_OK;
+}
 
 #endif
