@@ -26,6 +26,7 @@ foreach source : [
     'show-text.c',
     'stochastic-depth.c',
     'stream.c',
+    'switch.c',
     'z-loss.c',
 ]
     shared_library(source.split('.')[0], source, name_prefix: '', dependencies: needs, link_args: only_the_descriptor)

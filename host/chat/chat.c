@@ -138,7 +138,7 @@ static const char *unnamed_member(tn_slice source, const json_t *object, const c
 
 // Whether a part was written for the message, or its content is somewhere else, as a system prompt's often is.
 static bool shows(const tn_rendered *rendered, const json_t *message, size_t number) {
-    const tn_span *parts = rendered->trace.parts.items;
+    const tn_text_span *parts = rendered->trace.parts.items;
     for (int64_t i = 0; i < rendered->trace.parts.count; i++)
         if ((size_t)parts[i].message == number) return true;
     tn_slice content = tn_json_text(message, "content");

@@ -14,16 +14,16 @@ typedef struct interpreter {
     int macros; // that are running
 
     tn_trace *trace;
-    int captures;   // while there are any, the output is a value's and is not traced
-    tn_span part;   // the one that is being written
-    tn_value index; // the innermost loop's item
+    int captures;      // while there are any, the output is a value's and is not traced
+    tn_text_span part; // the one that is being written
+    tn_value index;    // the innermost loop's item
 } interpreter;
 
 static tn_value evaluate(interpreter *run, const tn_syntax *syntax);
 
 // ---- The trace ----
 
-static void note(interpreter *run, tn_pile *spans, tn_span span) {
+static void note(interpreter *run, tn_pile *spans, tn_text_span span) {
     if (tn_jinja_spend(run->job, sizeof span))
         (void)tn_pile_add(spans, &span, 1, sizeof span, run->job->arena->error); // the error stays
 }
@@ -31,13 +31,13 @@ static void note(interpreter *run, tn_pile *spans, tn_span span) {
 static void write_for(interpreter *run, int32_t message) {
     if (run->captures || message == run->part.message) return;
     tn_pile *parts = &run->trace->parts;
-    tn_span *last = parts->count ? (tn_span *)parts->items + parts->count - 1 : NULL;
+    tn_text_span *last = parts->count ? (tn_text_span *)parts->items + parts->count - 1 : NULL;
     run->part.end = run->job->output.count;
     if (last && last->message == run->part.message && last->end == run->part.start)
         last->end = run->part.end;
     else if (run->part.message && run->part.end > run->part.start)
         note(run, parts, run->part);
-    run->part = (tn_span){.start = run->part.end, .message = message};
+    run->part = (tn_text_span){.start = run->part.end, .message = message};
 }
 
 static void meet(interpreter *run, tn_value item) {
@@ -281,7 +281,7 @@ static void run_with(interpreter *run, const tn_syntax *with) {
 static void run_generation(interpreter *run, const tn_syntax *generation) {
     const int64_t start = run->job->output.count;
     evaluate_in(run, new_scope(run, run->scope), generation->first);
-    if (!run->captures) note(run, &run->trace->marks, (tn_span){.start = start, .end = run->job->output.count});
+    if (!run->captures) note(run, &run->trace->marks, (tn_text_span){.start = start, .end = run->job->output.count});
 }
 
 static tn_value evaluate_kind(interpreter *run, const tn_syntax *syntax) {

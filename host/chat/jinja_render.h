@@ -8,10 +8,10 @@
 
 #include "host/chat/jinja_parse.h"
 
-typedef struct tn_span {
+typedef struct tn_text_span {
     int64_t start, end; // in bytes of the output
     int32_t message;    // from 1
-} tn_span;
+} tn_text_span;
 
 // The caller frees both piles of spans, whatever the status.
 typedef struct tn_trace {

@@ -33,7 +33,7 @@ static tn_slice marker_after(tn_slice text, int64_t at) {
     return tn_leading_marker(from(text, skip_blanks(text, at, text.bytes)));
 }
 
-static const tn_span *parts_of(const tn_rendered *rendered) { return rendered->trace.parts.items; }
+static const tn_text_span *parts_of(const tn_rendered *rendered) { return rendered->trace.parts.items; }
 
 // ---- Parts without a trace ----
 
@@ -56,7 +56,7 @@ static tn_status find_parts_by_prefixes(const tn_renderer *renderer, const tn_co
     whole->trace.parts.count = 0;
     for (int32_t i = 0; i < (int32_t)json_array_size(messages); i++) {
         if (!tn_message_has_role(json_array_get(messages, (size_t)i), "assistant")) continue;
-        tn_span part = {.message = i + 1};
+        tn_text_span part = {.message = i + 1};
         TN_TRY(measure_prefix(renderer, conversation, i, tn_pile_text(&whole->text), &part.start, error));
         TN_TRY(measure_prefix(renderer, conversation, i + 1, tn_pile_text(&whole->text), &part.end, error));
         if (part.end > part.start) TN_TRY(tn_pile_add(&whole->trace.parts, &part, 1, sizeof part, error));
@@ -80,8 +80,9 @@ static int64_t content_at(tn_slice text, int message) {
 }
 
 // The part that has that answer and no other content, or NULL.
-static const tn_span *answer_in(const tn_rendered *probe, int message) {
-    for (const tn_span *part = parts_of(probe); part && part < parts_of(probe) + probe->trace.parts.count; part++) {
+static const tn_text_span *answer_in(const tn_rendered *probe, int message) {
+    for (const tn_text_span *part = parts_of(probe); part && part < parts_of(probe) + probe->trace.parts.count;
+         part++) {
         bool fits = part->message == message;
         for (int other = 1; fits && other <= PROBE_MESSAGES; other++)
             fits = (content_at(tn_between(tn_pile_text(&probe->text), part->start, part->end), other) >= 0) ==
@@ -118,7 +119,7 @@ static tn_slice added_by(const tn_rendered *prompt, const tn_turn_style *style, 
 
 // It is what the answer's part shares with the generation prompt, but only to the end of the line that names the role:
 // a <think> that the prompt adds after that is in some turns and not in others. Without a prompt, `added` is NULL.
-static tn_slice header_of(tn_slice text, const tn_span *answer, const tn_slice *added) {
+static tn_slice header_of(tn_slice text, const tn_text_span *answer, const tn_slice *added) {
     const tn_slice part = tn_between(text, answer->start, answer->end);
     const int64_t content = content_at(part, answer->message);
     int64_t end = added ? tn_min(content, shared_bytes(*added, part)) : content;
@@ -131,7 +132,7 @@ static tn_slice header_of(tn_slice text, const tn_span *answer, const tn_slice *
 }
 
 static tn_status learn_header(tn_arena *arena, const tn_conversation *chat, const tn_renderer *renderer, tn_slice text,
-                              const tn_span *answer, tn_turn_style *style) {
+                              const tn_text_span *answer, tn_turn_style *style) {
     tn_rendered bare = {0}, prompt = {0};
     if (tn_conversation_render(chat, renderer, 1, false, &bare, arena->error) == TN_OK &&
         tn_conversation_render(chat, renderer, 1, true, &prompt, arena->error) == TN_OK) {
@@ -150,7 +151,7 @@ static tn_status learn_header(tn_arena *arena, const tn_conversation *chat, cons
 }
 
 // The first word after an answer, within its part.
-static tn_slice closing_word(tn_slice text, const tn_span *answer) {
+static tn_slice closing_word(tn_slice text, const tn_text_span *answer) {
     const tn_slice part = tn_between(text, answer->start, answer->end);
     const int64_t start = skip_blanks(part, content_at(part, answer->message) + CONTENT_BYTES, part.bytes);
     int64_t end = start;
@@ -166,7 +167,7 @@ static tn_slice last_marker(tn_slice word) {
 
 // The model is to stop as the chat's last turn does. But if that only adds to what ends the others, it is the chat's
 // end.
-static tn_status learn_end(tn_arena *arena, tn_slice text, const tn_span *const answers[2], tn_turn_style *style) {
+static tn_status learn_end(tn_arena *arena, tn_slice text, const tn_text_span *const answers[2], tn_turn_style *style) {
     tn_slice words[] = {closing_word(text, answers[0]), closing_word(text, answers[1])};
     if (words[0].bytes && tn_starts_with(words[1], words[0])) words[1].bytes = words[0].bytes;
     for (int i = 0; i < 2; i++)
@@ -184,7 +185,7 @@ static tn_status learn(tn_arena *arena, const tn_conversation *chat, tn_renderer
     TN_TRY(render_probe(chat, renderer, probe, arena->error));
     style->is_untraced = !answer_in(probe, 2) || !answer_in(probe, 4);
     if (style->is_untraced) TN_TRY(find_parts_by_prefixes(renderer, chat, probe, arena->error));
-    const tn_span *const answers[] = {answer_in(probe, 2), answer_in(probe, 4)};
+    const tn_text_span *const answers[] = {answer_in(probe, 2), answer_in(probe, 4)};
     if (!answers[0] || !answers[1]) return tn_refuse(arena->error, "it does not give each answer a turn of its own");
     TN_TRY(learn_end(arena, tn_pile_text(&probe->text), answers, style));
     return learn_header(arena, chat, renderer, tn_pile_text(&probe->text), answers[0], style);
@@ -215,7 +216,7 @@ typedef struct search {
 } search;
 
 // A turn may start otherwise than the learnt one does, as after a tool's result. Then its own generation prompt tells.
-static int64_t find_start(const search *in, const tn_span *part) {
+static int64_t find_start(const search *in, const tn_text_span *part) {
     const tn_slice own = tn_between(in->text, part->start, part->end), header = in->style->header;
     const json_t *before = json_array_get(tn_conversation_messages(in->conversation), (size_t)part->message - 2);
     const int64_t at = header.bytes <= TN_LONGEST_SOUGHT ? tn_find(own, 0, header) : -1;
@@ -247,7 +248,7 @@ static int64_t find_end(const search *in, int64_t start, int64_t end) {
     return end - dropped;
 }
 
-static void flag_part(const search *in, const tn_span *part, bool is_first, bool is_weightless) {
+static void flag_part(const search *in, const tn_text_span *part, bool is_first, bool is_weightless) {
     const int64_t start = is_first ? find_start(in, part) : part->start, end = find_end(in, start, part->end);
     for (int64_t at = part->start; at < tn_max(part->end, end); at++) in->flags[at] &= TN_BYTE_MARKED;
     bool any = false;
@@ -267,7 +268,7 @@ tn_status tn_turns_find(const tn_turn_style *style, const tn_renderer *renderer,
                         const tn_conversation *conversation, tn_rendered *whole, uint8_t *flags, tn_error *error) {
     if (style->is_untraced) TN_TRY(find_parts_by_prefixes(renderer, conversation, whole, error));
     const json_t *messages = tn_conversation_messages(conversation);
-    const tn_span *marks = whole->trace.marks.items;
+    const tn_text_span *marks = whole->trace.marks.items;
     const search in = {style, renderer, tokenizer, conversation, tn_pile_text(&whole->text), whole->trace.marks.count,
                        flags, error};
     for (int64_t i = 0; i < whole->trace.marks.count; i++)
@@ -275,7 +276,7 @@ tn_status tn_turns_find(const tn_turn_style *style, const tn_renderer *renderer,
     bool *seen = tn_allocate(error, (int64_t)json_array_size(messages), sizeof *seen);
     if (!seen) return TN_FAILED;
     for (int64_t i = 0; i < whole->trace.parts.count; i++) {
-        const tn_span *part = &parts_of(whole)[i];
+        const tn_text_span *part = &parts_of(whole)[i];
         const json_t *message = json_array_get(messages, (size_t)part->message - 1);
         if (tn_message_has_role(message, "assistant"))
             flag_part(&in, part, !seen[part->message - 1], tn_message_is_weightless(message));

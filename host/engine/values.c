@@ -18,6 +18,8 @@ static tn_tensor *on_host(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) 
         if (!copy || device->runtime->download(device, tn_data(copy), tn_data(tensor), tn_bytes(tensor)) != TN_OK ||
             device->runtime->wait(device) != TN_OK)
             return NULL;
+        // A dry run has no values. Ones are safe to divide by, and zeros to index with.
+        if (device->counting && !tn_dtype_is_float(copy->dtype)) memset(tn_data(copy), 0, (size_t)tn_bytes(copy));
         tensor = copy;
     }
     return tn_host_values(engine, tensor, dtype);

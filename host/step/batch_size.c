@@ -20,7 +20,8 @@ int64_t tn_planned_micro_batch_size(const tn_settings *settings, int64_t samples
 static bool is_auto(const tn_settings *settings) { return !settings->micro_batch_size && !settings->num_microbatches; }
 
 bool tn_couples_micro_batch(const tn_plugin_instance *instance) {
-    bool sees_one = instance->module.tables.process.process_micro_batch;
+    bool sees_one =
+        instance->module.tables.process.process_micro_batch || instance->module.tables.schedule.forward_backward_step;
     TN_EACH_SLOT(slot) sees_one |= slot->phase == TN_IN_PASS && tn_slot_is_filled(slot, &instance->module.tables);
     return sees_one && instance->module.descriptor.flags & (TN_COUPLES_ROWS | TN_GATHERS_ROWS);
 }

@@ -38,7 +38,20 @@ static tn_status check_removed(tn_trainer *trainer) {
 }
 
 static tn_status start_hook(tn_trainer *trainer, const tn_choice *choice) {
-    return is_removed(trainer, choice) ? TN_OK : tn_model_start_hook(&trainer->worker.model, choice);
+    static const char *const roles[][2] = {{"optimizer", "optim"},
+                                           {"schedule", "schedule"},
+                                           {"criterion", "criterion"},
+                                           {"split", "split"},
+                                           {"lr", "lr_scheduler"}};
+    const tn_instances *instances = &trainer->worker.instances;
+    if (is_removed(trainer, choice)) return TN_OK;
+    TN_TRY(tn_model_start_hook(&trainer->worker.model, choice));
+    const uint32_t tables = tn_module_tables(&instances->items[instances->count - 1]->module);
+    for (int64_t i = 0; i < TN_COUNT(roles) && tn_world_leads(&trainer->worker.world); i++)
+        if (tables & tn_table_set(roles[i][0]))
+            tn_say("warning: %s is named as a hook, so its %s table is not used; to use it, write `%s: %s`", choice->id,
+                   roles[i][0], roles[i][1], choice->name);
+    return TN_OK;
 }
 
 static bool extends(const tn_trainer *trainer, const tn_choice *hook) {

@@ -95,7 +95,7 @@ typedef struct tn_data_services {
     const void *(*map_file)(tn_instance *self, const char *path, int64_t *bytes);
     // A safetensors file's tensors, mapped likewise. They must all have the same number of rows.
     tn_batch *(*map_arrays)(tn_instance *self, const char *path);
-    // Sets in `to` every field of `from`, cut down to the given rows.
+    // Sets in `to` every field of `from`, with the given rows. They may repeat, and `to` may be `from`.
     tn_status (*copy_rows)(tn_instance *self, tn_batch *to, const tn_batch *from, const int64_t *rows, int64_t count);
 
     // A file lasts as long as the instance, and costs neither its size in memory nor a descriptor. Offsets are in the

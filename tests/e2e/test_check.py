@@ -9,7 +9,7 @@ import pytest
 
 from support.pictures import class_folders
 from support.plugins import compile_plugin, once
-from support.samples import ragged
+from support.samples import images, ragged
 from support.tenter import BUILD, ROOT, TEST_PLUGINS, host
 
 SHIPPED = sorted(folder.name for folder in (ROOT / "plugins").iterdir() if folder.is_dir())
@@ -34,6 +34,7 @@ def jsonl_file(work):
 # The options of those that do not run, or do nothing, without any.
 OPTIONS = {
     "arrays": lambda work: {"path": work.dataset(**ragged())["path"]},
+    "csv": lambda work: {"path": written(work.path(".csv"), b"text\n" + b"one\ntwo\nthree\n" * 4), "seq_len": 8},
     "data-process": lambda work: {"truncate": 5},
     "freeze": lambda work: {"patterns": "'*.bias'", "until_step": 9},
     "idx": lambda work: {
@@ -48,6 +49,7 @@ OPTIONS = {
         "path": written(work.path(".bin"), np.arange(200, dtype=np.uint16).tobytes()),
         "seq_len": 8,
     },
+    "weighted-sampler": lambda work: {"path": work.dataset(weights=np.arange(15.0))["path"]},
 }
 
 
@@ -55,18 +57,23 @@ def check(path, *arguments, **options):
     """The exit status, and by topic what was said on the lines with each verdict."""
     done = host("plugin", "check", path, *arguments, **options)
     said = {"ok": {}, "FAULT": {}, "skipped": {}, "cost": {}, "note": {}}
-    for verdict, topic, text in re.findall(rf"(?m)^  ({'|'.join(said)}) +(\w+) +(.*(?:\n[^ o].*)*)", done.stdout):
+    for verdict, topic, text in re.findall(rf"(?m)^  ({'|'.join(said)}) +([\w-]+) +(.*(?:\n[^ o].*)*)", done.stdout):
         said[verdict][topic] = text
     return done.returncode, said
 
 
 @once
-@pytest.mark.parametrize("name", SHIPPED)
+@pytest.mark.parametrize("name", [name for name in SHIPPED if name != "parquet"])  # which needs DuckDB, as the peers do
 def test_every_shipped_plugin_passes(work, name):
     options = OPTIONS[name](work) if name in OPTIONS else {}
-    status, said = check(BUILD / f"plugins/{name}.so", *(f"--option={key}={value}" for key, value in options.items()))
+    arguments = [f"--option={key}={value}" for key, value in options.items()]
+    if name in ("bce", "mse"):
+        data = work.dataset(pixel_values=images(15, side=8)["pixel_values"], targets=np.eye(15, 2, dtype=np.float32))
+        arguments += ["--set", f"train_dataset={json.dumps(data)}"]
+    status, said = check(BUILD / f"plugins/{name}.so", *arguments)
     assert status == 0, said
-    assert said["ok"].keys() == {"abi", "exports", "run", "tensors", "repeat", "resume"}
+    assert said["ok"].keys() - {"split"} == {"abi", "exports", "run", "tensors", "repeat", "resume", "again", "own-ops"}
+    assert ("split" in said["ok"]) == ("update" not in said["cost"] and name != "mixup")
     assert said["cost"]
 
 

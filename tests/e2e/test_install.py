@@ -113,7 +113,7 @@ def test_completion_offers_every_command_and_its_flags(prefix, commands, tmp_pat
     assert offers("plugin ") == {"new", "show", "check"}
     assert offers("pl") == {"plan", "plugin"}
     assert all(offers(f"{command} --") == set(flags) for command, flags in commands.items())
-    assert offers("plugin new x --table s") == {"split", "schedule", "step"}
+    assert offers("plugin new x --table s") == {"split", "schedule", "step", "sampler"}
     (tmp_path / "folder").mkdir()
     (tmp_path / "file").touch()
     assert offers("train run.yaml --plugin-dir f") == {"folder"}

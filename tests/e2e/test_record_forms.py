@@ -152,14 +152,12 @@ PAIR = {"prompt": "q", "chosen": "x", "rejected": "y"}
         ([PAIR], {"packing": True}, ["cannot be packed"]),
         ([PAIR, {"text": "x"}], {}, [":2: ", "must be of one kind"]),
         ([{"question": "q", "chosen": "x", "rejected": "y"}], {}, ["columns: {prompt: question}"]),
-        ([{"text": "x", "label": 1}, {"text": "x", "label": "a"}], {}, [":2: some labels are names"]),
-        ([{"text": "x", "label": 1}, {"text": "x", "label": -1}], {}, [":2: a class cannot be negative"]),
         ([{"input_ids": [1, 2], "labels": [1]}], {}, ['"labels" has 1 values']),
         ([{"input_ids": [1, 2, 3], "position_ids": [0, 1, 0]}], {}, ["ignore_fields: [position_ids]"]),
         ([{"conversations": turns(("narrator", "x"))}], {}, ['from "narrator"']),
         ([{"text": "x"}], {"packing_strategy": "bfd"}, ["without packing: true"]),
     ],
-    ids=range(17),
+    ids=range(15),
 )
 def test_what_cannot_be_trained_on_as_it_is_meant_is_refused(work, records, options, messages):
     refusal = work.refusal(jsonl_run(work, letters(work), records, **options))
@@ -194,3 +192,13 @@ def test_a_dataset_of_the_first_release_that_tokenizes_for_itself_trains_alike(w
         own = file_run(work, tokenizer, ".txt", content, settings, type="own-tokens", as_chat=as_chat)
         record = chat("q", "xab\ny") if as_chat else {"text": "xab\ny"}
         assert_same_run(work.train(own), work.train(jsonl_run(work, tokenizer, [record])))
+
+
+@pytest.mark.parametrize(
+    ("label", "message"), [("a", ":2: some labels are names"), (-1, ":2: a class cannot be negative")]
+)
+def test_a_bad_class_is_refused_unless_the_model_is_a_language_model(work, label, message):
+    settings = jsonl_run(work, letters(work), [{"text": "xy", "label": 1}, {"text": "yx", "label": label}])
+    assert message in work.refusal(settings | {"model": {"model_type": "printer"}})
+    plain = jsonl_run(work, letters(work), [{"text": "xy"}, {"text": "yx"}])
+    assert work.train(settings).column("loss") == work.train(plain).column("loss")

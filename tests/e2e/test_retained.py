@@ -19,15 +19,15 @@ def test_a_field_that_was_replaced_or_removed_lasts_until_the_slot_returns(work)
     assert_same_run(swapped, work.train(text_run(work)), tolerance=0)
 
 
-@pytest.mark.parametrize("use", ["loss", "layer", "skip"])
+@pytest.mark.parametrize("use", ["loss", "layer"])
 def test_recomputation_refuses_a_retained_tensor_that_the_loss_needs(work, use):
     assert work.train(retaining(use)).column("loss") != work.train(retaining("metric")).column("loss")
     message = work.refusal(retaining(use, gradient_checkpointing=True))
     assert "retained" in message and "gradient_checkpointing" in message
 
 
-@pytest.mark.parametrize("use", ["metric", "next-time"])
-def test_but_not_one_that_needs_no_gradient(work, use):
+@pytest.mark.parametrize("use", ["metric", "next-time", "skip"])
+def test_but_not_one_that_needs_no_gradient_or_was_made_outside_a_recomputed_layer(work, use):
     assert_same_run(work.train(retaining(use, gradient_checkpointing=True)), work.train(retaining(use)))
 
 

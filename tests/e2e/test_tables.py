@@ -73,12 +73,11 @@ def test_a_title_and_quotes_that_are_plain_text_need_their_options(work):
         ("prompt,completion\na\n", ".csv:2: this row has 1 cells"),
         ('text\nab\n"cd\nef\n', ".csv:3: a cell starts with a quote and does not end with one"),
         ("text\ncafé\n".encode("cp1252"), ".csv:2: this is not UTF-8 text"),
-        ("text;label\nab;0,5\n", ".csv:2: the label is 0,5; a number takes a decimal point"),
         ("messages\n\"[{'role': 'user'}]\"\n", "write it with json.dumps"),
         ("question,answer\nq,x\n", "columns: {prompt: question, completion: answer}"),
         ("text,text\na,b\n", 'names "text" twice'),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_a_bad_table_is_named(work, content, message):
     assert message in work.refusal(file_run(work, "bytes", ".csv", content))
@@ -92,3 +91,8 @@ def test_parquet_without_duckdb_says_how_to_get_it(work, tmp_path):
     missing = {"TENTER_DUCKDB": str(tmp_path / "libduckdb.so")}
     assert "micromamba create" in work.refusal(file_run(work, "bytes", ".parquet", b"PAR1...PAR1"), env=missing)
     assert "is not a Parquet file" in work.refusal(file_run(work, "bytes", ".parquet", "text\nab\n"))
+
+
+def test_a_label_with_a_decimal_comma_is_refused(work):
+    settings = file_run(work, "bytes", ".csv", "text;label\nab;0,5\n") | {"model": {"model_type": "printer"}}
+    assert ".csv:2: the label is 0,5; a number takes a decimal point" in work.refusal(settings)

@@ -1,5 +1,7 @@
 """What ABI 1.1 gives plugins holds in every layout and across a resume, or is refused by name."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -166,3 +168,26 @@ def test_the_check_finds_what_authors_get_wrong(name, option, fault):
     faults = [line for line in done.stdout.splitlines() if "FAULT" in line]
     assert bool(faults) == bool(fault) == bool(done.returncode), done.stdout
     assert all(fault in line for line in faults), done.stdout
+
+
+@needs_mpi
+def test_an_optimizers_state_stands_in_under_zero(work):
+    settings = text_run(work, optim="averager", eval_fraction=0.2, eval_steps=2)
+    job = ranks.assert_as_one_process(work, settings, layout(2, 2, zero_1=True))
+    assert job.column("loss", "eval") != work.train(settings | {"optim": "sgd"}).column("loss", "eval")
+
+
+def test_a_dry_run_gives_a_router_indices_that_exist(work):
+    """With any others, no expert would run, and only the rest of the model would have gradients."""
+    settings = with_examples(text_run(work, model={"model_type": "switch", "hidden_size": 256, "num_experts": 1}))
+    weights, gradients = re.search(
+        r"weights +([\d.]+) MiB\ngradients +([\d.]+) MiB", host("plan", work.run_file(settings)).stdout
+    ).groups()
+    assert weights == gradients
+
+
+def test_a_role_that_a_hook_cannot_play_is_pointed_out(work):
+    assert (
+        "its optimizer table is not used; to use it, write `optim: averager`"
+        in work.train(text_run(work, hooks=["averager"])).stderr
+    )

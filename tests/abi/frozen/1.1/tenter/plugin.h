@@ -120,6 +120,7 @@ typedef struct tn_host {
     // A zeroed tensor in host memory.
     tn_tensor *(*new_tensor)(tn_instance *self, tn_dtype dtype, int32_t rank, const int64_t *shape);
     // A tensor's values as `dtype`, which a later `edit` leaves as they are. Waits for the device if they are there.
+    // In a dry run (see TN_MAY_REHEARSE) the device's floats are all 1, and its integers 0.
     const void *(*read)(tn_instance *self, tn_tensor *tensor, tn_dtype dtype);
     // The same, to change in place. A host tensor becomes `dtype` and changes at once. A device tensor keeps its type
     // and changes when the slot returns; gradients pass through the change as if it added a constant.
