@@ -165,7 +165,7 @@ static tn_tensor *key_biases(tn_instance *self, const tn_attention *how, const t
             tn_op_reshape(self, tn_op_detach(self, how->key_mask), 3, (int64_t[]){args->samples, 1, args->length});
         all = tn_op_add(self, all, tn_op_scale(self, tn_op_unary(self, mask, TN_MAP_SHIFT, -1), 1e30));
     }
-    if (!all || all->count == shape[0] * shape[1] * shape[2]) return all;
+    if (!all || !how->key_bias || all->count == shape[0] * shape[1] * shape[2]) return all;
     return tn_refuse_null(engine->error, "attention: key_bias %s is larger than [B,heads,T]", TN_SHAPE(how->key_bias));
 }
 

@@ -28,7 +28,7 @@ static tn_status create(tn_instance *self, const tn_records *options, tn_record_
     if (!corpus) return TN_FAILED;
     *corpus = (tn_corpus){self, scan, .arena = &instance->arena};
     TN_TRY(TN_COPY_IN(error, tn_records, packing_strategy, &corpus->recipe.options, options));
-    if (!scan || instance->corpus || options->path.count < 1 || options->seq_len < 1)
+    if (!scan || instance->corpus || corpus->recipe.options.path.count < 1 || corpus->recipe.options.seq_len < 1)
         return tn_fail(error, "`create` is called once, with a function, a path and a seq_len");
     instance->corpus = corpus;
     const char *model_keys = tn_context_of(self)->model->instance->module.tables.model.passive_keys;

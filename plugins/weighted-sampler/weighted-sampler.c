@@ -15,7 +15,7 @@ static tn_status weigh_by_file(tn_instance *self, const tn_population *populatio
     const tn_batch *arrays = tn_get_data(self)->map_arrays(self, path);
     tn_tensor *field = arrays ? self->host->require(self, arrays, "weights") : NULL;
     const double *all = self->host->read(self, field, TN_F64);
-    if (!all) return TN_FAILED;
+    if (!field || !all) return TN_FAILED;
     if (field->count != population->dataset_count)
         return self->host->fail(self, TN_BAD_INPUT, "%s has %lld weights, and train_dataset has %lld samples", path,
                                 (long long)field->count, (long long)population->dataset_count);

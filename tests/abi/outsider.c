@@ -20,14 +20,14 @@ static tn_status backward(tn_instance *self, const tn_kernel_call *call) {
 }
 
 static tn_status after_forward(tn_instance *self, tn_tensor **logits) {
-    static const tn_own_op op = {sizeof op, "halve", forward, backward, TN_F32};
+    static const tn_own_op op = {sizeof op, "halve", forward, backward, .dtype = TN_F32};
     *logits = tn_get_own_ops(self)->apply(self, &op, logits, 1, (*logits)->rank, (*logits)->shape, NULL, 0);
     return TN_OK;
 }
 
 static tn_status on_batch_start(tn_instance *self) {
     const tn_message messages[] = {{"user", "a", 1}, {"assistant", "b", 1}};
-    const tn_chat chat = {sizeof chat, messages, 2, NULL, 0};
+    const tn_chat chat = {sizeof chat, messages, .count = 2};
     const tn_tokens *tokens = tn_get_data(self)->encode_chat(self, &chat);
     const double count = tokens ? (double)tokens->count : 0;
     tn_get_data(self)->free_tokens(self, tokens);

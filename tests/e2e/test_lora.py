@@ -143,7 +143,8 @@ def test_generate_plan_and_a_teacher_take_an_adapter(work):
         "around_linear          lora"
         in host("plan", work.run_file(settings | {"model": {"path": str(adapter)}})).stdout
     )
-    assert host("export", adapter, merged := work.path()).returncode == 0
+    merged = work.path()
+    assert host("export", adapter, merged).returncode == 0
     students = [
         work.train(
             text_run(work, model={"path": str(base)}, hooks=[{"distill": {"teacher": str(teacher)}}], **data),
@@ -244,7 +245,8 @@ def test_a_model_of_someone_else_is_adapted_without_knowing(work):
     base = work.train(settings, *folder).output / "model"
     settings = adapter_run(work, base, train_dataset=settings["train_dataset"])
     run = work.train(settings, *folder)
-    assert len(run.weights()) == 4 and host("export", run.output, merged := work.path(), *folder).returncode == 0
+    merged = work.path()
+    assert len(run.weights()) == 4 and host("export", run.output, merged, *folder).returncode == 0
     loss = score(work, settings, merged, *folder)
     assert loss == pytest.approx(run.column("loss", "eval")[-1], rel=TOLERANCE) and loss < score(
         work, settings, base, *folder
@@ -256,7 +258,8 @@ def test_an_adapter_of_someone_else_is_saved_loaded_and_merged(work, bases):
     folder = ("--plugin-dir", from_template("extend", work.path()).parent)
     settings = adapter_run(work, bases["llama"]) | {"hooks": [{"my-extend": {"ending": "_proj"}}]}
     run = work.train(settings, *folder)
-    assert host("export", run.output / "adapter", merged := work.path(), *folder).returncode == 0
+    merged = work.path()
+    assert host("export", run.output / "adapter", merged, *folder).returncode == 0
     for model in (run.output / "adapter", merged):
         assert score(work, settings, model, *folder) == pytest.approx(run.column("loss", "eval")[-1], rel=TOLERANCE)
     assert run.column("loss", "eval")[-1] < score(work, settings, bases["llama"])

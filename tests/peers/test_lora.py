@@ -102,7 +102,8 @@ def test_going_on_from_their_folder_trains_as_peft_and_the_result_loads_and_merg
     model = adapted(pytorch.load(base), options)
     run = follow(work, model, fields, {})
     assert_same_logits(load_adapter(base, run.output / "adapter"), model, fields)
-    assert host("export", run.output, merged := work.path("-merged")).returncode == 0
+    merged = work.path("-merged")
+    assert host("export", run.output, merged).returncode == 0
     assert_same_logits(pytorch.load(merged), model, fields)
 
 
@@ -189,7 +190,8 @@ def test_a_folder_that_bitsandbytes_has_quantized_gives_its_weights(work, config
     for name, weight in matrices(model):
         codes = quantized.get_submodule(name).weight
         weight.copy_(bnb.dequantize_4bit(codes.data, codes.quant_state))
-    assert host("export", folder, plain := work.path("-plain")).returncode == 0
+    plain = work.path("-plain")
+    assert host("export", folder, plain).returncode == 0
     assert_same_weights(arrays.load(plain / "model.safetensors"), pytorch.saved_weights(model, work.path()), 1e-6)
     assert "quantization_config" not in json.loads((plain / "config.json").read_text())
     model.name_or_path = str(folder)
