@@ -9,12 +9,9 @@ import pytest
 from support import arrays, ranks
 from support.compare import assert_same_run
 from support.examples import with_examples
-from support.plugins import once
 from support.ranks import layout, needs_mpi
 from support.samples import GPT2, image_run, images, text_run
 from support.tenter import TEST_PLUGINS, host
-
-pytestmark = once
 
 
 def numbered(count, length=4, first=0):

@@ -8,13 +8,11 @@ import pytest
 from support import ranks
 from support.compare import assert_same_run
 from support.examples import with_examples
-from support.plugins import once
 from support.ranks import layout, needs_mpi
 from support.resuming import resumed_run
 from support.samples import GPT2, LLAMA, ids, image_run, images, text_run
 from support.tenter import TEST_PLUGINS, host
 
-pytestmark = once
 ADAPTIVE = {"model": LLAMA, "learning_rate": 1e-3, "adam_epsilon": 1e-3}
 TRICKS = {
     "adafactor": ADAPTIVE | {"optim": "adafactor"},
