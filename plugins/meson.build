@@ -44,6 +44,7 @@ plugins = {
     'progress': [],
     'report': [dependency('jansson')],
     'sgd': [],
+    'show-text': [],
     'split-even': [],
     'split-tokens': [],
     'synthetic': [],

@@ -23,7 +23,6 @@ foreach source : [
     'neftune.c',
     'prompt-tuning.c',
     'sam.c',
-    'show-text.c',
     'stochastic-depth.c',
     'stream.c',
     'switch.c',

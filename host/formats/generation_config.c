@@ -2,10 +2,67 @@
 
 #include <stdlib.h>
 
+#include "host/base/console.h"
+#include "host/base/files.h"
+#include "host/base/scalar.h"
 #include "host/base/words.h"
+#include "host/config/options.h"
 #include "host/formats/json.h"
 
 static const char file_name[] = "generation_config.json";
+
+#define COUNT_KEY(key, fallback) TN_INTEGER(tn_generation_config, key, fallback, 0, INT32_MAX, "")
+#define IDS_KEY(key) TN_NUMBERS(tn_generation_config, key, "", -1, INT32_MAX, "")
+static const tn_option honoured[] = {
+    COUNT_KEY(max_new_tokens, ""),
+    COUNT_KEY(min_new_tokens, ""),
+    COUNT_KEY(max_length, ""),
+    COUNT_KEY(min_length, ""),
+    TN_FLAG(tn_generation_config, do_sample, "false", ""),
+    TN_INTEGER(tn_generation_config, top_k, "50", -1, INT32_MAX, ""),
+    TN_NUMBER(tn_generation_config, temperature, "1", 0, 1e6, ""),
+    TN_NUMBER(tn_generation_config, top_p, "1", 0, 1, ""),
+    TN_NUMBER(tn_generation_config, min_p, "", 0, 1, ""),
+    TN_NUMBER(tn_generation_config, repetition_penalty, "1", 1e-6, 1e6, ""),
+    COUNT_KEY(no_repeat_ngram_size, ""),
+    IDS_KEY(suppress_tokens),
+    IDS_KEY(begin_suppress_tokens),
+    IDS_KEY(eos_token_id),
+};
+
+// transformers' other keys that change the text, unless they are null, false, empty or at their neutral number.
+static bool is_ignored(const tn_node *key) {
+    static const char at_one[] = "num_beams|num_beam_groups|num_return_sequences|typical_p|guidance_scale|"
+                                 "encoder_repetition_penalty",
+                      at_zero[] = "penalty_alpha|epsilon_cutoff|eta_cutoff|max_time|encoder_no_repeat_ngram_size",
+                      if_set[] = "top_h|dola_layers|bad_words_ids|force_words_ids|constraints|sequence_bias|"
+                                 "forced_bos_token_id|forced_eos_token_id|exponential_decay_length_penalty|"
+                                 "stop_strings|token_healing|watermarking_config";
+    double number;
+    bool flag;
+    if (tn_node_flag(key, &flag) ? !flag : key->kind != TN_NODE_SCALAR && !key->count) return false;
+    if (!tn_word_in(key->key, at_one) && !tn_word_in(key->key, at_zero)) return tn_word_in(key->key, if_set);
+    return !tn_node_number(key, &number) || number != tn_word_in(key->key, at_one);
+}
+
+tn_generation_config *tn_generation_config_read(tn_arena *arena, const char *folder, json_t *config) {
+    const char *path = folder ? tn_path_join(arena, folder, file_name) : NULL;
+    const bool has_file = tn_path_is_listed(path);
+    json_t *json = has_file ? tn_json_read(arena, path) : json_incref(config);
+    const tn_origin origin = {has_file ? path : "the model's config", NULL};
+    const tn_node *keys = json ? tn_json_to_node(arena, json, origin) : NULL;
+    json_decref(json);
+    tn_generation_config *read = keys ? tn_arena_allocate(arena, 1, sizeof *read) : NULL;
+    if (!read || tn_options_read(arena, (tn_options){honoured, TN_COUNT(honoured), NULL}, keys, read) != TN_OK)
+        return NULL;
+    for (const tn_node *key = keys->first; key; key = key->next)
+        if (is_ignored(key))
+            tn_say("warning: %s: %s is not implemented, so the text may differ from transformers'", origin.place,
+                   key->key);
+    // transformers' cut is for a folder that asks it to sample, not for a user who gives only a temperature.
+    if (read->top_k < 0 || (!read->do_sample && !tn_node_find(keys, "top_k"))) read->top_k = 0;
+    return read;
+}
 
 // NULL if memory runs out.
 static json_t *settings_in(json_t *config) {

@@ -26,6 +26,7 @@ typedef struct tn_model {
     const char *folder; // that it starts from, or NULL
     json_t *config;     // config.json
     json_t *files;      // by name: JSON files that the training data adds to the model's folder, or NULL
+    struct tn_generation_config *generation; // NULL until it first generates
     tn_labels labels;
     tn_vocabulary vocabulary;
     const char **layers; // their names

@@ -3,7 +3,7 @@
 #include "host/base/versioned.h"
 #include "host/formats/safetensors.h"
 #include "host/formats/text_file.h"
-#include "host/model/generate.h"
+#include "host/generation/generate.h"
 #include "host/services/context.h"
 #include "host/services/services.h"
 

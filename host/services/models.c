@@ -4,10 +4,10 @@
 #include "host/engine/compute.h"
 #include "host/engine/exchange.h"
 #include "host/formats/adapter_folder.h"
+#include "host/generation/generate.h"
 #include "host/model/adapter.h"
 #include "host/model/build.h"
 #include "host/model/extend.h"
-#include "host/model/generate.h"
 #include "host/model/load.h"
 #include "host/model/run.h"
 #include "host/plugins/call.h"
@@ -115,21 +115,42 @@ static tn_tensor *predict(tn_instance *self, tn_frozen_model *frozen, const tn_b
     return logits;
 }
 
-static const char *generate(tn_instance *self, tn_frozen_model *frozen, const tn_prompt *given) {
+// The plugin's array has a stride of its own.
+static const tn_prompt *read_prompts(tn_engine *engine, const tn_prompt *given, int64_t count) {
+    if (count < 0 || (count && !given)) return tn_fail_null(engine->error, "`generate` needs prompts");
+    tn_prompt *prompts = tn_scope_allocate(engine, count, sizeof *prompts);
+    for (int64_t i = 0; prompts && i < count; i++) {
+        const char *theirs =
+            (const char *)given + (uint64_t)i * tn_max((int64_t)given->size, TN_SIZE_THROUGH(tn_prompt, random));
+        if (TN_COPY_IN(engine->error, tn_prompt, random, &prompts[i], theirs) != TN_OK) return NULL;
+        if (!prompts[i].ids && !prompts[i].text) return tn_fail_null(engine->error, "a prompt needs ids or a text");
+    }
+    return prompts;
+}
+
+static tn_status read_sampling(tn_error *error, tn_sampling *sampling, const tn_sampling *given) {
+    if (given) TN_TRY(TN_COPY_IN(error, tn_sampling, batch_size, sampling, given));
+    if (sampling->max_new_tokens < 0 || sampling->max_new_tokens > INT32_MAX || sampling->min_new_tokens > INT32_MAX ||
+        sampling->top_k > INT32_MAX || sampling->batch_size < 0 || !(sampling->top_p <= 1 && sampling->min_p <= 1) ||
+        !isfinite(sampling->temperature + sampling->repetition_penalty))
+        return tn_fail(error, "a member of its tn_sampling is out of range");
+    return TN_OK;
+}
+
+static const tn_completion *const *generate(tn_instance *self, tn_frozen_model *frozen, const tn_prompt *prompts,
+                                            int64_t count, const tn_sampling *sampling) {
     tn_engine *engine = tn_engine_of(self);
     tn_datasets *data = tn_context_of(self)->data;
-    tn_prompt copy, *prompt = &copy;
-    if (TN_COPY_IN(engine->error, tn_prompt, top_p, prompt, given) != TN_OK) return NULL;
-    if (!prompt->text || prompt->max_tokens < 1 || prompt->max_tokens > INT32_MAX ||
-        !(prompt->temperature >= 0 && prompt->top_p >= 0))
-        return tn_fail_null(engine->error, "`generate` needs a text and max_tokens, and no negative number");
-    tn_model *model = tn_datasets_tokenizer(data, engine->error) ? borrow(self, frozen) : NULL;
-    if (!model) return NULL;
-    const tn_generation how = {prompt->text, prompt->chat, prompt->max_tokens, prompt->temperature,
-                               prompt->top_p > 0 ? prompt->top_p : 1};
-    const char *text = tn_generate(model, data->tokenizer, data->chat_template, &how, NULL);
+    tn_generator generator = {0};
+    if (!(prompts = read_prompts(engine, prompts, count)) ||
+        read_sampling(engine->error, &generator.sampling, sampling) != TN_OK ||
+        !(generator.tokenizer = tn_datasets_tokenizer(data, engine->error)) ||
+        !(generator.model = borrow(self, frozen)))
+        return NULL;
+    generator.template = data->chat_template;
+    const tn_completion *const *completions = tn_generate(&generator, prompts, count);
     give_back(self, frozen);
-    return text;
+    return completions;
 }
 
 const tn_model_services tn_model_service_table = {

@@ -17,8 +17,10 @@ tn_status tn_trainer_generate(tn_trainer *trainer, const tn_generation *how) {
     if (!(data->tokenizer = tn_tokenizer_open(folder, &trainer->error)) ||
         !(data->chat_template = tn_chat_template_new(data->tokenizer, &trainer->error)))
         return tn_failure(&trainer->error);
-    return tn_generate(&worker->model, data->tokenizer, data->chat_template, how, stdout) ? TN_OK
-                                                                                          : tn_failure(worker->error);
+    const tn_generator generator = {&worker->model, data->tokenizer, data->chat_template, how->sampling, stdout};
+    const tn_prompt prompt = {
+        .text = how->prompt, .chat = how->chat, .random = {tn_key_text(worker->instances.seed, "generate"), 0}};
+    return tn_generate(&generator, &prompt, 1) ? TN_OK : tn_failure(worker->error);
 }
 
 tn_status tn_trainer_export(tn_trainer *trainer, const tn_export_job *job) {

@@ -2,10 +2,17 @@
 #pragma once
 
 #include "host/export/job.h"
+#include "host/generation/generate.h"
 #include "host/loader/catalog.h"
-#include "host/model/generate.h"
 
 #include <tenter/trainer.h>
+
+// What `host generate` is asked for.
+typedef struct tn_generation {
+    const char *prompt;
+    bool chat;
+    tn_sampling sampling;
+} tn_generation;
 
 // In place of tn_trainer_train. `ranks` is the job's size, or 0 for the least that the layout allows.
 tn_status tn_trainer_plan(tn_trainer *trainer, int32_t ranks);

@@ -94,14 +94,37 @@ typedef struct tn_model_table {
 // Another model beside the one that is trained, such as a teacher. It is whole on each rank that opens it.
 typedef struct tn_frozen_model tn_frozen_model;
 
+// What a model is to go on from: token ids or, if those are NULL, a text. Since ABI 1.1, like the next two.
 typedef struct tn_prompt {
     uint64_t size;
+    const int32_t *ids;
+    int64_t count;
     const char *text;
-    int64_t chat; // 1: the text is a user's turn
-    int64_t max_tokens;
-    double temperature; // 0 takes the likeliest token
-    double top_p;       // 0 means 1
+    // 1: the completion is an assistant's turn, and stops where that ends. A text is then a user's turn, and ids are a
+    // chat that is already laid out.
+    int64_t chat;
+    tn_random random; // the completion's draws come from this alone
 } tn_prompt;
+
+// How tokens are chosen, in the terms of generation_config.json. A member that is 0 has the value of the model's
+// folder, and one that is TN_OFF has no effect.
+enum { TN_OFF = -1 };
+typedef struct tn_sampling {
+    uint64_t size;
+    int64_t max_new_tokens, min_new_tokens;
+    double temperature; // a positive one draws tokens, and TN_OFF takes the likeliest, whatever do_sample says
+    int64_t top_k;
+    double top_p, min_p, repetition_penalty;
+    int64_t batch_size; // the most prompts that are under way at once, or 0 for 64. It changes speed and memory only
+} tn_sampling;
+
+typedef struct tn_completion {
+    uint64_t size;
+    const int32_t *ids; // what follows the prompt, with the stop token if there is one
+    int64_t count;
+    int64_t stopped;  // 1 if it ended with a stop token, and 0 if at max_new_tokens
+    const char *text; // without the stop token
+} tn_completion;
 
 typedef struct tn_model_services {
     uint64_t size;
@@ -116,8 +139,10 @@ typedef struct tn_model_services {
     tn_frozen_model *(*trained)(tn_instance *self);
     // Frees one that `open` gave.
     void (*close)(tn_instance *self, tn_frozen_model *model);
-    // The text with which the model goes on, by the run's tokenizer.
-    const char *(*generate)(tn_instance *self, tn_frozen_model *model, const tn_prompt *prompt);
+    // A completion for each of `count` prompts, by the run's tokenizer, with no dropout, step hook or gradient. Each
+    // data replica works alone, and may have no prompts. `sampling` may be NULL.
+    const tn_completion *const *(*generate)(tn_instance *self, tn_frozen_model *model, const tn_prompt *prompts,
+                                            int64_t count, const tn_sampling *sampling);
 } tn_model_services;
 
 static inline const tn_model_services *tn_get_models(tn_instance *self) {

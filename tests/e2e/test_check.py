@@ -43,6 +43,7 @@ OPTIONS = {
     },
     "image-folder": lambda work: {"path": class_folders(work, "a", "b", each=6), "size": 8},
     "jsonl": lambda work: {"path": jsonl_file(work), "seq_len": 16},
+    "show-text": lambda work: {"prompt": "a", "max_new_tokens": 2},
     "synthetic": lambda work: {"classes": 7, "seq_len": 5},
     "text": lambda work: {"path": written(work.path(".txt"), b"the quick brown fox " * 9), "seq_len": 8},
     "tokens": lambda work: {
@@ -67,6 +68,8 @@ def check(path, *arguments, **options):
 def test_every_shipped_plugin_passes(work, name):
     options = OPTIONS[name](work) if name in OPTIONS else {}
     arguments = [f"--option={key}={value}" for key, value in options.items()]
+    if name == "show-text":
+        arguments += ["--set", "model.vocab_size=256"]
     if name in ("bce", "mse"):
         data = work.dataset(pixel_values=images(15, side=8)["pixel_values"], targets=np.eye(15, 2, dtype=np.float32))
         arguments += ["--set", f"train_dataset={json.dumps(data)}"]

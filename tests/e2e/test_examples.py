@@ -46,8 +46,6 @@ def test_each_passes_the_check(work, name):
         options = ["--set", "micro_batch_size=1"]
     if name == "stream":
         options = ["--option", f"path={SOURCE / 'stream.c'}", "--option", "seq_len=8", "--set", "eval_fraction=0"]
-    if name == "show-text":
-        options = ["--option", "prompt=a", "--option", "max_tokens=2", "--set", "model.vocab_size=256"]
     done = host("plugin", "check", example_plugins() / f"{name}.so", *options)
     assert done.returncode == 0, done.stdout + done.stderr
 

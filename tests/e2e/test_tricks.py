@@ -125,7 +125,7 @@ def letters_run(work, **settings):
 def shown_run(work):
     return letters_run(
         work,
-        hooks=[{"show-text": {"prompt": "ab", "max_tokens": 5}}],
+        hooks=[{"show-text": {"prompt": "ab", "max_new_tokens": 5}}],
         optim="adamw",
         learning_rate=0.02,
         max_steps=40,

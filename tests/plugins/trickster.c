@@ -53,7 +53,7 @@ static tn_status on_validation_end(tn_instance *self, const tn_figures *figures)
     const tn_model_services *models = tn_get_models(self);
     tn_frozen_model *model = models->open(self, self->host->setting(self, "model.path"));
     models->close(self, model);
-    return models->generate(self, model, &(tn_prompt){sizeof(tn_prompt), "a", .max_tokens = 1}) ? TN_OK : TN_FAILED;
+    return models->generate(self, model, &(tn_prompt){sizeof(tn_prompt), .text = "a"}, 1, NULL) ? TN_OK : TN_FAILED;
 }
 
 static const tn_option options[] = {
