@@ -51,7 +51,7 @@ layers = [
     ['metrics', 'parallel formats', [], 'all_reduce metrics'],
     ['plugins', 'weights loader', [], 'call lifetime profile'],
     ['model', 'plugins chat', [],
-        'adapter build extend labels load merged model run sources submodules trace vocabulary'],
+        'adapter build extend labels load merged model run sources submodules task trace vocabulary'],
     ['data', 'plugins chat', [], 'datasets mix order reader sampler'],
     ['generation', 'model records', [], 'generate sampling'],
     ['step', 'model data metrics', [], 'batch_loader batch_size executor loss_scale micro_batches passes step updater'],

@@ -24,6 +24,7 @@ static tn_status open_dataset(tn_datasets *data, tn_samples *samples, tn_error *
     TN_TRY(TN_CALL(dataset, dataset, open, &info));
     const char *place = dataset->choice.options->origin.place;
     if (info.samples < 1) return tn_refuse(error, "%s: %s has no samples", place, dataset->choice.id);
+    info.real_labels |= info.classes == 1;
     if (info.largest_id >= MOST_IDS)
         return tn_refuse(error, "%" PRId64 " (%s) is not a valid id; the limit is %d", info.largest_id,
                          info.largest_id_place, MOST_IDS - 1);
@@ -39,10 +40,11 @@ static tn_status open_dataset(tn_datasets *data, tn_samples *samples, tn_error *
         info.largest_id = all->largest_id;
         info.largest_id_place = all->largest_id_place;
     }
-    if (all->classes && info.classes && (all->classes == 1) != (info.classes == 1))
+    if (all->classes && info.classes && all->real_labels != info.real_labels)
         return tn_refuse(error, "%s: the labels must be classes in all datasets, or real numbers in all", place);
     if (all->classes >= info.classes) {
         info.classes = all->classes;
+        info.real_labels = all->real_labels;
         info.classes_place = all->classes_place;
     }
     *all = info;

@@ -221,6 +221,7 @@ tn_status tn_gguf_lay_out(tn_gguf *file, const tn_feed *feed, tn_gguf_type type)
         return tn_refuse(file->arena->error,
                          "model %s cannot be written as GGUF, since its plugin has no describe_gguf; export a folder",
                          plugin);
+    TN_TRY(tn_task_need_causal_lm(&feed->model->task, "a GGUF file", file->arena->error));
     TN_TRY(TN_CALL_WITH(instance, NULL, &it, model, describe_gguf, &builder));
     if (!it.architecture) return tn_fail(file->arena->error, "model %s names no GGUF architecture", plugin);
     for (const tn_stored *stored = feed->tensors; stored; stored = stored->next)

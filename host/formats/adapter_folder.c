@@ -14,8 +14,7 @@ bool tn_folder_is_adapter(const char *folder) {
     return found;
 }
 
-// NULL, with no failure, if the key is no text.
-static char *config_text(tn_arena *arena, const char *adapter, const char *key) {
+char *tn_adapter_config_text(tn_arena *arena, const char *adapter, const char *key) {
     json_t *config = tn_json_read(arena, tn_path_join(arena, adapter, TN_ADAPTER_CONFIG));
     const char *value = json_string_value(json_object_get(config, key));
     char *text = value && *value ? tn_arena_format(arena, "%s", value) : NULL;
@@ -24,7 +23,7 @@ static char *config_text(tn_arena *arena, const char *adapter, const char *key) 
 }
 
 const char *tn_adapter_plugin(tn_arena *arena, const char *adapter) {
-    char *name = config_text(arena, adapter, "peft_type");
+    char *name = tn_adapter_config_text(arena, adapter, "peft_type");
     for (char *letter = name; letter && *letter; letter++)
         *letter = (char)(*letter == '_' ? '-' : tolower((unsigned char)*letter));
     return name ? name : tn_refuse_null(arena->error, "%s/%s has no peft_type", adapter, TN_ADAPTER_CONFIG);
@@ -36,12 +35,13 @@ const char *tn_adapter_base(tn_arena *arena, const char *adapter) {
         (tn_path_is_listed(tn_path_join(arena, adapter, "model.safetensors")) ||
          tn_path_is_listed(tn_path_join(arena, adapter, "model.safetensors.index.json"))))
         return adapter;
-    const char *name = config_text(arena, adapter, "base_model_name_or_path");
+    const char *name = tn_adapter_config_text(arena, adapter, "base_model_name_or_path");
     const char *const places[] = {name ? tn_path_absolute(arena, NULL, name) : NULL,
                                   name ? tn_path_absolute(arena, adapter, name) : NULL};
     for (int i = 0; i < 2; i++)
         if (tn_path_exists(tn_path_join(arena, places[i], "config.json"))) return places[i];
-    const char *cached = name ? tn_hub_cache_find(arena, name, config_text(arena, adapter, "revision")) : NULL;
+    const char *cached =
+        name ? tn_hub_cache_find(arena, name, tn_adapter_config_text(arena, adapter, "revision")) : NULL;
     if (cached) return cached;
     return tn_refuse_null(arena->error,
                           "%s is an adapter, and its base, %s, is neither a model's folder nor in the Hugging Face "
@@ -58,7 +58,7 @@ tn_status tn_adapter_match_base(tn_arena *arena, const char *adapter, const char
         tn_report(arena->error, TN_BAD_INPUT,
                   "the adapter %s is for another base: it was trained on %s, and %s has other weights. To use it with "
                   "those anyway, remove \"weights\" from %s",
-                  adapter, config_text(arena, adapter, "base_model_name_or_path") ?: "another model",
+                  adapter, tn_adapter_config_text(arena, adapter, "base_model_name_or_path") ?: "another model",
                   base ? base : "a new model", path);
     json_t *changes = json_object_get(then, "config");
     const tn_node *map = json_is_object(changes) ? tn_json_to_node(arena, changes, (tn_origin){path, adapter}) : NULL;

@@ -15,6 +15,8 @@
 
 // NULL gives false.
 bool tn_folder_is_adapter(const char *folder);
+// A key of its config. NULL, with no failure, if that is no text.
+char *tn_adapter_config_text(tn_arena *arena, const char *adapter, const char *key);
 // The plugin that its peft_type names. NULL after a failure.
 const char *tn_adapter_plugin(tn_arena *arena, const char *adapter);
 // The folder of the model that it was trained on: its own, if it holds one too. NULL after a failure.

@@ -55,6 +55,15 @@ static void print_option(const tn_option *option) {
     if (*option->help) tn_print(stdout, "    %s", option->help);
 }
 
+static void print_tasks(const char *tasks) {
+    if (tasks) puts("\ntasks, the default first");
+    for (size_t length; tasks && *tasks; tasks += length + (tasks[length] == '|')) {
+        const size_t name = strcspn(tasks, "=|"), classes = name + (tasks[name] == '=');
+        length = strcspn(tasks, "|");
+        tn_print(stdout, "  %.*s: %.*s", (int)name, tasks, (int)(length - classes), tasks + classes);
+    }
+}
+
 static void print_module(const tn_module *module, const char *path) {
     const tn_plugin *plugin = &module->descriptor;
     tn_print(stdout, "%s %s%s%s", plugin->name, plugin->version, *plugin->summary ? ": " : "", plugin->summary);
@@ -65,6 +74,7 @@ static void print_module(const tn_module *module, const char *path) {
         if (plugin->needs & need->bit) printf("  %s\n", need->text);
     if (module->tables.model.model_types)
         tn_print(stdout, "  also serves the model types %s", module->tables.model.model_types);
+    print_tasks(module->tables.model.tasks);
     puts("\ntables, with the slots that it fills");
     for (int kind = 0; kind < TN_TABLE_KINDS; kind++) print_table(module, kind);
     puts(module->options.count ? "\noptions" : "\nno options");

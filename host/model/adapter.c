@@ -95,12 +95,11 @@ tn_status tn_adapter_start(tn_model *model) {
 static json_t *config_of(const tn_model *model, tn_arena *arena) {
     const tn_plugin_instance *instance = model->adapter.instance;
     const char *class = json_string_value(json_array_get(json_object_get(model->config, "architectures"), 0));
-    const bool causal = class && tn_word_in(class, "*ForCausalLM|*LMHeadModel");
     char *type = tn_arena_format(arena, "%s", instance->module.descriptor.name);
     for (char *letter = type; letter && *letter; letter++)
         *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
     json_t *config = json_pack("{s:s,s:s?,s:s?,s:b}", "peft_type", type, "base_model_name_or_path", model->folder,
-                               "task_type", causal ? "CAUSAL_LM" : NULL, "inference_mode", 1);
+                               "task_type", tn_task_type_of(class), "inference_mode", 1);
     tn_node *options = tn_node_new(arena, TN_NODE_MAP, instance->choice.options->origin);
     bool failed =
         !options || tn_options_write(arena, instance->module.options, TN_SELF(instance)->state, options) != TN_OK;

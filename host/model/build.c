@@ -92,15 +92,17 @@ tn_status tn_model_check_names(const tn_model *model) {
 }
 
 tn_status tn_model_build(tn_model *model, const tn_data_info *data) {
-    const tn_model_builder builder = {sizeof builder, add_layer,  add_parameter, share_parameter,      config_value,
-                                      default_config, set_config, count_labels,  model->folder != NULL};
+    const tn_model_builder builder = {sizeof builder,        add_layer,       add_parameter, share_parameter,
+                                      config_value,          default_config,  set_config,    count_labels,
+                                      model->folder != NULL, model->task.name};
     tn_instances *instances = model->instance->list;
     building it = {model, instances->arena, data};
     TN_TRY(TN_CALL_WITH(model->instance, NULL, &it, model, build, &builder, data));
     if (data->classes && !model->labels.decided)
         return tn_refuse(it.arena->error,
-                         "%s: this record has a class or a number to predict, and model %s is no classifier",
-                         data->classes_place, model->instance->choice.name);
+                         "%s: this record has a class or a number to predict, and model %s is no classifier%s",
+                         data->classes_place, model->instance->choice.name,
+                         model->task.name ? " unless its `task` makes it one" : "");
     TN_TRY(tn_model_check_names(model));
     instances->run->layers = model->layer_count;
     return model->layer_count ? TN_OK

@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <tenter/model_config.h>
 #include <utf8proc.h>
 
 enum { MOST_LABELS = 1000 * 1000, DEFAULT_LABELS = 2 };
@@ -195,10 +196,37 @@ static bool are_placeholders(const tn_labels *own) {
            strcmp(own->names[1], "LABEL_1") == 0;
 }
 
+// As transformers infers it. The folder's own says nothing of a head that starts anew.
+static tn_status decide_problem_type(tn_labels *own, const tn_data_info *data) {
+    static const char *const names[] = {[TN_SINGLE_LABEL] = "single_label_classification",
+                                        [TN_MULTI_LABEL] = "multi_label_classification",
+                                        [TN_REGRESSION] = "regression"};
+    tn_error *error = own->arena->error;
+    const bool real = data->real_labels,
+               stale = own->training && tn_labels_are_new(own) && !tn_node_find(own->options, "problem_type");
+    const char *given = stale ? NULL : json_string_value(json_object_get(own->config, "problem_type"));
+    int64_t type = given ? 0 : own->count == 1 ? TN_REGRESSION : real ? TN_MULTI_LABEL : TN_SINGLE_LABEL;
+    while (given && type < TN_COUNT(names) && strcmp(names[type], given) != 0) type++;
+    if (type == TN_COUNT(names))
+        return tn_refuse(error, "problem_type must be %s, %s or %s, not \"%.100s\"", names[0], names[1], names[2],
+                         given);
+    if (data->classes && real != (type != TN_SINGLE_LABEL))
+        return tn_refuse(error, "the labels (%s) are %s, which do not suit problem_type %s with num_labels %" PRId64,
+                         data->classes_place, real ? "real numbers" : "single classes", names[type], own->count);
+    if (real && data->classes != own->count)
+        return tn_refuse(error, "the labels (%s) have %" PRId64 " numbers each, and num_labels is %" PRId64,
+                         data->classes_place, data->classes, own->count);
+    own->problem_type = (tn_problem_type)type;
+    if (!data->classes || json_object_set_new(own->config, "problem_type", json_string(names[type])) == 0) return TN_OK;
+    return tn_fail(error, "out of memory");
+}
+
 tn_status tn_labels_decide(tn_labels *own, const tn_data_info *data) {
     TN_TRY(read_sources(own));
     own->decided = true;
-    const int64_t largest = data->classes ? data->classes - 1 : data->largest_id;
+    const bool of_sequences = tn_task_is(own->task, TN_SEQUENCE_CLASSIFICATION),
+               of_text = of_sequences || tn_task_is(own->task, TN_TOKEN_CLASSIFICATION);
+    const int64_t largest = data->classes || of_text ? data->classes - 1 : data->largest_id;
     const char *place = data->classes ? data->classes_place : data->largest_id_place;
     const bool pretrained = own->folder, may_change = !pretrained || own->training;
     if (largest >= MOST_LABELS)
@@ -218,6 +246,7 @@ tn_status tn_labels_decide(tn_labels *own, const tn_data_info *data) {
                          "the labels (%s) are real numbers, and the model has %" PRId64
                          " classes; for regression, give it num_labels: 1",
                          place, own->count);
+    if (of_sequences) TN_TRY(decide_problem_type(own, data));
     if (!own->names) TN_TRY(make_up_names(own));
     TN_TRY(write_keys(own));
     return check_label2id(own);

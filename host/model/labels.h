@@ -3,9 +3,13 @@
 #pragma once
 
 #include "host/config/node.h"
+#include "host/model/task.h"
 
 #include <jansson.h>
 #include <tenter/dataset.h>
+
+// transformers' problem_type. Only a sequence classifier has another than the first.
+typedef enum tn_problem_type { TN_SINGLE_LABEL, TN_MULTI_LABEL, TN_REGRESSION } tn_problem_type;
 
 typedef struct tn_labels {
     // The model sets these.
@@ -14,6 +18,7 @@ typedef struct tn_labels {
     const tn_node *options; // the run file's config keys
     json_t *config;
     bool training;
+    const tn_task *task;
 
     bool read;
     bool decided;                  // the model has asked for them, so it is a classifier
@@ -22,6 +27,7 @@ typedef struct tn_labels {
     int64_t stored;                // how many the folder's head has
     bool count_given, names_given; // by the run file
     bool other_classes;            // the data's classes have replaced the folder's
+    tn_problem_type problem_type;  // once they are decided
 } tn_labels;
 
 // As tn_model_config_services.label_classes. Only the `first` dataset may bring new classes.

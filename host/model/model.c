@@ -42,6 +42,14 @@ static tn_node *read_config(tn_model *model, tn_arena *arena, tn_choice *choice)
     return config;
 }
 
+// transformers knows a task by its class alone.
+static tn_status name_class(tn_model *model, tn_error *error) {
+    if (!model->task.name) return TN_OK;
+    json_object_del(model->config, "task");
+    if (json_object_set_new(model->config, "architectures", json_pack("[s]", model->task.class)) == 0) return TN_OK;
+    return tn_fail(error, "out of memory");
+}
+
 tn_status tn_model_open(tn_model *model, tn_instances *instances, tn_choice choice, const char *folder,
                         const char *adapter) {
     tn_arena *arena = instances->arena;
@@ -57,7 +65,10 @@ tn_status tn_model_open(tn_model *model, tn_instances *instances, tn_choice choi
     if (!(model->instance = tn_instance_open(instances, &choice, "model", "model"))) return tn_failure(arena->error);
     const char *own_keys = model->instance->module.tables.model.passive_keys;
     const char *keys = tn_arena_format(arena, "%s|%s", passive_keys, own_keys ? own_keys : "dtype");
-    const char *others = tn_config_key_names(arena, keys);
+    TN_TRY(tn_task_choose(&model->task, arena, model->instance, config, adapter));
+    model->labels.task = &model->task;
+    const char *names = tn_config_key_names(arena, keys),
+               *others = names ? tn_arena_format(arena, "%s|%s", names, tn_task_keys(&model->task)) : NULL;
     if (!others) return TN_FAILED;
     TN_TRY(tn_options_check_keys(arena, model->instance->module.options, choice.options, others));
     const tn_node *overrides = tn_rope_overrides(arena, config, choice.options);
@@ -68,6 +79,7 @@ tn_status tn_model_open(tn_model *model, tn_instances *instances, tn_choice choi
             return tn_fail(arena->error, "out of memory");
     TN_TRY(tn_config_keys_convert(arena, keys, config, model->config));
     TN_TRY(tn_config_keys_convert(arena, inherited_keys, config, model->config));
+    TN_TRY(name_class(model, arena->error));
     return tn_instance_create(model->instance, config);
 }
 

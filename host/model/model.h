@@ -9,6 +9,7 @@
 #include "host/engine/batch.h"
 #include "host/formats/safetensors.h"
 #include "host/model/labels.h"
+#include "host/model/task.h"
 #include "host/model/vocabulary.h"
 #include "host/plugins/instances.h"
 
@@ -27,6 +28,7 @@ typedef struct tn_model {
     json_t *config;     // config.json
     json_t *files;      // by name: JSON files that the training data adds to the model's folder, or NULL
     struct tn_generation_config *generation; // NULL until it first generates
+    tn_task task;
     tn_labels labels;
     tn_vocabulary vocabulary;
     const char **layers; // their names

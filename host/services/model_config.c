@@ -1,4 +1,4 @@
-// "model-config/1": the JSON files of the model's folder, and its labels.
+// "model-config/1": the JSON files of the model's folder, its labels and its task.
 #include "host/base/files.h"
 #include "host/formats/json.h"
 #include "host/services/context.h"
@@ -56,5 +56,7 @@ static tn_status label_classes(tn_instance *self, const char *place, const char 
                                 names, count, labels);
 }
 
+static const char *task(tn_instance *self) { return tn_context_of(self)->model->task.name; }
+
 const tn_model_config_services tn_model_config_service_table = {sizeof tn_model_config_service_table, read_file,
-                                                                write_file, label_classes};
+                                                                write_file, label_classes, task};

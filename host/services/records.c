@@ -31,7 +31,9 @@ static tn_status create(tn_instance *self, const tn_records *options, tn_record_
     if (!scan || instance->corpus || corpus->recipe.options.path.count < 1 || corpus->recipe.options.seq_len < 1)
         return tn_fail(error, "`create` is called once, with a function, a path and a seq_len");
     instance->corpus = corpus;
-    const char *model_keys = tn_context_of(self)->model->instance->module.tables.model.passive_keys;
+    const tn_model *model = tn_context_of(self)->model;
+    const char *model_keys =
+        model->task.name ? tn_task_keys(&model->task) : model->instance->module.tables.model.passive_keys;
     corpus->recipe.classifies = model_keys && strstr(model_keys, "num_labels");
     return find_tokenizer(tn_context_of(self)->data, &corpus->recipe, error) ?: tn_corpus_create(corpus);
 }

@@ -89,6 +89,8 @@ static tn_status prepare(tn_trainer *trainer) {
     TN_TRY(change_tokenizer(worker));
     TN_TRY(tn_model_open(&worker->model, &worker->instances, settings->model, settings->model_path,
                          settings->adapter_path));
+    if (trainer->purpose == TN_TO_GENERATE)
+        TN_TRY(tn_task_need_causal_lm(&worker->model.task, "generating text", worker->error));
     if (tn_needs_only_model(trainer->purpose)) return tn_adapter_start(&worker->model) ?: build_model(worker);
     TN_TRY(tn_worker_start_roles(worker));
     TN_TRY(tn_start_hooks(trainer));
@@ -98,6 +100,7 @@ static tn_status prepare(tn_trainer *trainer) {
     TN_TRY(tn_order_size_run(&worker->data, &worker->instances));
     tn_settings_count_steps(&trainer->settings, worker->run.total_steps);
     TN_TRY(build_model(worker));
+    TN_TRY(tn_worker_start_default_criterion(worker));
     TN_TRY(tn_resolve_plugins(&trainer->arena, trainer->resolved, worker));
     if (!writes) return TN_OK;
     if (!(trainer->state.fingerprint = tn_fingerprint_run(&worker->data, &worker->engine)))

@@ -103,6 +103,22 @@ tn_status tn_worker_open_device(tn_worker *worker) {
     return tn_failure(worker->error);
 }
 
+static bool labels_choose_criterion(const tn_worker *worker) {
+    return tn_task_is(&worker->model.task, TN_SEQUENCE_CLASSIFICATION) &&
+           !tn_node_find(worker->settings->tree, "criterion");
+}
+
+tn_status tn_worker_start_default_criterion(tn_worker *worker) {
+    static const char *const names[] = {
+        [TN_SINGLE_LABEL] = "cross-entropy", [TN_MULTI_LABEL] = "bce", [TN_REGRESSION] = "mse"};
+    tn_passes *passes = &worker->step.executor.passes;
+    if (passes->criterion) return TN_OK;
+    tn_choice choice = worker->settings->criterion;
+    choice.name = choice.id = names[worker->model.labels.problem_type];
+    passes->criterion = tn_instance_start(&worker->instances, &choice, "criterion", "criterion");
+    return worker->error->status;
+}
+
 tn_status tn_worker_start_roles(tn_worker *worker) {
     const tn_settings *settings = worker->settings;
     tn_step *step = &worker->step;
@@ -113,7 +129,8 @@ tn_status tn_worker_start_roles(tn_worker *worker) {
         bool needed;
     } roles[] = {{&step->executor.schedule, &settings->schedule, "schedule", "schedule", true},
                  {&step->loader.split, &settings->split, "split", "split", true},
-                 {&step->executor.passes.criterion, &settings->criterion, "criterion", "criterion", true},
+                 {&step->executor.passes.criterion, &settings->criterion, "criterion", "criterion",
+                  !labels_choose_criterion(worker)},
                  {&step->updater.optimizer, &settings->optimizer, "optimizer", "optim", worker->run.training},
                  {&step->updater.lr_scheduler, &settings->lr_scheduler, "lr", "lr_scheduler", worker->run.training}};
     for (int64_t i = 0; i < TN_COUNT(roles); i++)

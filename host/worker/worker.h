@@ -34,6 +34,8 @@ tn_status tn_worker_configure(tn_worker *worker, int32_t rank, int32_t ranks);
 tn_status tn_worker_open_device(tn_worker *worker);
 // The schedule, the split and the criterion and, for training, the optimizer and its learning rate.
 tn_status tn_worker_start_roles(tn_worker *worker);
+// Once the model is built: a sequence classifier's criterion follows its problem_type, unless the run file names one.
+tn_status tn_worker_start_default_criterion(tn_worker *worker);
 // Once the model is built, and for all ranks together: decides what this rank holds of it.
 tn_status tn_worker_place_model(tn_worker *worker);
 

@@ -7,6 +7,7 @@
 
 #include "dataset.h"
 #include "gguf.h"
+#include "model_config.h"
 #include "ops.h"
 
 enum {
@@ -56,9 +57,10 @@ typedef struct tn_model_builder {
     // The same, whatever the source says.
     tn_status (*set_config)(tn_instance *self, const char *key, const char *json);
     // For a classifier: how many labels it has, or 0 on failure. The host works that out from the data and from the
-    // keys num_labels, id2label and label2id, which it also exports. List those as passive_keys, not as options.
+    // keys num_labels, id2label and label2id, which it also exports. Without `tasks`, list those as passive_keys.
     int64_t (*labels)(tn_instance *self);
     int64_t pretrained; // 1 if the weights will come from a folder
+    const char *task;   // since ABI 1.1: the one of the table's `tasks` that the run has, or NULL if it lists none
 } tn_model_builder;
 
 // clang-format off
@@ -89,6 +91,11 @@ typedef struct tn_model_table {
     const char *renamed_modules;
     // Optional. Once, in `host export` to a GGUF file, after `build`: says how llama.cpp knows the model. See gguf.h.
     tn_status (*describe_gguf)(tn_instance *self, const tn_gguf_builder *builder);
+    // Optional, since ABI 1.1: its tasks, each with its class in transformers, as
+    // "causal-lm=GPT2LMHeadModel|sequence-classification=GPT2ForSequenceClassification". The first is the default. With
+    // model_types a task has a class for each type, with commas between them: the plugin's own, and then those in their
+    // order. The host chooses the task, refuses a folder with another head, and writes the export's `architectures`.
+    const char *tasks;
 } tn_model_table;
 
 // Another model beside the one that is trained, such as a teacher. It is whole on each rank that opens it.

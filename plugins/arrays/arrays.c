@@ -1,15 +1,17 @@
-// A safetensors file of named tensors with one row per sample, under transformers' conventions. Labels of tokens are
-// unshifted in the file and default to the ids; float labels [N,classes] must be probabilities. Other fields pass
-// through.
+// A safetensors file of named tensors with one row per sample, under transformers' conventions. The model's task says
+// what the labels of tokens are. A causal language model's are unshifted in the file and default to the ids. An image's
+// float labels [N,classes] must be probabilities. Other fields pass through.
 #include <inttypes.h>
 #include <stdio.h>
 #include <tenter/dataset.h>
+#include <tenter/model_config.h>
 
 typedef struct arrays {
     const char *path;
     tn_batch *all;
-    int64_t *classes; // of images, if each has one label
-    char largest_place[512];
+    int64_t *classes; // of images or sequences, if each has one label
+    int shifts;       // the labels are the next tokens
+    char largest_place[512], classes_place[512];
 } arrays;
 
 static int is_float(const tn_tensor *tensor) { return tensor->dtype <= TN_F64; }
@@ -50,26 +52,64 @@ static tn_status check_padding(tn_instance *self, tn_tensor *mask) {
     return kept ? TN_OK : TN_FAILED;
 }
 
+static void keep_classes(tn_instance *self, tn_tensor *labels) {
+    arrays *dataset = self->state;
+    const int64_t *classes = self->host->read(self, labels, TN_I64);
+    dataset->classes = self->host->allocate(self, labels->count, sizeof *classes);
+    if (classes && dataset->classes) memcpy(dataset->classes, classes, (size_t)labels->count * sizeof *classes);
+}
+
+// Of a classifier of tokens or of sequences. It goes first, since scan_ids has one place for the largest id.
+static tn_status open_text_classes(tn_instance *self, int of_sequences, tn_data_info *info) {
+    arrays *dataset = self->state;
+    tn_tensor *labels = self->host->field(self, dataset->all, "labels");
+    if (!labels) return self->host->fail(self, TN_BAD_INPUT, "%s has no labels for the classifier", dataset->path);
+    info->classes_place = dataset->classes_place;
+    info->real_labels = of_sequences && is_float(labels);
+    if (of_sequences && (info->real_labels ? labels->rank > 2 || !labels->count : labels->count != info->samples))
+        return self->host->fail(self, TN_BAD_INPUT,
+                                "%s: labels must be a class for each sample, or floats [samples] or [samples, labels]",
+                                dataset->path);
+    if (info->real_labels) {
+        snprintf(dataset->classes_place, sizeof dataset->classes_place, "%s: labels", dataset->path);
+        info->classes = labels->count / info->samples;
+        return TN_OK;
+    }
+    if (of_sequences) keep_classes(self, labels);
+    snprintf(dataset->largest_place, sizeof dataset->largest_place, "%s: labels", dataset->path);
+    if (scan_ids(self, "labels", info) != TN_OK) return TN_BAD_INPUT;
+    memcpy(dataset->classes_place, dataset->largest_place, sizeof dataset->classes_place);
+    info->classes = info->largest_id < 1 ? 2 : info->largest_id + 1;
+    info->largest_id = -1;
+    return TN_OK;
+}
+
 static tn_status open_tokens(tn_instance *self, const tn_tensor *ids, tn_data_info *info) {
     static const char *const per_token[] = {"labels", "label_weights", "attention_mask", "position_ids"};
-    const arrays *dataset = self->state;
+    arrays *dataset = self->state;
+    const int of_sequences = tn_has_task(self, TN_SEQUENCE_CLASSIFICATION),
+              classifies = of_sequences || tn_has_task(self, TN_TOKEN_CLASSIFICATION);
+    dataset->shifts = !classifies && !tn_has_task(self, TN_MASKED_LM);
     if (ids->rank != 2 || !ids->shape[1])
         return self->host->fail(self, TN_BAD_INPUT, "%s: input_ids must be [samples, tokens]", dataset->path);
-    for (size_t i = 0; i < sizeof per_token / sizeof *per_token; i++) {
+    for (size_t i = of_sequences ? 2 : 0; i < sizeof per_token / sizeof *per_token; i++) {
         const tn_tensor *field = self->host->field(self, dataset->all, per_token[i]);
         if (field && !same_shape(field, ids))
-            return self->host->fail(self, TN_BAD_INPUT, "%s: %s must have the shape of input_ids", dataset->path,
-                                    per_token[i]);
+            return self->host->fail(
+                self, TN_BAD_INPUT, "%s: %s must have the shape of input_ids%s", dataset->path, per_token[i],
+                i || field->rank > 1 ? "" : ", unless the model's task is " TN_SEQUENCE_CLASSIFICATION);
     }
     // transformers' collators take these for the labels.
     const char *other = self->host->field(self, dataset->all, "label") ? "label" : "label_ids";
-    if (self->host->field(self, dataset->all, other) && !self->host->field(self, dataset->all, "labels"))
+    if (dataset->shifts && self->host->field(self, dataset->all, other) &&
+        !self->host->field(self, dataset->all, "labels"))
         self->host->log(self, TN_WARNING, "%s has %s and no labels, so the targets are the next tokens of input_ids",
                         dataset->path, other);
     info->longest = ids->shape[1];
     tn_tensor *mask = self->host->field(self, dataset->all, "attention_mask");
+    if (classifies && open_text_classes(self, of_sequences, info) != TN_OK) return TN_BAD_INPUT;
     if ((mask && check_padding(self, mask) != TN_OK) || scan_ids(self, "input_ids", info) != TN_OK) return TN_BAD_INPUT;
-    return scan_ids(self, "labels", info);
+    return classifies ? TN_OK : scan_ids(self, "labels", info);
 }
 
 // Measurements and multi-label targets are floats too, and would train as classes without complaint. A row of zeros is
@@ -104,11 +144,7 @@ static tn_status open_classes(tn_instance *self, tn_tensor *labels, tn_data_info
         snprintf(dataset->largest_place, sizeof dataset->largest_place, "%s: the last column of labels", dataset->path);
         return TN_OK;
     }
-    if (labels->count == info->samples) {
-        const int64_t *classes = self->host->read(self, labels, TN_I64);
-        dataset->classes = self->host->allocate(self, labels->count, sizeof *classes);
-        if (classes && dataset->classes) memcpy(dataset->classes, classes, (size_t)labels->count * sizeof *classes);
-    }
+    if (labels->count == info->samples) keep_classes(self, labels);
     return scan_ids(self, "labels", info);
 }
 
@@ -163,7 +199,8 @@ static tn_status read_rows(tn_instance *self, const int64_t *indices, int64_t co
     const arrays *dataset = self->state;
     if (tn_get_data(self)->copy_rows(self, batch, dataset->all, indices, count) != TN_OK) return TN_FAILED;
     tn_tensor *ids = self->host->field(self, batch, "input_ids"), *labels = self->host->field(self, batch, "labels");
-    if (ids) return shift_labels(self, batch, ids);
+    if (ids && labels && is_float(labels)) return self->host->edit(self, labels, TN_F32) ? TN_OK : TN_FAILED;
+    if (ids) return dataset->shifts ? shift_labels(self, batch, ids) : TN_OK;
     return labels && is_float(labels) ? soften_labels(self, batch, labels) : TN_OK;
 }
 

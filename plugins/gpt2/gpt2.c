@@ -1,8 +1,9 @@
-// GPT-2, as transformers' GPT2LMHeadModel. Its layers are the embedding, the blocks, and the head with the last norm.
+// GPT-2, as a language model or a classifier. Its layers are the embedding, the blocks, and the head with the last
+// norm.
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <tenter/model.h>
+#include <tenter/blocks/score.h>
 
 typedef struct block {
     tn_weight_and_bias ln_1, qkv, attention_out, ln_2, up, down;
@@ -13,11 +14,12 @@ typedef struct gpt2 {
     const char *activation_function;
     double resid_pdrop, embd_pdrop, attn_pdrop, layer_norm_epsilon, initializer_range;
     int64_t scale_attn_weights, scale_attn_by_inverse_layer_idx, tie_word_embeddings, add_cross_attention;
-    tn_list pruned_heads, architectures;
+    tn_list pruned_heads;
 
     tn_tensor *tokens, *positions, *head;
     block *blocks;
     tn_weight_and_bias ln_f;
+    tn_score_head score;
 } gpt2;
 
 // transformers' Conv1D, whose weight is [in,out].
@@ -46,9 +48,7 @@ static void declare_block(tn_instance *self, const tn_model_builder *builder, in
 }
 
 static tn_status create(tn_instance *self) {
-    gpt2 *model = self->state;
-    if (tn_check_language_model(self, &model->architectures, (const char *const[]){"GPT2Model", NULL}) != TN_OK)
-        return TN_BAD_INPUT;
+    const gpt2 *model = self->state;
     if (model->add_cross_attention || model->pruned_heads.count)
         return self->host->fail(self, TN_BAD_INPUT, "%s is not implemented",
                                 model->add_cross_attention ? "add_cross_attention" : "pruned_heads");
@@ -100,9 +100,12 @@ static tn_status build(tn_instance *self, const tn_model_builder *builder, const
     for (int64_t i = 0; i < model->n_layer; i++) declare_block(self, builder, i);
     builder->layer(self, "head");
     model->ln_f = tn_declare_layer_norm(self, builder, "transformer", "ln_f", model->n_embd);
-    model->head = model->tie_word_embeddings ? builder->share(self, model->tokens)
-                                             : builder->parameter(self, &head, "lm_head.weight");
-    return builder->set_config(self, "architectures", "[\"GPT2LMHeadModel\"]");
+    if (strcmp(builder->task, TN_SEQUENCE_CLASSIFICATION) == 0)
+        model->score = tn_declare_score_head(self, builder, model->n_embd, deviation);
+    else
+        model->head = model->tie_word_embeddings ? builder->share(self, model->tokens)
+                                                 : builder->parameter(self, &head, "lm_head.weight");
+    return TN_OK;
 }
 
 static tn_tensor *count_up(tn_instance *self, int64_t length) {
@@ -162,7 +165,9 @@ static tn_tensor *forward(tn_instance *self, int64_t layer, tn_batch *inputs, tn
     const gpt2 *model = self->state;
     if (layer == 0) return embed(self, inputs);
     if (layer <= model->n_layer) return run_block(self, layer - 1, inputs, x);
-    return tn_get_ops(self)->linear(self, normalize(self, x, model->ln_f), model->head, NULL, TN_OUT_IN);
+    x = normalize(self, x, model->ln_f);
+    if (model->score.weight) return tn_run_score_head(self, &model->score, inputs, x);
+    return tn_get_ops(self)->linear(self, x, model->head, NULL, TN_OUT_IN);
 }
 
 static tn_status describe_gguf(tn_instance *self, const tn_gguf_builder *gguf) {
@@ -216,7 +221,6 @@ static const tn_option options[] = {
     TN_FLAG(gpt2, tie_word_embeddings, "true", "the head is the token embedding"),
     TN_FLAG(gpt2, add_cross_attention, "false", "not implemented"),
     TN_PAIRS(gpt2, pruned_heads, "", NULL, "not implemented"),
-    TN_TEXTS(gpt2, architectures, "", NULL, "the folder's class: a language model, or one with no head"),
 };
 static const tn_model_table model_table = {
     .table = TN_MODEL_TABLE,
@@ -229,6 +233,7 @@ static const tn_model_table model_table = {
     .ignored_tensors = "*.attn.bias|*.attn.masked_bias|*position_ids",
     .optional_prefix = "transformer.",
     .describe_gguf = describe_gguf,
+    .tasks = "causal-lm=GPT2LMHeadModel|sequence-classification=GPT2ForSequenceClassification",
 };
 static const tn_table *const tables[] = {&model_table.table};
 

@@ -104,7 +104,7 @@ static tn_status build(tn_instance *self, const tn_model_builder *builder, const
     declare_embedding(self, builder);
     for (int64_t i = 0; i < model->num_hidden_layers; i++) declare_block(self, builder, i);
     declare_head(self, builder);
-    return builder->set_config(self, "architectures", "[\"ViTForImageClassification\"]");
+    return TN_OK;
 }
 
 static tn_tensor *normalize(tn_instance *self, tn_tensor *x, tn_weight_and_bias norm) {
@@ -182,12 +182,12 @@ static const tn_model_table model_table = {
     .table = TN_MODEL_TABLE,
     .build = build,
     .forward = forward,
-    .passive_keys = "num_labels|id2label|label2id|encoder_stride:integer|pooler_output_size:integer|pooler_act:text|"
-                    "is_causal:flag=false",
+    .passive_keys = "encoder_stride:integer|pooler_output_size:integer|pooler_act:text|is_causal:flag=false",
     .ignored_tensors = "*pooler.*",
     .renamed_modules = "encoder.layer.=layers.|attention.query=q_proj|attention.key=k_proj|attention.value=v_proj|"
                        "attention.output.dense=attention.o_proj|intermediate.dense=mlp.fc1|output.dense=mlp.fc2",
     .optional_prefix = "vit.",
+    .tasks = "image-classification=ViTForImageClassification",
 };
 static const tn_table *const tables[] = {&model_table.table};
 

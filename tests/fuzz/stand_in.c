@@ -164,6 +164,11 @@ static tn_status write_config(tn_instance *self, const char *file, const char *j
     return TN_OK;
 }
 
+static const char *task(tn_instance *self) {
+    (void)self;
+    return NULL;
+}
+
 static tn_status label_classes(tn_instance *self, const char *place, const char *const *names, int64_t count,
                                int64_t *labels) {
     (void)self, (void)place, (void)names;
@@ -173,8 +178,8 @@ static tn_status label_classes(tn_instance *self, const char *place, const char 
 
 static const void *service(tn_instance *self, const char *id) {
     (void)self;
-    static const tn_model_config_services model_config = {sizeof model_config, read_config, write_config,
-                                                          label_classes};
+    static const tn_model_config_services model_config = {sizeof model_config, read_config, write_config, label_classes,
+                                                          task};
     static const tn_data_services data = {
         .size = sizeof data, .map_arrays = map_arrays, .copy_rows = copy_rows, .vocabulary = vocabulary};
     static const tn_record_services records = {sizeof records, create_records, open_records, read_records};

@@ -14,19 +14,19 @@ def model_class(model_type):
     return transformers.AutoModelForImageClassification if model_type == "vit" else transformers.AutoModelForCausalLM
 
 
-def new_model(config):
+def new_model(config, kind=None):
     """With no parameter left at 0 or 1, where a mistake would not show."""
     torch.manual_seed(0)
-    model = model_class(config["model_type"]).from_config(transformers.AutoConfig.for_model(**config))
+    model = (kind or model_class(config["model_type"])).from_config(transformers.AutoConfig.for_model(**config))
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.05 * torch.randn_like(parameter)
     return model
 
 
-def load(folder, **options):
+def load(folder, kind=None, **options):
     """Fails if a weight is missing, left over or of the wrong shape."""
-    kind = model_class(transformers.AutoConfig.from_pretrained(folder).model_type)
+    kind = kind or model_class(transformers.AutoConfig.from_pretrained(folder).model_type)
     model, report = kind.from_pretrained(folder, output_loading_info=True, **options)
     assert not any(report.values()), report
     return model

@@ -21,6 +21,7 @@ typedef struct tn_data_info {
     // for, which is 1 for regression, and where the label that decides that is. Only a classifier may train on it.
     int64_t classes;
     const char *classes_place;
+    int64_t real_labels; // 1 if the labels are not classes, but a real number for each of those outputs
 } tn_data_info;
 
 // clang-format off

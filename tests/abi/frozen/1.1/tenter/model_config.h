@@ -7,6 +7,13 @@
 
 #include "plugin.h"
 
+// The tasks that the host and the shipped datasets know, with a batch's labels for each. A model may have others.
+#define TN_CAUSAL_LM "causal-lm"                             // [B,T]: the next token
+#define TN_MASKED_LM "masked-lm"                             // [B,T]: the token that was hidden there; or none yet
+#define TN_SEQUENCE_CLASSIFICATION "sequence-classification" // [B]: a class; or as fp32 [B] or [B,labels]
+#define TN_TOKEN_CLASSIFICATION "token-classification"       // [B,T]: the token's class
+#define TN_IMAGE_CLASSIFICATION "image-classification"       // [B]: a class
+
 typedef struct tn_model_config_services {
     uint64_t size;
     // The object in a JSON file of the model's folder, as text, with this run's changes so far. Every model has a
@@ -18,10 +25,17 @@ typedef struct tn_model_config_services {
     // classes become the model's labels in the order given, and its head starts anew. `place` is for messages.
     tn_status (*label_classes)(tn_instance *self, const char *place, const char *const *names, int64_t count,
                                int64_t *labels);
+    // Since ABI 1.1: the model's task, or NULL if its plugin lists none. Any plugin but the model may ask, at any time.
+    const char *(*task)(tn_instance *self);
 } tn_model_config_services;
 
 static inline const tn_model_config_services *tn_get_model_config(tn_instance *self) {
     return (const tn_model_config_services *)self->host->service(self, "model-config/1");
+}
+
+static inline int tn_has_task(tn_instance *self, const char *name) {
+    const char *task = tn_get_model_config(self)->task(self);
+    return task && strcmp(task, name) == 0;
 }
 
 #endif
