@@ -91,6 +91,16 @@ static tn_work work_of_attention_backward(const tn_attention_backward_args *a) {
     return (tn_work){2.5 * forward.flops, 2 * forward.bytes};
 }
 
+static tn_work work_of_cache_store(const tn_cache_store_args *a) {
+    return moving(a->rows * a->heads * a->head_size, size(a->x) + size(a->cache));
+}
+
+// As if every sample filled the window.
+static tn_work work_of_cached_attention(const tn_cached_attention_args *a) {
+    const double per_head = (double)(a->samples * a->window * a->head_size);
+    return (tn_work){4 * per_head * (double)a->heads, 2 * per_head * (double)a->kv_heads * size(a->k)};
+}
+
 static tn_work work_of_cross_entropy(const tn_cross_entropy_args *a) {
     return moving(a->rows * a->classes, size(a->logits));
 }

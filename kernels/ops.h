@@ -266,6 +266,35 @@ typedef struct tn_attention_backward_args {
     tn_attention_args forward;
 } tn_attention_backward_args;
 
+// Puts each row of x at its place in a KV cache, where a head's places lie together. A negative place skips the row.
+typedef struct tn_cache_store_args {
+    tn_matrix cache;       // [heads*capacity,head_size]
+    tn_matrix x;           // [rows,heads*head_size]
+    const int32_t *places; // [rows], no two the same
+    int64_t rows, heads, head_size, capacity;
+} tn_cache_store_args;
+
+// The places of a sample's keys, in their order: a run for its prompt, which samples may share, and one for the rest.
+typedef struct tn_key_runs {
+    int32_t prompt, prompt_keys, own, own_keys;
+} tn_key_runs;
+
+TN_PORTABLE static inline int64_t tn_key_count(tn_key_runs runs) { return (int64_t)runs.prompt_keys + runs.own_keys; }
+TN_PORTABLE static inline int64_t tn_key_place(tn_key_runs runs, int64_t key) {
+    return key < runs.prompt_keys ? runs.prompt + key : runs.own + key - runs.prompt_keys;
+}
+
+// Attention for each sample's newest token, whose own key is in the cache already. All matrices are of one type.
+typedef struct tn_cached_attention_args {
+    tn_matrix out, q;        // [samples,heads*head_size]
+    tn_matrix k, v;          // [kv_heads*capacity,head_size]
+    const float *key_bias;   // [heads,capacity], optional
+    const tn_key_runs *runs; // [samples]
+    int64_t samples, heads, kv_heads, head_size, capacity;
+    int64_t window; // a sample sees only so many of its last keys. The work is sized by it, so it should be tight
+    float scale, soft_cap;
+} tn_cached_attention_args;
+
 // Each row has `per_row` weighted labels. An ignored one is label 0 with weight 0.
 typedef struct tn_targets {
     const int32_t *labels; // [rows,per_row]
@@ -411,6 +440,8 @@ typedef struct tn_sgd_args {
     X(layer_norm_backward)    \
     X(attention)              \
     X(attention_backward)     \
+    X(cache_store)            \
+    X(cached_attention)       \
     X(cross_entropy)          \
     X(cross_entropy_backward) \
     X(merge_losses)           \

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "host/engine/batch.h"
+#include "host/engine/kv_cache.h"
 #include "host/engine/ops.h"
 #include "host/engine/values.h"
 
@@ -213,7 +214,10 @@ tn_tensor *tn_attend(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_tensor *v
     args.log_sum_exp = tn_data(sums);
     args.first_key = tn_data(first);
     args.dropout.first_head = first_head;
-    if (!out || TN_LAUNCH(engine->device, attention, &args) != TN_OK) return NULL;
+    tn_kv_cache *cache = tn_kv_cache_of(engine);
+    if (!out || (cache ? tn_kv_cache_attend(engine, cache, &args, bias, how->window)
+                       : TN_LAUNCH(engine->device, attention, &args)) != TN_OK)
+        return NULL;
     const tn_record record = {attention_backward,
                               {in[0], in[1], in[2], out, sums, first, keys_of(engine, &args.dropout), bias},
                               .args.attention = args};

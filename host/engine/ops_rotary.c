@@ -1,6 +1,8 @@
 // Rotary position embedding. Sines and cosines are worked out on the host, once, for as many positions as are in use.
 #include <stdlib.h>
 
+#include "host/engine/batch.h"
+#include "host/engine/kv_cache.h"
 #include "host/engine/ops.h"
 #include "host/engine/values.h"
 
@@ -68,6 +70,10 @@ static tn_status rotary_backward(tn_engine *engine, const tn_entry *entry, tn_te
 tn_tensor *tn_op_rotary(tn_instance *self, tn_tensor *x, tn_tensor *frequencies, tn_tensor *positions) {
     tn_engine *engine = tn_engine_of(self);
     if (!(x = tn_operand(engine, x)) || !tn_materialize(engine, frequencies)) return NULL;
+    if (!positions && tn_kv_cache_of(engine)) { // counting from 0 would put every new token first
+        positions = tn_batch_field(engine->pass->batch, "position_ids");
+        tn_kv_cache_of(engine)->positioned = true;
+    }
     const int64_t head_size = 2 * frequencies->count, rows = x->count / tn_width(x);
     if (x->rank != 3 || !head_size || tn_width(x) % head_size != 0 || (positions && positions->count != rows))
         return tn_refuse_null(engine->error, "rotary: %s does not fit the frequencies %s or the positions", TN_SHAPE(x),

@@ -2,7 +2,6 @@
 
 #include "host/base/versioned.h"
 #include "host/engine/exchange.h"
-#include "host/engine/kv_cache.h"
 #include "host/engine/ops.h"
 
 static tn_tensor *whole(tn_instance *self, tn_tensor *x) { return tn_whole(tn_engine_of(self), x); }
@@ -113,8 +112,7 @@ tn_tensor *tn_sharded_attention(tn_instance *self, tn_tensor *q, tn_tensor *k, t
     how->key_bias = whole(self, how->key_bias);
     if (!has_whole_heads(self, in, how)) {
         for (int i = 0; i < 3; i++) in[i] = whole(self, in[i]);
-        const tn_pass *pass = tn_engine_of(self)->pass;
-        return (pass && pass->kv_cache ? tn_kv_cache_attend : tn_op_attention)(self, in[0], in[1], in[2], how);
+        return tn_op_attention(self, in[0], in[1], in[2], how);
     }
     const tn_cut cut = cut_of(self, q);
     const int64_t parts = tn_width(tn_local(q)) / (tn_width(q) / cut.parts);

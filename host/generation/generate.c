@@ -1,14 +1,11 @@
 #include "host/generation/generate.h"
 
 #include "host/base/console.h"
-#include "host/engine/exchange.h"
-#include "host/engine/kv_cache.h"
-#include "host/engine/ops.h"
-#include "host/engine/values.h"
+#include "host/generation/passes.h"
 #include "host/generation/sampling.h"
-#include "host/model/run.h"
 
 #include <inttypes.h>
+#include <omp.h>
 #include <stdlib.h>
 
 enum { USUAL_NEW_TOKENS = 200, USUAL_BATCH_SIZE = 64 };
@@ -20,40 +17,21 @@ typedef struct row {
     int32_t turn_end;          // one more token that stops it, or -1
     bool stopped;
     tn_completion completion;
+
+    // In the batch under way.
+    tn_key_runs runs;
+    int64_t room;   // for its own keys
+    int64_t logits; // their row in the last pass
 } row;
 
 typedef struct job {
     const tn_generator *generator;
     tn_engine *engine;
     tn_generation_config how;
+    tn_ids stops;        // that the model's folder names, or the tokenizer's
     int64_t context;     // the most tokens that the model can see
     tn_decoder *decoder; // for the echo, or NULL
 } job;
-
-// The last position's logits, for `count` more tokens from `position` on.
-static tn_tensor *next_logits(tn_model *model, tn_kv_cache *cache, const int32_t *ids, int64_t count,
-                              int64_t position) {
-    tn_engine *engine = model->instance->caller.engine;
-    const int64_t shape[] = {1, count};
-    tn_tensor *tokens = tn_host_tensor(engine, TN_I32, 2, shape), *positions = tn_host_tensor(engine, TN_I64, 2, shape);
-    if (!tokens || !positions) return NULL;
-    memcpy(tn_data(tokens), ids, (size_t)count * sizeof *ids);
-    for (int64_t i = 0; i < count; i++) ((int64_t *)tn_data(positions))[i] = position + i;
-    tn_field fields[] = {{"input_ids", tokens}, {"position_ids", positions}};
-    cache->next = 0;
-    tn_tensor *logits = tn_model_predict(model, &(tn_batch){.fields = fields, .field_count = TN_COUNT(fields)}, cache);
-    return logits ? tn_op_slice(TN_SELF(model->instance), tn_whole(engine, logits), 1, count - 1, 1) : NULL;
-}
-
-// Of the prompt and what follows it.
-static int64_t most_positions(const tn_model *model) {
-    const tn_options *options = &model->instance->module.options;
-    for (const tn_option *option = options->items; option < options->items + options->count; option++)
-        if (option->type == TN_OPTION_INTEGER &&
-            (strcmp(option->name, "n_positions") == 0 || strcmp(option->name, "max_position_embeddings") == 0))
-            return *(const int64_t *)((const char *)model->instance->caller.instance.state + option->offset);
-    return INT64_MAX;
-}
 
 const char *tn_decode(tn_engine *engine, const tn_tokenizer *tokenizer, const int32_t *ids, int64_t count,
                       bool continues) {
@@ -97,18 +75,22 @@ static tn_status read_settings(const tn_generator *generator, tn_generation_conf
     how->top_p = overridden(how->top_p, given->top_p, 1);
     how->min_p = overridden(how->min_p, given->min_p, 0);
     how->repetition_penalty = overridden(how->repetition_penalty, given->repetition_penalty, 1);
-    // The built-in tokenizers have no end, whatever default a model's config holds.
-    if (tn_tokenizer_end(generator->tokenizer) < 0) how->eos_token_id.count = 0;
     return TN_OK;
 }
 
-// Ids that the model's folder names, or the tokenizer's, or the chat template.
-static bool stops_at(const job *it, const row *r, int32_t id) {
-    for (int64_t i = 0; i < it->how.eos_token_id.count; i++)
-        if (it->how.eos_token_id.numbers[i] == id) return true;
-    return id == r->turn_end || tn_tokenizer_stops_at(it->generator->tokenizer, id);
+// The built-in tokenizers have no end, whatever default a model's config holds.
+static tn_status list_stops(job *it) {
+    const tn_tokenizer *tokenizer = it->generator->tokenizer;
+    const tn_ids own = tn_tokenizer_stops(tokenizer);
+    const tn_list *named = &it->how.eos_token_id;
+    it->stops.count = own.count ? own.count + named->count : 0;
+    if (!(it->stops.items = tn_scope_allocate(it->engine, it->stops.count, sizeof(int32_t)))) return TN_FAILED;
+    for (int64_t i = 0; i < it->stops.count; i++)
+        it->stops.items[i] = i < own.count ? own.items[i] : (int32_t)named->numbers[i - own.count];
+    return TN_OK;
 }
 
+static int64_t seen_length(const row *r) { return r->text.length - r->start; }
 static bool is_done(const row *r) { return r->stopped || r->text.length >= r->longest; }
 
 // The caller frees ids->items. The template knows where a turn ends only once it has laid out a chat.
@@ -140,6 +122,7 @@ static tn_status start_row(const job *it, const tn_prompt *prompt, row *r) {
                          "the prompt has %" PRId64 " tokens, and the model's max_length is %" PRId64
                          "; say how many new tokens it may have",
                          length, how->max_length);
+    if (it->engine->device->counting) r->shortest = r->longest;
     if (r->start) tn_say("warning: the model sees only the prompt's last %" PRId64 " tokens", it->context);
     if (!(r->text.ids = tn_scope_allocate(it->engine, r->longest, sizeof(int32_t)))) return TN_FAILED;
     memcpy(r->text.ids, prompt->ids ? prompt->ids : encoded.items, (size_t)length * sizeof(int32_t));
@@ -149,12 +132,15 @@ static tn_status start_row(const job *it, const tn_prompt *prompt, row *r) {
 // Adds a token to the row. `scratch` has room for twice the logits. False if one of them is NaN.
 static bool extend(const job *it, row *r, const float *logits, int64_t count, float *scratch) {
     float *own = memcpy(scratch, logits, (size_t)count * sizeof *logits);
-    for (int32_t id = 0; id < count && r->text.length < r->shortest; id++)
-        if (stops_at(it, r, id)) own[id] = -INFINITY;
+    for (int64_t i = 0; i <= it->stops.count && r->text.length < r->shortest; i++) {
+        const int32_t stop = i < it->stops.count ? it->stops.items[i] : r->turn_end;
+        if (stop >= 0 && stop < count) own[stop] = -INFINITY;
+    }
     const int32_t id = tn_choose_token(&it->how, &r->text, own, scratch + count, count);
     if (id < 0) return false;
     r->text.ids[r->text.length++] = id;
-    r->stopped = stops_at(it, r, id);
+    r->stopped = id == r->turn_end;
+    for (int64_t i = 0; i < it->stops.count; i++) r->stopped |= id == it->stops.items[i];
     return true;
 }
 
@@ -167,26 +153,110 @@ static void echo(const job *it, row *r) {
     if (fflush(it->generator->echo) != 0) r->longest = r->text.length;
 }
 
-// When the context is full, it goes on from the later half.
-static tn_status complete(const job *it, row *r) {
-    tn_engine *engine = it->engine;
-    tn_kv_cache cache = {0};
-    for (int64_t seen = r->start; !is_done(r) && engine->error->status == TN_OK; seen = r->text.length - 1) {
-        if (r->text.length - r->start > it->context) {
-            seen = r->start = r->text.length - tn_divide_up(it->context, 2);
-            tn_kv_cache_free(&cache);
-        }
-        const tn_scope scope = tn_scope_open(engine);
-        tn_tensor *last =
-            next_logits(it->generator->model, &cache, r->text.ids + seen, r->text.length - seen, seen - r->start);
-        const float *logits = last ? tn_read(engine, last, TN_F32) : NULL;
-        float *scratch = logits ? tn_scope_allocate(engine, 2 * last->count, sizeof *scratch) : NULL;
-        if (scratch && !extend(it, r, logits, last->count, scratch))
-            tn_report(engine->error, TN_FAILED, "the model's output is NaN");
-        if (tn_scope_close(engine, scope) == TN_OK) echo(it, r);
+// `logits` is NULL if their pass has failed.
+static tn_status extend_all(const job *it, row *const *rows, int64_t count, const float *logits, int64_t vocabulary) {
+    const int threads = it->how.do_sample && count > 1 ? omp_get_max_threads() : 1;
+    float *scratch = logits ? tn_scope_allocate(it->engine, 2 * vocabulary * threads, sizeof *scratch) : NULL;
+    if (!scratch) return tn_failure(it->engine->error);
+    bool sound = true;
+#pragma omp parallel for num_threads(threads) schedule(dynamic) reduction(& : sound)
+    for (int64_t i = 0; i < count; i++)
+        sound &= extend(it, rows[i], logits + rows[i]->logits * vocabulary, vocabulary,
+                        scratch + 2 * vocabulary * omp_get_thread_num());
+    if (!sound) return tn_fail(it->engine->error, "the model's output is NaN");
+    echo(it, rows[0]);
+    return TN_OK;
+}
+
+// Equal prompts become neighbours.
+static int longer_first(const void *a, const void *b) {
+    const row *x = *(row *const *)a, *y = *(row *const *)b;
+    if (seen_length(x) != seen_length(y)) return seen_length(x) < seen_length(y) ? 1 : -1;
+    return memcmp(x->text.ids + x->start, y->text.ids + y->start, (size_t)seen_length(x) * sizeof(int32_t));
+}
+
+// Gives each row its places. One that may go on for very long gets room for a part of that, and then a new batch.
+static tn_status share_out(const job *it, row **rows, int64_t count, tn_kv_cache *cache) {
+    enum { ENOUGH = 4096 };
+    qsort(rows, (size_t)count, sizeof(row *), longer_first);
+    for (int64_t i = 0; i < count; i++) {
+        row *r = rows[i];
+        const int64_t length = seen_length(r), limit = tn_cache_limit(it->generator->model, length);
+        const bool repeats = i && longer_first(&rows[i - 1], &rows[i]) == 0;
+        const int64_t prompt = repeats ? rows[i - 1]->runs.prompt : cache->capacity;
+        const int64_t own = cache->capacity + (repeats ? 0 : length);
+        r->room = tn_min(tn_min(r->longest - r->text.length - 1, limit - length), tn_max(length, ENOUGH));
+        r->runs = (tn_key_runs){(int32_t)prompt, (int32_t)length, (int32_t)own, 0};
+        if ((cache->capacity = own + r->room) > INT32_MAX)
+            return tn_refuse(it->engine->error, "a batch of prompts has too many tokens; make it smaller");
     }
+    return TN_OK;
+}
+
+// One pass over as many of the next prompts as are short and of about one length. *taken says how many rows that is.
+static tn_status run_prompts(const job *it, tn_kv_cache *cache, row **rows, int64_t count, int64_t *taken) {
+    enum { MOST_TOKENS = 1024, MOST_PADDING = 24 };
+    tn_cached_text *texts = tn_scope_allocate(it->engine, count, sizeof *texts);
+    if (!texts) return TN_FAILED;
+    const int64_t length = rows[0]->runs.prompt_keys;
+    int64_t prompts = 0, vocabulary = 0;
+    for (*taken = 0; *taken < count; rows[(*taken)++]->logits = prompts - 1) {
+        const row *r = rows[*taken];
+        if (prompts && r->runs.prompt == texts[prompts - 1].runs.prompt) continue;
+        if (prompts && ((prompts + 1) * length > MOST_TOKENS || length - r->runs.prompt_keys > MOST_PADDING)) break;
+        texts[prompts++] = (tn_cached_text){r->text.ids + r->start, r->runs};
+    }
+    const float *logits = tn_run_prompts(it->generator->model, cache, texts, prompts, &vocabulary);
+    return extend_all(it, rows, *taken, logits, vocabulary);
+}
+
+static tn_status run_newest(const job *it, tn_kv_cache *cache, row **rows, int64_t count) {
+    tn_cached_text *texts = tn_scope_allocate(it->engine, count, sizeof *texts);
+    if (!texts) return TN_FAILED;
+    for (int64_t i = 0; i < count; i++) {
+        rows[i]->runs.own_keys++;
+        rows[i]->logits = i;
+        texts[i] = (tn_cached_text){rows[i]->text.ids + rows[i]->start, rows[i]->runs};
+    }
+    int64_t vocabulary = 0;
+    const float *logits = tn_run_newest(it->generator->model, cache, texts, count, &vocabulary);
+    TN_TRY(extend_all(it, rows, count, logits, vocabulary));
+    // A dry run has now seen all the memory that generating takes, and goes on with the longest completions.
+    for (int64_t i = 0; i < count && it->engine->device->counting; i++) rows[i]->text.length = rows[i]->longest;
+    return TN_OK;
+}
+
+// Keeps those that go on with this cache, and gives their number.
+static int64_t keep_going(row **rows, int64_t count) {
+    int64_t kept = 0;
+    for (int64_t i = 0; i < count; i++)
+        if (!is_done(rows[i]) && rows[i]->runs.own_keys < rows[i]->room) rows[kept++] = rows[i];
+    return kept;
+}
+
+// Until each row is done or out of room. A model that cannot tell where a lone token is gets whole texts every time.
+static tn_status run_batch(const job *it, row **rows, int64_t count) {
+    tn_kv_cache cache = {0};
+    tn_status status = share_out(it, rows, count, &cache);
+    for (int64_t first = 0, taken = 0; first < count && status == TN_OK; first += taken)
+        status = TN_SCOPED(it->engine, run_prompts(it, &cache, rows + first, count - first, &taken));
+    while (status == TN_OK && cache.positioned && (count = keep_going(rows, count)))
+        status = TN_SCOPED(it->engine, run_newest(it, &cache, rows, count));
     tn_kv_cache_free(&cache);
-    return engine->error->status;
+    return status;
+}
+
+// The first rows that are not done and may share passes. One that has filled the context goes on from its later half.
+static int64_t next_batch(const job *it, row *rows, int64_t count, row **batch) {
+    const int64_t most = it->generator->sampling.batch_size ?: USUAL_BATCH_SIZE;
+    int64_t size = 0, limit = 0;
+    for (row *r = rows; r < rows + count && size < most; r++) {
+        if (is_done(r)) continue;
+        if (seen_length(r) > it->context) r->start = r->text.length - tn_divide_up(it->context, 2);
+        if (!size) limit = tn_cache_limit(it->generator->model, seen_length(r));
+        if (tn_cache_limit(it->generator->model, seen_length(r)) == limit) batch[size++] = r;
+    }
+    return size;
 }
 
 static const tn_completion *completion_of(const job *it, row *r, bool chat) {
@@ -201,17 +271,19 @@ static void free_decoder(void *decoder) { tn_decoder_free(decoder); }
 
 const tn_completion *const *tn_generate(const tn_generator *generator, const tn_prompt *prompts, int64_t count) {
     tn_engine *engine = generator->model->instance->caller.engine;
-    job it = {generator, engine, .context = most_positions(generator->model)};
+    job it = {generator, engine, .context = tn_context_length(generator->model)};
     row *rows = tn_scope_allocate(engine, count, sizeof *rows);
     const tn_completion **completions = tn_scope_allocate(engine, count, sizeof(tn_completion *));
-    if (!rows || !completions || read_settings(generator, &it.how) != TN_OK) return NULL;
+    row **batch = tn_scope_allocate(engine, count, sizeof(row *));
+    if (!rows || !completions || !batch || read_settings(generator, &it.how) != TN_OK || list_stops(&it) != TN_OK)
+        return NULL;
     for (int64_t i = 0; i < count; i++)
         if (start_row(&it, &prompts[i], &rows[i]) != TN_OK) return NULL;
     if (generator->echo)
         it.decoder =
             tn_scope_own(engine, tn_decoder_new(generator->tokenizer, !prompts->chat, engine->error), free_decoder);
-    for (int64_t i = 0; i < count; i++)
-        if (complete(&it, &rows[i]) != TN_OK) return NULL;
+    for (int64_t size; (size = next_batch(&it, rows, count, batch));)
+        if (run_batch(&it, batch, size) != TN_OK) return NULL;
     int64_t bytes;
     const char *rest = it.decoder ? tn_decoder_finish(it.decoder, &bytes, engine->error) : NULL;
     if (rest) tn_print_text(generator->echo, rest, bytes), fputc('\n', generator->echo);

@@ -108,16 +108,17 @@ tn_tensor *tn_model_run_layer(tn_model *model, int64_t layer, tn_tensor *x, bool
     return out ? as_layer_outputs(model, out, whole) : NULL;
 }
 
-tn_tensor *tn_model_predict(tn_model *model, const tn_batch *inputs, struct tn_kv_cache *cache) {
+tn_tensor *tn_model_run_layers(tn_model *model, const tn_batch *inputs, struct tn_kv_cache *cache, int64_t first,
+                               int64_t end, tn_tensor *x) {
     tn_engine *engine = model->instance->caller.engine;
     struct tn_tape *outer_tape = engine->tape;
     tn_batch batch = {0};
     tn_pass *outer_pass = engine->pass, pass = {&batch, .kv_cache = cache};
-    tn_tensor *x = NULL;
+    tn_retain(x);
     engine->tape = NULL;
     engine->pass = &pass;
     tn_status status = tn_batch_share(engine, &batch, inputs);
-    for (int64_t layer = 0; layer < model->layer_count && status == TN_OK; layer++)
+    for (int64_t layer = first; layer < end && status == TN_OK; layer++)
         status = TN_SCOPED(engine, tn_hold(&x, tn_model_run_layer(model, layer, x, false)));
     engine->tape = outer_tape;
     engine->pass = outer_pass;

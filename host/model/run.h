@@ -9,8 +9,13 @@ tn_tensor *tn_model_run_layer(tn_model *model, int64_t layer, tn_tensor *x, bool
 // A layer's outputs as they are handed on: with values, except that logits stay a pending product, so that the
 // criterion can take them in chunks.
 tn_tensor *tn_as_outputs(tn_engine *engine, tn_tensor *tensor, bool logits);
-// Runs all layers in a pass of their own, with no step hook, dropout or tape. The cache may be NULL.
-tn_tensor *tn_model_predict(tn_model *model, const tn_batch *inputs, struct tn_kv_cache *cache);
+// Runs layers [first, end) on x, in a pass of their own with no step hook, dropout or tape. The cache may be NULL.
+tn_tensor *tn_model_run_layers(tn_model *model, const tn_batch *inputs, struct tn_kv_cache *cache, int64_t first,
+                               int64_t end, tn_tensor *x);
+// The same for all of them.
+static inline tn_tensor *tn_model_predict(tn_model *model, const tn_batch *inputs, struct tn_kv_cache *cache) {
+    return tn_model_run_layers(model, inputs, cache, 0, model->layer_count, NULL);
+}
 
 // The two ops, when it is the model's plugin that calls them.
 tn_tensor *tn_model_linear(tn_model *model, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, int32_t layout);

@@ -1,5 +1,6 @@
 // tn_host: what every plugin is given.
 #include "host/base/console.h"
+#include "host/engine/kv_cache.h"
 #include "host/engine/ops.h"
 #include "host/engine/values.h"
 #include "host/plugins/call.h"
@@ -123,11 +124,12 @@ static int64_t samples(tn_instance *self, const tn_batch *batch) {
 }
 
 static tn_tensor *field(tn_instance *self, const tn_batch *batch, const char *name) {
-    (void)self;
+    tn_kv_cache_note_field(tn_engine_of(self), name);
     return batch ? tn_batch_field(batch, name) : NULL;
 }
 
 static tn_tensor *require(tn_instance *self, const tn_batch *batch, const char *name) {
+    tn_kv_cache_note_field(tn_engine_of(self), name);
     return tn_batch_require(tn_engine_of(self), batch ? batch : &(tn_batch){0}, name);
 }
 

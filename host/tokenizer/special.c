@@ -50,8 +50,6 @@ int32_t tn_tokenizer_end(const tn_tokenizer *tokenizer) {
     return tokenizer->stops.count ? *(const int32_t *)tokenizer->stops.items : -1;
 }
 
-bool tn_tokenizer_stops_at(const tn_tokenizer *tokenizer, int32_t id) {
-    for (int64_t i = 0; i < tokenizer->stops.count; i++)
-        if (((const int32_t *)tokenizer->stops.items)[i] == id) return true;
-    return false;
+tn_ids tn_tokenizer_stops(const tn_tokenizer *tokenizer) {
+    return (tn_ids){tokenizer->stops.items, tokenizer->stops.count};
 }

@@ -37,8 +37,8 @@ int32_t tn_tokenizer_id(const tn_tokenizer *tokenizer, tn_slice content);
 tn_slice tn_tokenizer_bytes(const tn_tokenizer *tokenizer, int32_t id);
 // The id that ends a document, or -1.
 int32_t tn_tokenizer_end(const tn_tokenizer *tokenizer);
-// Whether generation stops at `id`: any end that the folder names.
-bool tn_tokenizer_stops_at(const tn_tokenizer *tokenizer, int32_t id);
+// The ids at which generation stops: all ends that the folder names. They stay the tokenizer's.
+tn_ids tn_tokenizer_stops(const tn_tokenizer *tokenizer);
 
 // `flags` are those of tn_data_services.encode.
 tn_status tn_tokenizer_encode(tn_tokenizer *tokenizer, const tn_text *text, uint32_t flags, tn_ids *ids,

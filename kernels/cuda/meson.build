@@ -30,6 +30,7 @@ cuda_kernel_names = [
     'flash_backward',
     'flash_forward',
     'indexing',
+    'kv_cache',
     'loss',
     'norm',
     'optimizer',

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "kernels/harness/trial.h"
+#include "kernels/nf4.h"
 
 enum { MOST_ROWS = 2048, MOST_LABELS = 3 }; // of the arrays that cases fill on the stack
 
@@ -66,7 +67,7 @@ static tn_targets draw_targets(tn_trial *trial, int64_t rows, int64_t classes) {
 
 // Random codes for `count` elements, which stand for values of about that size.
 static tn_matrix draw_codes(tn_trial *trial, int64_t count, int64_t stride, double size, tn_quantization *how) {
-    how->shift = (int32_t)tn_trial_between(trial, 0, 7);
+    how->shift = tn_trial_coin(trial) ? TN_NF4_SHIFT : (int32_t)tn_trial_between(trial, 0, 7);
     how->rounding = (tn_dtype)tn_trial_between(trial, TN_F32, TN_F16);
     how->levels = floats(trial, "levels", TN_LEVELS, 1);
     how->scales = floats(trial, "scales", ((count - 1) >> how->shift) + 1, size);
@@ -107,9 +108,13 @@ tn_status tn_case_matmul(tn_trial *trial) {
     if (trial->real) args.m = REAL(trial, shapes)[0], args.n = REAL(trial, shapes)[1], args.k = REAL(trial, shapes)[2];
     // One past a multiple of 8 in rows that are aligned, as a vocabulary is.
     if (trial->large && trial->aligned && !trial->real) args.m++, args.n++, args.k++;
+    // A few rows, as in generation, against a weight whose rows may be whole blocks of NF4.
+    const bool few = !trial->real && tn_trial_between(trial, 0, 2) == 0;
+    if (few) args.m = tn_trial_between(trial, 1, 7);
+    if (few && tn_trial_coin(trial)) args.k = tn_round_up(args.k, 64);
     if (trial->device->tensor_cores && trial->dtype != TN_F32)
         trial->roundings = 3, trial->truncations = (double)args.k / 16;
-    args.transpose_a = tn_trial_coin(trial);
+    args.transpose_a = !few && tn_trial_coin(trial);
     args.transpose_b = tn_trial_coin(trial);
     const int64_t m = args.m, n = args.n, k = args.k;
     DESCRIBE(trial, "m %" PRId64 ", n %" PRId64 ", k %" PRId64, m, n, k);
@@ -464,6 +469,51 @@ tn_status tn_case_attention_backward(tn_trial *trial) {
     trial->roundings = 4; // the probabilities in each direction, the output, and the scores' gradients
     TN_TRY(TN_TRIAL_RUN(trial, attention, forward));
     return TN_TRIAL_RUN(trial, attention_backward, &args);
+}
+
+tn_status tn_case_cache_store(tn_trial *trial) {
+    tn_cache_store_args args = {.rows = tn_trial_size(trial, 20, 300)};
+    args.heads = tn_trial_size(trial, 3, 4);
+    args.head_size = tn_trial_size(trial, 70, 128);
+    args.capacity = args.rows + tn_trial_between(trial, 0, 9);
+    DESCRIBE(trial, "%" PRId64 " rows, head size %" PRId64, args.rows, args.head_size);
+    int32_t places[MOST_ROWS];
+    const int64_t shift = tn_trial_between(trial, 0, args.capacity);
+    for (int64_t i = 0; i < args.rows; i++)
+        places[i] = tn_trial_between(trial, 0, 4) ? (int32_t)((shift + args.rows - i) % args.capacity) : -1;
+    args.places = tn_trial_array(trial, "places", TN_I32, args.rows, places);
+    args.x = input(trial, "x", args.rows, args.heads * args.head_size);
+    args.cache = input(trial, "cache", args.heads * args.capacity, args.head_size);
+    return TN_TRIAL_RUN(trial, cache_store, &args);
+}
+
+tn_status tn_case_cached_attention(tn_trial *trial) {
+    tn_cached_attention_args args = {.samples = tn_trial_size(trial, 3, 2)};
+    args.capacity = tn_trial_size(trial, 90, 700);
+    args.kv_heads = tn_trial_size(trial, 2, 2);
+    args.heads = args.kv_heads * tn_trial_between(trial, 1, trial->large ? 3 : 6);
+    args.head_size = tn_trial_size(trial, 130, 80);
+    static const int64_t shapes[][2] = {{1024, 64}, {4096, 128}, {600, 256}};
+    if (trial->real) args.capacity = REAL(trial, shapes)[0], args.head_size = REAL(trial, shapes)[1];
+    DESCRIBE(trial, "%" PRId64 " places, head size %" PRId64, args.capacity, args.head_size);
+    tn_key_runs runs[3];
+    for (tn_key_runs *it = runs; it < runs + args.samples; it++) {
+        it->prompt_keys = (int32_t)tn_trial_between(trial, 0, args.capacity - 1);
+        it->own_keys = (int32_t)tn_trial_between(trial, 1, args.capacity);
+        it->prompt = (int32_t)tn_trial_between(trial, 0, args.capacity - it->prompt_keys);
+        it->own = (int32_t)tn_trial_between(trial, 0, args.capacity - it->own_keys);
+        args.window = tn_max(args.window, tn_key_count(*it));
+    }
+    if (tn_trial_coin(trial)) args.window = tn_trial_between(trial, 1, args.window);
+    args.runs = tn_trial_array(trial, "runs", TN_I32, 4 * args.samples, runs);
+    args.scale = 1 / sqrtf((float)args.head_size);
+    args.soft_cap = (float)tn_trial_between(trial, 0, 2);
+    if (tn_trial_coin(trial)) args.key_bias = floats(trial, "key_bias", args.heads * args.capacity, 1);
+    args.q = input(trial, "q", args.samples, args.heads * args.head_size);
+    args.k = input(trial, "k", args.kv_heads * args.capacity, args.head_size);
+    args.v = input(trial, "v", args.kv_heads * args.capacity, args.head_size);
+    args.out = output(trial, "out", args.samples, args.heads * args.head_size);
+    return TN_TRIAL_RUN(trial, cached_attention, &args);
 }
 
 static tn_cross_entropy_args draw_cross_entropy(tn_trial *trial) {

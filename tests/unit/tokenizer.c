@@ -62,7 +62,7 @@ TEST(generation_stops_at_the_end_of_text_and_in_a_chat_at_the_end_of_a_turn) {
     tn_error error = {0};
     tn_tokenizer *tokenizer = open_small(&error);
     ck_assert_int_eq(tn_tokenizer_end(tokenizer), END);
-    ck_assert(tn_tokenizer_stops_at(tokenizer, END) && !tn_tokenizer_stops_at(tokenizer, TURN_END));
+    ck_assert(tn_tokenizer_stops(tokenizer).count == 1 && tn_tokenizer_stops(tokenizer).items[0] == END);
     tn_ids ids;
     tn_chat_template *template = tn_chat_template_new(tokenizer, &error);
     ck_assert_int_eq(tn_chat_turn_end(template), -1);

@@ -1,19 +1,5 @@
 #include "kernels/cpu/simd/simd.h"
 
-INLINE vec rounded(tn_dtype dtype, vec x) {
-    if (dtype == TN_F32) return x;
-    return dtype == TN_BF16 ? (vec)(vec_widen(vec_to_bf16(x)) << 16) : vec_from_f16(vec_to_f16(x));
-}
-
-// The next LANES codes, from an even element on.
-INLINE vec_int load_codes(const uint8_t *bytes) {
-    uint64_t word = 0;
-    memcpy(&word, bytes, LANES / 2);
-    const vec_int halves = (vec_int)vec_select(vec_lanes() < 8, (vec)((uint32_t)word + (vec_bits){0}),
-                                               (vec)((uint32_t)(word >> 32) + (vec_bits){0}));
-    return halves >> ((vec_lanes() & 7) ^ 1) * 4 & 15;
-}
-
 // A whole vector that lies within one block is looked up at once, and any other lane by lane.
 INLINE vec load_values(const uint8_t *codes, const tn_quantization *how, int64_t index, int64_t count) {
     if (count >= LANES && index % 2 == 0 && index >> how->shift == (index + LANES - 1) >> how->shift)
@@ -32,8 +18,21 @@ void SIMD(dequantize_rows)(const tn_dequantize_args *args, int64_t first, int64_
         const int64_t index = args->first + i * args->codes.stride;
         for (int64_t j = 0; j < columns; j += LANES)
             row_store(row, j, columns,
-                      rounded(how.rounding, load_values(args->codes.data, &how, index + j, columns - j)));
+                      vec_rounded(how.rounding, load_values(args->codes.data, &how, index + j, columns - j)));
     }
+}
+
+tn_matrix SIMD(convert_right)(const tn_matmul_args *args, int64_t k, int64_t depth, int64_t column, int64_t columns,
+                              float *memory) {
+    const int64_t rows = args->transpose_b ? columns : depth, width = depth + columns - rows;
+    const int64_t first = args->transpose_b ? column * args->b.stride + k : k * args->b.stride + column;
+    const tn_matrix out = {memory, args->a.dtype, width};
+    if (args->b.dtype == TN_4_BIT)
+        SIMD(dequantize_rows)(&(tn_dequantize_args){out, args->b, args->quantization, first, rows, width}, 0, rows);
+    for (int64_t i = 0; i < rows && args->b.dtype != TN_4_BIT; i++)
+        for (int64_t j = 0; j < width; j += LANES)
+            row_store(at(out, i, 0), j, width, row_load(at(args->b, i, first), j, width));
+    return out;
 }
 
 tn_status SIMD(dequantize)(tn_device *device, const tn_dequantize_args *args) {

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "kernels/cpu/simd/epilogue.h"
+#include "kernels/cpu/simd/few_rows.h"
 #include "kernels/cpu/simd/tiles.h"
 
 enum {
@@ -122,16 +123,8 @@ static void want_operands(lookahead *ahead, const block *b, int64_t row) {
 // The slice of the right operand, in a type that can be packed.
 static tn_matrix right_slice(const block *b, float *memory) {
     const tn_matmul_args *args = b->args;
-    if (!needs_converting(args)) return right_part(args, b->k, b->column);
-    const int64_t rows = args->transpose_b ? b->columns : b->depth, columns = b->depth + b->columns - rows;
-    const int64_t first = args->transpose_b ? b->column * args->b.stride + b->k : b->k * args->b.stride + b->column;
-    const tn_matrix out = {memory, args->a.dtype, columns};
-    if (args->b.dtype == TN_4_BIT)
-        SIMD(dequantize_rows)(&(tn_dequantize_args){out, args->b, args->quantization, first, rows, columns}, 0, rows);
-    for (int64_t i = 0; i < rows && args->b.dtype != TN_4_BIT; i++)
-        for (int64_t j = 0; j < columns; j += LANES)
-            row_store(at(out, i, 0), j, columns, row_load(at(args->b, i, first), j, columns));
-    return out;
+    return needs_converting(args) ? SIMD(convert_right)(args, b->k, b->depth, b->column, b->columns, memory)
+                                  : right_part(args, b->k, b->column);
 }
 
 // A product of one slice with no epilogue to speak of, as an adapter's are, goes from the registers to the output.
@@ -223,6 +216,7 @@ static int64_t blocks_at_a_time(const tn_matmul_args *args, int64_t spans, int64
 }
 
 tn_status SIMD(matmul)(tn_device *device, const tn_matmul_args *args) {
+    if (has_few_rows(args)) return SIMD(multiply_few_rows)(device, args);
     const int threads = tn_cpu_threads(device, args->m * args->n * tn_divide_up(args->k, 16));
     const int64_t spans = count_spans(args), width = tn_round_up(args->n, LANES);
     const tn_matmul_args longest = span_of(args, floats(NULL, width), spans - 1, spans);

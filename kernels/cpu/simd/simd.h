@@ -21,6 +21,9 @@ TN_OPS(SIMD_KERNEL)
 double SIMD(peak_flops)(const tn_device *device, tn_dtype dtype);
 // Rows [first, end), on the calling thread.
 void SIMD(dequantize_rows)(const tn_dequantize_args *args, int64_t first, int64_t end);
+// A part of a product's right operand in the left one's type, likewise. It keeps its layout.
+tn_matrix SIMD(convert_right)(const tn_matmul_args *args, int64_t k, int64_t depth, int64_t column, int64_t columns,
+                              float *memory);
 // On the calling thread. It stays accurate for a row as long as a vocabulary.
 float SIMD(sum_of_row)(tn_matrix row, int64_t columns);
 

@@ -160,7 +160,7 @@ INLINE vec vec_load(const void *at) {
 
 INLINE void vec_store(void *at, vec x) { memcpy(at, &x, sizeof x); }
 
-// table[index] for each lane, of a table of 16.
+// table[index] for each lane, of a table of 16. Only the low 4 bits of an index count.
 INLINE vec vec_look_up(const float *table, vec_int index) {
 #if defined(__AVX512F__)
     return _mm512_permutexvar_ps((__m512i)index, vec_load(table));
@@ -169,8 +169,23 @@ INLINE vec vec_look_up(const float *table, vec_int index) {
                             _mm256_permutevar8x32_ps(vec_load(table + 8), (__m256i)index),
                             (__m256)((vec_bits)index << 28));
 #else
-    return (vec){table[index[0]], table[index[1]], table[index[2]], table[index[3]]};
+    return (vec){table[index[0] & 15], table[index[1] & 15], table[index[2] & 15], table[index[3] & 15]};
 #endif
+}
+
+// The next LANES codes of a TN_4_BIT matrix, from an even element on, each in the low 4 bits of its lane.
+INLINE vec_int load_codes(const uint8_t *bytes) {
+    uint32_t first = 0, second = 0;
+    memcpy(&first, bytes, LANES < 8 ? LANES / 2 : 4);
+    if (LANES > 8) memcpy(&second, bytes + 4, 4);
+    const vec_bits words =
+        (vec_bits)vec_select(vec_lanes() < 8, (vec)(first + (vec_bits){0}), (vec)(second + (vec_bits){0}));
+    return (vec_int)(words >> (vec_bits)((vec_lanes() & 7) ^ 1) * 4);
+}
+
+INLINE vec vec_rounded(tn_dtype dtype, vec x) {
+    if (dtype == TN_F32) return x;
+    return dtype == TN_BF16 ? (vec)(vec_widen(vec_to_bf16(x)) << 16) : vec_from_f16(vec_to_f16(x));
 }
 
 INLINE vec_halves halves_load(const void *at, int64_t count) {
