@@ -53,7 +53,7 @@ layers = [
     ['model', 'plugins chat', [],
         'adapter build extend labels load merged model run sources submodules task trace vocabulary'],
     ['data', 'plugins chat', [], 'datasets mix order reader sampler'],
-    ['generation', 'model records', [], 'generate passes sampling'],
+    ['generation', 'model records', [], 'answers generate passes sampling'],
     ['step', 'model data metrics', [], 'batch_loader batch_size executor loss_scale micro_batches passes step updater'],
     ['checkpoint', 'step', [], 'changes export fingerprint output record resume save save_state store'],
     ['export', 'checkpoint', [], 'feed folder gguf_file gguf_layout job source'],

@@ -30,9 +30,13 @@ static const tn_flag_spec flags[TN_FLAGS] = {
     [TN_FLAG_TIMEOUT] = {"--timeout", "SECONDS", "after which a run counts as hanging (60)"},
     [TN_FLAG_DTYPE] = {"--dtype", "D", "fp32, bf16 or fp16; for a GGUF file, also q8_0 or q4_0"},
     [TN_FLAG_PROMPT] = {"--prompt", "TEXT", "what to go on from"},
-    [TN_FLAG_MAX_TOKENS] = {"--max-tokens", "N", "the most to add (200)"},
-    [TN_FLAG_TEMPERATURE] = {"--temperature", "T", "0, the default, takes the likeliest token"},
-    [TN_FLAG_TOP_P] = {"--top-p", "P", "draw from the fewest tokens that have this probability (1)"},
+    [TN_FLAG_PROMPTS] = {"--prompts", "FILE", "JSON lines: print each record with its completion"},
+    [TN_FLAG_BATCH_SIZE] = {"--batch-size", "N", "records to answer at once (16)"},
+    [TN_FLAG_MAX_TOKENS] = {"--max-tokens", "N", "the most to add (the model's, or 200)"},
+    [TN_FLAG_TEMPERATURE] = {"--temperature", "T", "0 takes the likeliest token (the model's, or 0)"},
+    [TN_FLAG_TOP_K] = {"--top-k", "K", "draw from so many of the likeliest, or 0 for all (the model's)"},
+    [TN_FLAG_TOP_P] = {"--top-p", "P", "draw from the fewest that have this probability (the model's, or 1)"},
+    [TN_FLAG_REPETITION_PENALTY] = {"--repetition-penalty", "R", "above 1 discourages repeats (the model's, or 1)"},
     [TN_FLAG_SEED] = {"--seed", "N", "of the draws (42)"},
     [TN_FLAG_RANKS] = {"--ranks", "N", "for a job of so many, without launching it"},
 };
@@ -52,9 +56,11 @@ static const tn_command commands[] = {
      RUN_FLAGS | 1 << TN_FLAG_RANKS, tn_command_plan},
     {"export", "SOURCE TARGET", "write a checkpoint, output_dir or model as a model folder, or as TARGET.gguf",
      1 << TN_FLAG_DTYPE | 1 << TN_FLAG_PLUGIN_DIR, tn_command_export},
-    {"generate", "MODEL_DIR", "continue a text",
-     1 << TN_FLAG_PROMPT | 1 << TN_FLAG_CHAT | 1 << TN_FLAG_MAX_TOKENS | 1 << TN_FLAG_TEMPERATURE | 1 << TN_FLAG_TOP_P |
-         1 << TN_FLAG_SEED | 1 << TN_FLAG_DEVICE | 1 << TN_FLAG_DTYPE | 1 << TN_FLAG_PLUGIN_DIR,
+    {"generate", "MODEL_DIR", "continue a text, or answer a file of prompts, as generation_config.json says",
+     1 << TN_FLAG_PROMPT | 1 << TN_FLAG_PROMPTS | 1 << TN_FLAG_CHAT | 1 << TN_FLAG_BATCH_SIZE |
+         1 << TN_FLAG_MAX_TOKENS | 1 << TN_FLAG_TEMPERATURE | 1 << TN_FLAG_TOP_K | 1 << TN_FLAG_TOP_P |
+         1 << TN_FLAG_REPETITION_PENALTY | 1 << TN_FLAG_SEED | 1 << TN_FLAG_DEVICE | 1 << TN_FLAG_DTYPE |
+         1 << TN_FLAG_SET | 1 << TN_FLAG_PLUGIN_DIR,
      tn_command_generate},
     {"tokenize", "TOKENIZER_DIR FILE", "print the file's ids as a JSON array",
      1 << TN_FLAG_CHAT | 1 << TN_FLAG_MESSAGES | 1 << TN_FLAG_DECODE, tn_command_tokenize},

@@ -34,7 +34,7 @@ typedef struct job {
 } job;
 
 const char *tn_decode(tn_engine *engine, const tn_tokenizer *tokenizer, const int32_t *ids, int64_t count,
-                      bool continues) {
+                      bool continues, int64_t *length) {
     char *text = NULL, *copy = NULL;
     size_t size = 0;
     FILE *stream = open_memstream(&text, &size);
@@ -50,6 +50,7 @@ const char *tn_decode(tn_engine *engine, const tn_tokenizer *tokenizer, const in
     if (engine->error->status == TN_OK && (copy = tn_scope_allocate(engine, (int64_t)size + 1, 1)))
         memcpy(copy, text, size);
     free(text);
+    *length = (int64_t)size;
     return copy;
 }
 
@@ -262,8 +263,9 @@ static int64_t next_batch(const job *it, row *rows, int64_t count, row **batch) 
 static const tn_completion *completion_of(const job *it, row *r, bool chat) {
     const int32_t *ids = r->text.ids + r->text.prompt_length;
     const int64_t count = r->text.length - r->text.prompt_length;
-    const char *text = tn_decode(it->engine, it->generator->tokenizer, ids, count - r->stopped, !chat);
-    r->completion = (tn_completion){sizeof(tn_completion), ids, count, r->stopped, text};
+    int64_t bytes;
+    const char *text = tn_decode(it->engine, it->generator->tokenizer, ids, count - r->stopped, !chat, &bytes);
+    r->completion = (tn_completion){sizeof(tn_completion), ids, count, r->stopped, text, bytes};
     return &r->completion;
 }
 

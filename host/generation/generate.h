@@ -15,6 +15,6 @@ typedef struct tn_generator {
 
 // As tn_model_services.generate. What it gives is in the engine's scope.
 const tn_completion *const *tn_generate(const tn_generator *generator, const tn_prompt *prompts, int64_t count);
-// The text of token ids, likewise. With `continues`, they follow other text.
+// The text of token ids, likewise, and its length in bytes. With `continues`, they follow other text.
 const char *tn_decode(tn_engine *engine, const tn_tokenizer *tokenizer, const int32_t *ids, int64_t count,
-                      bool continues);
+                      bool continues, int64_t *length);

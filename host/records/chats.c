@@ -214,6 +214,10 @@ tn_status tn_chat_row(tn_parsed_record *record, json_t *messages, tn_document *d
     return encode(record, messages, document, &row->ids, &row->targets);
 }
 
+tn_status tn_chat_prompt(tn_parsed_record *record, json_t *messages, tn_document *document, tn_ids *ids) {
+    return encode(record, messages, document, ids, NULL);
+}
+
 // Encoding changes messages, and a pair uses its prompt again.
 tn_status tn_chat_completion_row(tn_parsed_record *record, json_t *prompt, json_t *completion, tn_document *document,
                                  tn_row *row) {
@@ -228,6 +232,6 @@ tn_status tn_chat_completion_row(tn_parsed_record *record, json_t *prompt, json_
         row->targets = NULL;
     }
     tn_ids alone;
-    TN_TRY(encode(record, tn_record_keep(record, json_deep_copy(prompt)), document, &alone, NULL));
+    TN_TRY(tn_chat_prompt(record, tn_record_keep(record, json_deep_copy(prompt)), document, &alone));
     return tn_row_mask_prompt(row, alone, record->error);
 }

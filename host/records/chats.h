@@ -16,6 +16,8 @@ json_t *tn_chat_of(tn_parsed_record *record, const char *role, json_t *content);
 
 // The assistant's turns are the targets. `messages` may be NULL after a failure.
 tn_status tn_chat_row(tn_parsed_record *record, json_t *messages, tn_document *document, tn_row *row);
+// Up to where the assistant's next turn would start.
+tn_status tn_chat_prompt(tn_parsed_record *record, json_t *messages, tn_document *document, tn_ids *ids);
 // As in TRL: all that follows the prompt and the opening of the assistant's turn is.
 tn_status tn_chat_completion_row(tn_parsed_record *record, json_t *prompt, json_t *completion, tn_document *document,
                                  tn_row *row);

@@ -187,7 +187,7 @@ static int64_t vocabulary(tn_instance *self) {
 
 static const char *decode(tn_instance *self, const int32_t *ids, int64_t count) {
     const tn_tokenizer *tokenizer = encoder_of(self, ids && count >= 0);
-    return tokenizer ? tn_decode(tn_engine_of(self), tokenizer, ids, count, false) : NULL;
+    return tokenizer ? tn_decode(tn_engine_of(self), tokenizer, ids, count, false, &(int64_t){0}) : NULL;
 }
 
 const tn_data_services tn_data_service_table = {

@@ -9,7 +9,7 @@ tn_status tn_trainer_plan(tn_trainer *trainer, int32_t ranks) {
     return tn_print_plan(&trainer->worker);
 }
 
-tn_status tn_trainer_generate(tn_trainer *trainer, const tn_generation *how) {
+tn_status tn_trainer_generate(tn_trainer *trainer, const tn_questions *questions) {
     tn_worker *worker = &trainer->worker;
     TN_TRY(tn_set_up(trainer, TN_TO_GENERATE, TN_NO_OUTPUT));
     tn_datasets *data = &worker->data;
@@ -17,10 +17,7 @@ tn_status tn_trainer_generate(tn_trainer *trainer, const tn_generation *how) {
     if (!(data->tokenizer = tn_tokenizer_open(folder, &trainer->error)) ||
         !(data->chat_template = tn_chat_template_new(data->tokenizer, &trainer->error)))
         return tn_failure(&trainer->error);
-    const tn_generator generator = {&worker->model, data->tokenizer, data->chat_template, how->sampling, stdout};
-    const tn_prompt prompt = {
-        .text = how->prompt, .chat = how->chat, .random = {tn_key_text(worker->instances.seed, "generate"), 0}};
-    return tn_generate(&generator, &prompt, 1) ? TN_OK : tn_failure(worker->error);
+    return tn_print_answers(&worker->model, data->tokenizer, data->chat_template, questions, stdout);
 }
 
 tn_status tn_trainer_export(tn_trainer *trainer, const tn_export_job *job) {

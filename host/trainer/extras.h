@@ -2,24 +2,17 @@
 #pragma once
 
 #include "host/export/job.h"
-#include "host/generation/generate.h"
+#include "host/generation/answers.h"
 #include "host/loader/catalog.h"
 
 #include <tenter/trainer.h>
-
-// What `host generate` is asked for.
-typedef struct tn_generation {
-    const char *prompt;
-    bool chat;
-    tn_sampling sampling;
-} tn_generation;
 
 // In place of tn_trainer_train. `ranks` is the job's size, or 0 for the least that the layout allows.
 tn_status tn_trainer_plan(tn_trainer *trainer, int32_t ranks);
 // Likewise. `stream` is NULL on the ranks that do not print.
 tn_status tn_trainer_predict(tn_trainer *trainer, FILE *stream);
 // Likewise, for settings that name a model folder.
-tn_status tn_trainer_generate(tn_trainer *trainer, const tn_generation *how);
+tn_status tn_trainer_generate(tn_trainer *trainer, const tn_questions *questions);
 // Likewise, for settings whose model folder is the job's source.
 tn_status tn_trainer_export(tn_trainer *trainer, const tn_export_job *job);
 

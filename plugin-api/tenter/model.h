@@ -131,6 +131,7 @@ typedef struct tn_completion {
     int64_t count;
     int64_t stopped;  // 1 if it ended with a stop token, and 0 if at max_new_tokens
     const char *text; // without the stop token
+    int64_t bytes;    // of the text, which may hold U+0000
 } tn_completion;
 
 typedef struct tn_model_services {

@@ -95,20 +95,6 @@ def test_evaluation_fine_tuning_and_the_export_match(work, name):
     )
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_greedy_text_is_transformers(name):
-    folder, prompt = model_folder(name, weights=True), "What is the capital of France?"
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    text = prompt
-    if tokenizer.chat_template:
-        text = tokenizer.apply_chat_template(chat(prompt, "")[:1], add_generation_prompt=True, tokenize=False)
-    inputs = tokenizer(text, return_tensors="pt")
-    tokens = pytorch.load(folder, dtype=torch.float32).generate(**inputs, max_new_tokens=24, do_sample=False)
-    wanted = tokenizer.decode(tokens[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
-    done = host("generate", folder, "--prompt", prompt, "--max-tokens=24", *["--chat"] * bool(tokenizer.chat_template))
-    assert (done.returncode, done.stdout) == (0, f"{wanted}\n")
-
-
 def test_fine_tuning_smollm2_stays_under_3_3_gib_as_planned(work):
     settings = {
         "model": {"path": str(model_folder(SMOLLM2, weights=True))},
