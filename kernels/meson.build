@@ -8,6 +8,7 @@ endif
 kernel_headers = declare_dependency(compile_args: view['kernels'], dependencies: base_headers)
 simd_sources = files(
     'cpu/simd/attention.c',
+    'cpu/simd/batch_norm.c',
     'cpu/simd/dequantize.c',
     'cpu/simd/elementwise.c',
     'cpu/simd/epilogue.c',
@@ -24,6 +25,7 @@ simd_sources = files(
     'cpu/simd/table.c',
     'cpu/simd/tiles.c',
     'cpu/simd/untuned.c',
+    'cpu/simd/windows.c',
 )
 simd_libraries = []
 foreach name, flags : instruction_sets
@@ -49,6 +51,7 @@ kernels_library = static_library(
         'harness/cases.c',
         'harness/gradients.c',
         'harness/harness.c',
+        'harness/image_cases.c',
         'harness/trial.c',
         'host_memory.c',
         'host_runtime.c',
@@ -57,6 +60,7 @@ kernels_library = static_library(
         'pool.c',
         'random.c',
         'reference/attention.c',
+        'reference/batch_norm.c',
         'reference/dense.c',
         'reference/indexing.c',
         'reference/kv_cache.c',
@@ -66,6 +70,7 @@ kernels_library = static_library(
         'reference/reference.c',
         'reference/softmax.c',
         'reference/untuned.c',
+        'reference/windows.c',
     ),
     dependencies: [kernel_headers, base, openmp, onednn, dependency('dl')],
     link_with: simd_libraries,

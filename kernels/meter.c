@@ -70,6 +70,27 @@ static tn_work work_of_decode_blocks(const tn_decode_blocks_args *a) { return wo
 static tn_work work_of_patches(const tn_patches_args *a) {
     return moving(a->samples * a->channels * a->height * a->width, size(a->images) + size(a->out));
 }
+static tn_work work_of_unfold(const tn_unfold_args *a) {
+    const tn_image_windows *w = &a->windows;
+    return moving(a->lines * w->across.count * w->channels,
+                  (double)(w->down.size * w->across.size) * size(a->band) + size(a->images));
+}
+static tn_work work_of_fold(const tn_fold_args *a) { return work_of_unfold(a); }
+static tn_work work_of_max_pool(const tn_max_pool_args *a) {
+    const tn_image_windows *w = &a->windows;
+    return moving(w->samples * w->channels, (double)(w->down.length * w->across.length) * size(a->images) +
+                                                (double)(w->down.count * w->across.count) * (size(a->out) + 1));
+}
+static tn_work work_of_max_pool_backward(const tn_max_pool_backward_args *a) { return work_of_max_pool(a); }
+static tn_work work_of_moments(const tn_moments_args *a) { return moving(a->rows * a->columns, size(a->x)); }
+static tn_work work_of_batch_norm(const tn_batch_norm_args *a) {
+    return moving(a->rows * a->columns, size(a->x) + size(a->addend) + size(a->out));
+}
+// No element's gradient is known before all have been read once.
+static tn_work work_of_batch_norm_backward(const tn_batch_norm_backward_args *a) {
+    return moving(a->forward.rows * a->forward.columns,
+                  2 * (size(a->forward.x) + size(a->out_gradient)) + (1 + a->accumulate_x) * size(a->x_gradient));
+}
 static tn_work work_of_layer_norm(const tn_layer_norm_args *a) {
     return moving(a->rows * a->columns, size(a->x) + size(a->out));
 }

@@ -228,6 +228,84 @@ typedef struct tn_patches_args {
     int64_t samples, channels, height, width, patch;
 } tn_patches_args;
 
+// How `count` windows of `size` pixels slide along one axis of an image, which is padded at both ends.
+typedef struct tn_slide {
+    int64_t length, size, stride, padding, count;
+} tn_slide;
+
+TN_PORTABLE static inline int64_t tn_window_start(tn_slide slide, int64_t window) {
+    return window * slide.stride - slide.padding;
+}
+
+// Windows [first, end) are those that cover a pixel. There may be none.
+TN_PORTABLE static inline int64_t tn_first_window_over(tn_slide slide, int64_t pixel) {
+    return tn_divide_up(tn_max(pixel + slide.padding - slide.size + 1, 0), slide.stride);
+}
+TN_PORTABLE static inline int64_t tn_end_window_over(tn_slide slide, int64_t pixel) {
+    return tn_min((pixel + slide.padding) / slide.stride + 1, slide.count);
+}
+
+// Images are a matrix with a row for each line of pixels: [samples*down.length,across.length*channels]. Their windows
+// lie in lines too, of which there are samples*down.count.
+typedef struct tn_image_windows {
+    int64_t samples, channels;
+    tn_slide down, across;
+} tn_image_windows;
+
+// A band of lines of windows, with a row for each window. A convolution is a product with that.
+// unfold: copies the windows' pixels there, and zeros for the padding.
+// fold: adds each element to the pixel that it stands for.
+typedef struct tn_unfold_args {
+    tn_matrix band; // [lines*across.count,down.size*across.size*channels]
+    tn_matrix images;
+    tn_image_windows windows;
+    int64_t first_line, lines;
+} tn_unfold_args, tn_fold_args;
+
+// The lines of pixels from the first to the last that a band covers.
+static inline void tn_lines_under(const tn_fold_args *args, int64_t *first, int64_t *end) {
+    const tn_slide down = args->windows.down;
+    const int64_t last = args->first_line + args->lines - 1;
+    const int64_t top = tn_window_start(down, args->first_line % down.count),
+                  bottom = tn_window_start(down, last % down.count) + down.size;
+    *first = args->first_line / down.count * down.length + tn_min(tn_max(top, 0), down.length);
+    *end = last / down.count * down.length + tn_min(tn_max(bottom, 0), down.length);
+}
+
+// max_pool: each channel's largest in each window; of equals the first, and of NaNs the last.
+// max_pool_backward: each element of `images` becomes the sum of those of `out` that were taken from its place.
+enum { TN_MOST_POOLED = 256 }; // pixels of a window, of which one at least is no padding
+typedef struct tn_max_pool_args {
+    tn_matrix out;   // [samples*down.count,across.count*channels]
+    uint8_t *places; // likewise, with no gaps: which of its window's pixels each is, counted line by line
+    tn_matrix images;
+    tn_image_windows windows;
+} tn_max_pool_args, tn_max_pool_backward_args;
+
+// Of each column. The variance is the biased one.
+typedef struct tn_moments_args {
+    float *mean, *variance; // [columns]
+    tn_matrix x;            // [rows,columns]
+    int64_t rows, columns;
+} tn_moments_args;
+
+// activation((x - mean) / sqrt(variance + epsilon) * weight + bias + addend)
+typedef struct tn_batch_norm_args {
+    tn_matrix out, x, addend;                     // [rows,columns]; the addend is optional
+    const float *mean, *variance, *weight, *bias; // [columns]
+    int64_t rows, columns;
+    float epsilon;
+    int32_t activation; // or 0
+} tn_batch_norm_args;
+
+typedef struct tn_batch_norm_backward_args {
+    tn_matrix x_gradient, weight_gradient, bias_gradient; // each optional
+    bool accumulate_x, accumulate_weight, accumulate_bias;
+    bool own_moments; // the mean and variance are those of x, and not constants
+    tn_matrix out_gradient;
+    tn_batch_norm_args forward; // with no addend; out is not read
+} tn_batch_norm_backward_args;
+
 typedef struct tn_layer_norm_args {
     tn_matrix out;          // [rows,columns]
     float *statistics;      // [rows,2]: the mean, and one over the deviation
@@ -436,6 +514,13 @@ typedef struct tn_sgd_args {
     X(scatter)                \
     X(permute)                \
     X(patches)                \
+    X(unfold)                 \
+    X(fold)                   \
+    X(max_pool)               \
+    X(max_pool_backward)      \
+    X(moments)                \
+    X(batch_norm)             \
+    X(batch_norm_backward)    \
     X(layer_norm)             \
     X(layer_norm_backward)    \
     X(attention)              \

@@ -43,6 +43,7 @@ plugins = {
     'parquet': [dependency('dl')],
     'progress': [],
     'report': [dependency('jansson')],
+    'resnet': [],
     'sgd': [],
     'show-text': [],
     'split-even': [],

@@ -37,7 +37,11 @@ static tn_status write_tensor(FILE *stream, const tensor_file *file, const tn_st
             return tn_fail(exporter->instances->engine->error,
                            "after step %" PRId64 ", %s holds NaN or infinity, so no model is saved",
                            exporter->instances->run->step, stored->name);
-        fwrite(file->values, (size_t)tn_dtype_size(stored->tensor.dtype), (size_t)count, stream);
+        if (stored->tensor.dtype == TN_I64)
+            for (int64_t i = 0; i < count; i++)
+                fwrite(&(int64_t){llroundf(file->values[i])}, sizeof(int64_t), 1, stream);
+        else
+            fwrite(file->values, (size_t)tn_dtype_size(stored->tensor.dtype), (size_t)count, stream);
     }
     return TN_OK;
 }
@@ -59,10 +63,8 @@ void tn_export_list(tn_arena *arena, tn_stored **list, const char *name, tn_hold
     if (!stored) return;
     *stored = (tn_stored){name, .tensor = *(holding.shape ? holding.shape : holding.weight->parameter.value),
                           .data = memcpy(stored + 1, &holding, sizeof holding), .next = NULL};
-    // Bytes go after all floats, which keeps those aligned.
-    while (stored->tensor.dtype == TN_U8 && *list && (*list)->tensor.dtype != TN_U8) list = &(*list)->next;
-    stored->next = *list;
-    *list = stored;
+    if (holding.tensor == holding.weight->master) stored->tensor = tn_weight_on_disk(holding.weight);
+    tn_stored_insert(list, stored);
 }
 
 tn_status tn_export_tensors(const tn_exporter *exporter, tn_arena *arena, const char *path, const tn_stored *tensors) {

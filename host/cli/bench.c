@@ -30,6 +30,7 @@ static const struct workload {
      {"model={model_type: vit, patch_size: 4, num_hidden_layers: 6, num_attention_heads: 4, hidden_size: 128, "
       "intermediate_size: 256}",
       DATA("classes: 10, image_size: 28, channels: 1"), "batch_size=128"}},
+    {"resnet", {"model={model_type: resnet}", DATA("classes: 1000, image_size: 224, channels: 3"), "batch_size=16"}},
     {"gpt2", {GPT2(""), DATA("classes: 50257, seq_len: 256"), "batch_size=4"}},
     {"llama", {SMOLLM2}},
     {"lora", {SMOLLM2, LORA, "frozen_dtype=bf16"}},

@@ -9,7 +9,7 @@
 #include "host/config/yaml_io.h"
 
 int64_t tn_option_size(uint32_t type) {
-    if (type < TN_OPTION_FLAG || type > TN_OPTION_PAIRS) return 0;
+    if (type < TN_OPTION_FLAG || type > TN_OPTION_INTEGERS) return 0;
     if (type >= TN_OPTION_NUMBERS) return sizeof(tn_list);
     return type >= TN_OPTION_TEXT ? sizeof(const char *) : sizeof(int64_t);
 }
@@ -71,7 +71,8 @@ static tn_status refuse_value(tn_arena *arena, const tn_option *option, const tn
 }
 
 static tn_status refuse_range(tn_arena *arena, const tn_option *option, const tn_node *node) {
-    const char *kind = option->type == TN_OPTION_INTEGER ? "a whole number" : "a number";
+    const char *kind =
+        option->type == TN_OPTION_INTEGER || option->type == TN_OPTION_INTEGERS ? "a whole number" : "a number";
     if (option->choices && !(kind = tn_arena_format(arena, "%s or %s", option->choices, kind))) return TN_FAILED;
     if (isfinite(option->maximum))
         kind = tn_arena_format(arena, "%s from %.15g to %.15g", kind, option->minimum, option->maximum);
@@ -85,7 +86,9 @@ static bool in_range(const tn_option *option, double value) {
 }
 
 static tn_status read_number(tn_arena *arena, const tn_option *option, const tn_node *node, double *value) {
-    return tn_node_number(node, value) && in_range(option, *value) ? TN_OK : refuse_range(arena, option, node);
+    const bool fits = tn_node_number(node, value) && in_range(option, *value) &&
+                      (option->type != TN_OPTION_INTEGERS || *value == floor(*value));
+    return fits ? TN_OK : refuse_range(arena, option, node);
 }
 
 static tn_status read_integer(tn_arena *arena, const tn_option *option, const tn_node *node, int64_t *value) {
@@ -167,8 +170,9 @@ static tn_status read_list(tn_arena *arena, const tn_option *option, const tn_no
     *list = (tn_list){items->count, texts, keys, numbers};
     for (const tn_node *item = items->first; item; item = item->next) {
         *keys++ = item->key;
-        TN_TRY(option->type == TN_OPTION_NUMBERS ? read_number(arena, option, item, numbers++)
-                                                 : read_text(arena, option, item, texts++));
+        TN_TRY(option->type == TN_OPTION_NUMBERS || option->type == TN_OPTION_INTEGERS
+                   ? read_number(arena, option, item, numbers++)
+                   : read_text(arena, option, item, texts++));
     }
     return TN_OK;
 }
@@ -228,7 +232,9 @@ static tn_node *list_node(tn_arena *arena, const tn_option *option, const tn_lis
     tn_node *parent = tn_node_new(arena, pairs ? TN_NODE_MAP : TN_NODE_LIST, origin);
     for (int64_t i = 0; i < list->count; i++) {
         tn_node *item = option->type == TN_OPTION_NUMBERS ? number_node(arena, list->numbers[i], origin)
-                                                          : tn_node_scalar(arena, list->texts[i], true, origin);
+                        : option->type == TN_OPTION_INTEGERS
+                            ? tn_node_scalar(arena, tn_arena_format(arena, "%.0f", list->numbers[i]), false, origin)
+                            : tn_node_scalar(arena, list->texts[i], true, origin);
         if (!tn_node_append(parent, item)) return NULL;
         if (pairs) item->key = list->keys[i];
     }

@@ -31,7 +31,13 @@ tn_tensor *tn_embed_rows(tn_instance *self, tn_tensor *table, int64_t first, int
 tn_tensor *tn_op_take(tn_instance *self, tn_tensor *x, tn_tensor *indices);
 tn_tensor *tn_op_top_k(tn_instance *self, tn_tensor *x, int64_t k, tn_tensor **indices);
 tn_tensor *tn_op_scatter_add(tn_instance *self, tn_tensor *x, tn_tensor *ids, int64_t rows);
-tn_tensor *tn_op_unfold(tn_instance *self, tn_tensor *images, int64_t size, int64_t stride, int64_t padding);
+
+// ops_windows.c and ops_batch_norm.c. These take sharded tensors too, and all-gather them.
+tn_tensor *tn_op_convolution(tn_instance *self, tn_tensor *images, tn_tensor *weight, tn_tensor *bias,
+                             const tn_windows *how);
+tn_tensor *tn_op_max_pool(tn_instance *self, tn_tensor *images, int64_t side, const tn_windows *how);
+tn_tensor *tn_op_batch_norm(tn_instance *self, tn_tensor *x, const tn_batch_norm *given, tn_tensor *residual,
+                            int32_t function);
 
 // ops_math.c. The reductions take sharded tensors too.
 // Any function from TN_MAP_SHIFT on, which alone reads `number`.
@@ -91,6 +97,7 @@ tn_tensor *tn_op_apply(tn_instance *self, const tn_own_op *given, tn_tensor *con
 static inline tn_dtype tn_result_dtype(const tn_engine *engine, const tn_tensor *a, const tn_tensor *b) {
     return a->dtype == engine->dtype || b->dtype == engine->dtype ? engine->dtype : TN_F32;
 }
+tn_status tn_check_activation(tn_engine *engine, int32_t function);
 // Replaces both by tensors of one shape, as NumPy broadcasts them. False after a failure.
 bool tn_broadcast_operands(tn_engine *engine, const char *op, tn_tensor **a, tn_tensor **b);
 // The products, with no output yet, that give a linear op's gradients from that of its result.

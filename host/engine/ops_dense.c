@@ -20,7 +20,7 @@ tn_matmul_args tn_input_gradient_product(const tn_matmul_args *forward, tn_matri
                             .quantization = forward->quantization};
 }
 
-static tn_status check_function(tn_engine *engine, int32_t function) {
+tn_status tn_check_activation(tn_engine *engine, int32_t function) {
     return function >= TN_GELU && function <= TN_SILU ? TN_OK
                                                       : tn_fail(engine->error, "there is no activation %d", function);
 }
@@ -43,9 +43,16 @@ static tn_tensor *run_gate(tn_engine *engine, tn_dtype dtype, const tn_tensor *l
     return out && TN_LAUNCH(engine->device, gate, args) == TN_OK ? out : NULL;
 }
 
+// A gate's result is as large as each of its operands, which the tape has anyway.
+static tn_tensor *remake_gate(tn_engine *engine, const tn_entry *entry) {
+    tn_gate_args args = entry->record.args.gate;
+    return run_gate(engine, entry->dtype, entry->record.saved[0], &args);
+}
+
 tn_tensor *tn_op_gate(tn_instance *self, tn_tensor *gate, tn_tensor *value, int32_t function) {
     tn_engine *engine = tn_engine_of(self);
-    if (check_function(engine, function) || !(gate = tn_operand(engine, gate)) || !(value = tn_operand(engine, value)))
+    if (tn_check_activation(engine, function) || !(gate = tn_operand(engine, gate)) ||
+        !(value = tn_operand(engine, value)))
         return NULL;
     if (gate->count != value->count || tn_width(gate) != tn_width(value))
         return tn_refuse_null(engine->error, "gate: shapes %s and %s do not fit", TN_SHAPE(gate), TN_SHAPE(value));
@@ -53,34 +60,19 @@ tn_tensor *tn_op_gate(tn_instance *self, tn_tensor *gate, tn_tensor *value, int3
     tn_gate_args args = {
         .gate = tn_rows(gate, columns), tn_rows(value, columns), gate->count / columns, columns, function};
     tn_tensor *out = run_gate(engine, tn_result_dtype(engine, gate, value), gate, &args);
-    if (out) tn_body_of(out)->buffer->from_gate = true;
-    return tn_tape_record(engine, out, &(tn_record){gate_backward, {gate, value}, .args.gate = args}, gate, value,
-                          NULL);
-}
-
-// A gate's result is as large as each of its operands, which the tape has anyway, and is quick to make again. So a
-// product does not save it. This gives the gate's entry, if `x` is such a result.
-static const tn_entry *gate_behind(const tn_engine *engine, const tn_tensor *x) {
-    const tn_body *body = tn_body_of(x);
-    const tn_entry *entry =
-        engine->tape && body->link.tape == engine->tape->id ? &engine->tape->entries[body->link.entry] : NULL;
-    return entry && entry->record.backward == gate_backward && body->buffer->from_gate ? entry : NULL;
-}
-
-static tn_tensor *gate_again(tn_engine *engine, tn_link link) {
-    const tn_entry *entry = tn_tape_entry(engine, link);
-    tn_gate_args args = entry->record.args.gate;
-    return run_gate(engine, entry->dtype, entry->record.saved[0], &args);
+    const tn_record record = {gate_backward, {gate, value}, .args.gate = args, .remake = remake_gate};
+    return tn_tape_record(engine, out, &record, gate, value, NULL);
 }
 
 static tn_status linear_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     tn_matmul_args product = entry->record.args.matmul, *forward = &product;
-    tn_tensor *x = entry->record.saved[0], *weight = tn_bind_weight(engine, entry->record.saved[1], forward);
+    tn_tensor *weight = tn_bind_weight(engine, entry->record.saved[1], forward);
     if (!weight || !tn_materialize(engine, gradient)) return tn_failure(engine->error);
     const tn_matrix of_out = tn_rows(gradient, forward->n);
     TN_TRY(tn_gradient_add_rows(engine, entry->inputs[2], of_out, forward->m, forward->n));
     if (tn_linked(entry->inputs[1])) {
-        if (!x && !(x = gate_again(engine, entry->inputs[0]))) return tn_failure(engine->error);
+        tn_tensor *x = tn_saved_input(engine, entry);
+        if (!x) return tn_failure(engine->error);
         forward->a.data = tn_data(x);
         const tn_matmul_args args = tn_weight_gradient_product(forward, of_out);
         TN_TRY(tn_gradient_add(engine, entry->inputs[1],
@@ -112,10 +104,8 @@ tn_tensor *tn_op_linear(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_t
     if (!b) return NULL;
     like.shape[like.rank - 1] = outputs;
     tn_tensor *out = tn_defer_product(engine, like.rank, like.shape, &args, a, b, offsets);
-    const tn_leaf *leaf = tn_leaf_of(weight); // only the weight's gradient reads the input
-    const tn_record record = {linear_backward,
-                              {(leaf && leaf->frozen) || gate_behind(engine, a) ? NULL : a, leaf ? weight : b},
-                              .args.matmul = args};
+    const tn_record record = {
+        linear_backward, {tn_input_to_save(engine, a, weight), tn_leaf_of(weight) ? weight : b}, .args.matmul = args};
     return tn_tape_record(engine, out, &record, x, weight, bias);
 }
 
@@ -152,7 +142,7 @@ static tn_tensor *activate_product(tn_engine *engine, tn_tensor *x, int32_t func
 
 tn_tensor *tn_op_activation(tn_instance *self, tn_tensor *x, int32_t function) {
     tn_engine *engine = tn_engine_of(self);
-    if (check_function(engine, function) != TN_OK) return NULL;
+    if (tn_check_activation(engine, function) != TN_OK) return NULL;
     const tn_map_args map = {.function = TN_MAP_ACTIVATE, .activation = function};
     tn_tensor *out;
     if (tn_fusable(engine, x))

@@ -182,23 +182,3 @@ tn_tensor *tn_op_scatter_add(tn_instance *self, tn_tensor *x, tn_tensor *ids, in
     return tn_tape_record(engine, out, &(tn_record){scatter_add_backward, {uploaded}, .args.sizes = {tn_width(x)}}, x,
                           NULL, NULL);
 }
-
-tn_tensor *tn_op_unfold(tn_instance *self, tn_tensor *images, int64_t size, int64_t stride, int64_t padding) {
-    tn_engine *engine = tn_engine_of(self);
-    if (!(images = tn_operand(engine, tn_whole(engine, images)))) return NULL;
-    const int64_t height = images->shape[1], width = images->shape[2];
-    if (images->rank != 4 || size < 1 || stride < 1 || padding < 0 || padding >= size || size > 1024 ||
-        size > tn_min(height, width) + 2 * padding)
-        return tn_refuse_null(engine->error, "unfold: %s are not images [B,H,W,C] that have such windows",
-                              TN_SHAPE(images));
-    const int64_t down = (height + 2 * padding - size) / stride + 1, across = (width + 2 * padding - size) / stride + 1;
-    const tn_tensor like = {images->dtype, 5, .shape = {images->shape[0], down, across, size * size, images->shape[3]}};
-    tn_tensor *ids = tn_host_tensor(engine, TN_I32, 4, like.shape);
-    for (int64_t i = 0; ids && i < ids->count; i++) {
-        const int64_t window = i / (size * size), y = window / across % down * stride + i / size % size - padding,
-                      x = window % across * stride + i % size - padding;
-        const bool inside = y >= 0 && y < height && x >= 0 && x < width;
-        ((int32_t *)tn_data(ids))[i] = inside ? (int32_t)((window / (down * across) * height + y) * width + x) : -1;
-    }
-    return gather(engine, images, images, ids, &like, images->shape[3], TN_NO_ROW);
-}

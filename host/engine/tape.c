@@ -43,6 +43,20 @@ tn_entry *tn_tape_entry(const tn_engine *engine, tn_link link) {
     return &(link.tape == engine->tape->id ? engine->tape : engine->tape->outer)->entries[link.entry];
 }
 
+tn_tensor *tn_input_to_save(const tn_engine *engine, tn_tensor *x, const tn_tensor *weight) {
+    const tn_body *body = tn_body_of(x);
+    const tn_leaf *leaf = tn_leaf_of(weight);
+    const bool remakeable = engine->tape && body->link.tape == engine->tape->id && body->buffer->remakeable &&
+                            tn_tape_entry(engine, body->link)->record.remake;
+    return (leaf && leaf->frozen) || remakeable ? NULL : x;
+}
+
+tn_tensor *tn_saved_input(tn_engine *engine, const tn_entry *entry) {
+    if (entry->record.saved[0]) return entry->record.saved[0];
+    const tn_entry *maker = tn_tape_entry(engine, entry->inputs[0]);
+    return maker->record.remake(engine, maker);
+}
+
 bool tn_tape_has(const tn_tape *tape, const tn_tensor *tensor) {
     return tape->id && tn_linked(live_link(tape, tensor));
 }
@@ -62,6 +76,7 @@ tn_tensor *tn_tape_append(tn_engine *engine, tn_tensor *out, tn_entry entry) {
     if (tn_grow(engine->error, &tape->entries, tape->count, sizeof entry) != TN_OK) return NULL;
     for (int i = 0; i < TN_ENTRY_SAVED; i++) entry.record.saved[i] = tn_retain(tn_view(engine, entry.record.saved[i]));
     tn_retain(entry.record.watched);
+    if (entry.record.remake) tn_body_of(out)->buffer->remakeable = true;
     entry.dtype = out->dtype;
     entry.count = tn_local(out)->count;
     entry.layer = engine->pass ? engine->pass->layer : 0;

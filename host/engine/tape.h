@@ -28,6 +28,8 @@ typedef struct tn_record {
         tn_rotary_args rotary;
         tn_dropout_args dropout;
         tn_layer_norm_args layer_norm;
+        tn_batch_norm_backward_args batch_norm;
+        tn_image_windows windows;
         tn_attention_args attention;
         tn_cross_entropy_args cross_entropy;
         struct tn_head {
@@ -54,6 +56,8 @@ typedef struct tn_record {
             int64_t index;
         } layer;
     } args;
+    // Optional, for an op that is quick to run: makes its output again from what it has saved, so no product keeps it.
+    tn_tensor *(*remake)(tn_engine *engine, const tn_entry *entry);
     tn_tensor *watched; // held as it is, and not as a view
     bool unconditional; // `backward` runs, with NULL, even if the output got no gradient
 } tn_record;
@@ -86,6 +90,11 @@ tn_tensor *tn_tape_record(tn_engine *engine, tn_tensor *out, const tn_record *re
 tn_tensor *tn_tape_append(tn_engine *engine, tn_tensor *out, tn_entry entry);
 // The entry that made a tensor of the tape under way, or of the one outside it.
 tn_entry *tn_tape_entry(const tn_engine *engine, tn_link link);
+// What a product saves of its input x, which only its weight's gradient reads: x, or NULL if the weight is frozen or x
+// can be made again.
+tn_tensor *tn_input_to_save(const tn_engine *engine, tn_tensor *x, const tn_tensor *weight);
+// That input in the backward pass, if it is the entry's first and was saved first.
+tn_tensor *tn_saved_input(tn_engine *engine, const tn_entry *entry);
 // Runs a layer now without recording it, and again with a tape of its own when its gradient arrives. Only its
 // output leads back into it. Whatever else it makes from something that learns is marked as lost, and so is all that
 // comes of that, and seeding such a tensor fails rather than drop a gradient.

@@ -13,7 +13,7 @@ typedef struct tn_buffer {
     tn_device *device; // NULL for host memory
     tn_block *block;
     bool borrowed;     // host memory that is someone else's, and read-only
-    bool from_gate;    // it is what a gate wrote, since an edit would have replaced it
+    bool remakeable;   // it is what an op with `remake` wrote, since an edit would have replaced it
     tn_tensor *mirror; // held, or NULL: fp32 host memory's values, already on the device
     tn_tensor *within; // held, or NULL: the device tensor whose memory this is a part of
 } tn_buffer;

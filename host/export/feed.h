@@ -15,6 +15,7 @@ tn_status tn_feed_from_checkpoint(tn_arena *arena, const tn_export_source *sourc
 // This may untie the model's config, so it comes before anything that reads that.
 tn_status tn_feed_from_model(tn_arena *arena, tn_model *model, tn_feed *feed);
 
-// `values` are fp32, may be misaligned, and last until it returns.
+// `values` are in the tensor's type, which is fp32 or a counter's int64. They may be misaligned, and last
+// until it returns.
 typedef tn_status tn_values_user(const tn_stored *tensor, const void *values, void *context);
 tn_status tn_feed_use(const tn_feed *feed, const tn_stored *tensor, tn_values_user *use, void *context);

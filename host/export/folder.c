@@ -15,6 +15,10 @@ typedef struct weights_file {
 static tn_status write_converted(const tn_stored *stored, const void *values, void *context) {
     enum { PIECE = 4096 };
     const weights_file *file = context;
+    if (stored->tensor.dtype == TN_I64) {
+        fwrite(values, sizeof(int64_t), (size_t)stored->tensor.count, file->stream);
+        return TN_OK;
+    }
     for (int64_t done = 0; done < stored->tensor.count; done += PIECE) {
         const int64_t count = tn_min(PIECE, stored->tensor.count - done);
         float piece[PIECE];
@@ -54,7 +58,7 @@ tn_status tn_folder_write_weights(tn_arena *arena, const char *folder, const tn_
     for (const tn_stored *stored = feed->tensors; stored; stored = stored->next, end = &(*end)->next) {
         if (!(*end = tn_arena_allocate(arena, 1, sizeof **end))) return TN_FAILED;
         **end = (tn_stored){stored->name, .tensor = stored->tensor};
-        (*end)->tensor.dtype = dtype;
+        if (stored->tensor.dtype != TN_I64) (*end)->tensor.dtype = dtype;
     }
     TN_TRY(state_type(arena, folder, dtype));
     return tn_write_file(arena, tn_path_join(arena, folder, "model.safetensors"), write_tensors, &file);

@@ -120,6 +120,12 @@ const tn_stored *tn_stored_find(const tn_stored *tensors, const char *name) {
     return tensors;
 }
 
+void tn_stored_insert(tn_stored **list, tn_stored *stored) {
+    while (*list && tn_dtype_size((*list)->tensor.dtype) > tn_dtype_size(stored->tensor.dtype)) list = &(*list)->next;
+    stored->next = *list;
+    *list = stored;
+}
+
 void tn_stored_forget(const tn_stored *stored) {
     const size_t before = (uintptr_t)stored->data % (size_t)getpagesize();
     if (stored->tensor.count)

@@ -20,6 +20,8 @@ typedef struct tn_stored {
 tn_status tn_safetensors_read(tn_arena *arena, const char *path, tn_stored **tensors);
 // NULL if there is none, or `name` is NULL.
 const tn_stored *tn_stored_find(const tn_stored *tensors, const char *name);
+// Puts it as early in a list as leaves the widest types first, which keeps all tensors of the file aligned.
+void tn_stored_insert(tn_stored **list, tn_stored *stored);
 // Once it has been read: its pages stop counting as this process's memory.
 void tn_stored_forget(const tn_stored *stored);
 // Writes all but the bytes, which the caller appends in the same order. `data` is not read.

@@ -10,7 +10,7 @@ static const char *const type_names[] = {[TN_OPTION_FLAG] = "true or false", [TN
                                          [TN_OPTION_NUMBER] = "number",      [TN_OPTION_TEXT] = "text",
                                          [TN_OPTION_PATH] = "path",          [TN_OPTION_NUMBERS] = "numbers",
                                          [TN_OPTION_TEXTS] = "texts",        [TN_OPTION_PATHS] = "paths",
-                                         [TN_OPTION_PAIRS] = "mapping"};
+                                         [TN_OPTION_PAIRS] = "mapping",      [TN_OPTION_INTEGERS] = "whole numbers"};
 
 static const struct need {
     uint32_t bit;
@@ -34,8 +34,8 @@ static void print_table(const tn_module *module, int kind) {
 }
 
 static void print_option(const tn_option *option) {
-    const bool numeric =
-        option->type == TN_OPTION_INTEGER || option->type == TN_OPTION_NUMBER || option->type == TN_OPTION_NUMBERS;
+    const bool numeric = option->type == TN_OPTION_INTEGER || option->type == TN_OPTION_NUMBER ||
+                         option->type == TN_OPTION_NUMBERS || option->type == TN_OPTION_INTEGERS;
     char range[96] = "";
     if (numeric && isfinite(option->maximum))
         snprintf(range, sizeof range, " from %.15g to %.15g", option->minimum, option->maximum);

@@ -75,6 +75,7 @@ enum {
     X(extend,    around_layer,          TN_IN_PASS,   TN_OWN_SHARE,   TN_HOOK | TN_IN_MODEL) \
     X(model,     forward,               TN_IN_PASS,   TN_OWN_SHARE,   TN_REQUIRED | TN_IN_MODEL) \
     X(extend,    around_embedding,      TN_IN_PASS,   TN_OWN_SHARE,   TN_HOOK | TN_IN_MODEL) \
+    X(extend,    around_convolution,    TN_IN_PASS,   TN_OWN_SHARE,   TN_HOOK | TN_IN_MODEL) \
     X(extend,    around_linear,         TN_IN_PASS,   TN_OWN_SHARE,   TN_HOOK | TN_IN_MODEL) \
     X(step,      after_layer,           TN_IN_PASS,   TN_OWN_SHARE,   TN_AFTER | TN_SEES_LOGITS) \
     X(step,      after_forward,         TN_IN_PASS,   TN_LAST_CHUNK,  TN_AFTER | TN_SEES_LOGITS) \

@@ -140,12 +140,22 @@ static void mark_new_rows(tn_model *model) {
     }
 }
 
+// Buffers go on moving, as they do under PEFT, and the adapter is of no use without their new values.
+static tn_status fix_base(tn_model *model) {
+    tn_arena *arena = model->instance->home->arena;
+    TN_EACH(weight, &model->weights) {
+        tn_weight_fix(weight, !tn_weight_is_buffer(weight));
+        if (tn_weight_is_buffer(weight)) weight->name_in_adapter = tn_renamed(model, arena, weight->parameter.name);
+    }
+    return arena->error->status;
+}
+
 tn_status tn_model_extend(tn_model *model, const tn_batch *sample) {
     if (!tn_model_needs_tracing(model)) return TN_OK;
     TN_TRY(tn_model_trace(model, sample));
     TN_TRY(mark_new_heads(model));
     mark_new_rows(model);
-    TN_EACH(weight, &model->weights) tn_weight_fix(weight, model->adapter.instance != NULL);
+    if (model->adapter.instance) TN_TRY(fix_base(model));
     const tn_extender extender = {
         sizeof extender, model->submodules->items, model->submodules->count,     add_parameter, train,
         set_config,      list_in_config,           model->adapter.folder != NULL};

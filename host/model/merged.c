@@ -28,7 +28,7 @@ static tn_status append(tn_arena *arena, tn_stored ***end, const char *name, tn_
     tn_stored *stored = **end = tn_arena_allocate(arena, 1, sizeof *stored + sizeof(origin));
     if (!stored) return TN_FAILED;
     const origin from = {use ? tn_weight_at(tn_leaf_of(use->submodule.weight)) : weight, use ? &use->submodule : NULL};
-    *stored = (tn_stored){name, .tensor = *weight->parameter.value, .data = memcpy(stored + 1, &from, sizeof from)};
+    *stored = (tn_stored){name, .tensor = tn_weight_on_disk(weight), .data = memcpy(stored + 1, &from, sizeof from)};
     *end = &stored->next;
     return TN_OK;
 }

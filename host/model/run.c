@@ -1,7 +1,8 @@
 #include "host/model/run.h"
 
-#include "host/engine/compute.h"
+#include "host/base/versioned.h"
 #include "host/engine/exchange.h"
+#include "host/engine/ops.h"
 #include "host/engine/ops_sharded.h"
 #include "host/model/submodules.h"
 #include "host/plugins/call.h"
@@ -37,6 +38,7 @@ static tn_tensor *run_unwrapped(const wrapping *it) {
     if (it->slot == TN_SLOT(around_layer)) return run_forward(it);
     if (it->slot == TN_SLOT(around_embedding))
         return tn_sharded_embedding(self, call->weight, call->x, call->padding_row);
+    if (call->windows) return tn_op_convolution(self, call->x, call->weight, call->bias, call->windows);
     return tn_sharded_linear(self, call->x, call->weight, call->bias, (int32_t)call->submodule->layout);
 }
 
@@ -66,29 +68,39 @@ static tn_tensor *run_from(wrapping it) {
     if (!tn_call_enter(&call)) return (void)tn_call_leave(&call, TN_OK), NULL; // which has reported the failure
     extension->caller.draws = model->wrapped++ << 32; // so that the ops of a layer get masks of their own
     const tn_status status =
-        (it.slot == TN_SLOT(around_layer)    ? table->around_layer
-         : it.slot == TN_SLOT(around_linear) ? table->around_linear
-                                             : table->around_embedding)(TN_SELF(extension), &it.call, &y);
+        (it.slot == TN_SLOT(around_layer)         ? table->around_layer
+         : it.slot == TN_SLOT(around_convolution) ? table->around_convolution
+         : it.slot == TN_SLOT(around_linear)      ? table->around_linear
+                                                  : table->around_embedding)(TN_SELF(extension), &it.call, &y);
     return tn_call_leave(&call, status) == TN_OK ? y : NULL;
 }
 
 // An extension may have put a copy in place of the model's weight.
 static tn_tensor *run_submodule(tn_model *model, const tn_slot *slot, const tn_submodule *submodule, tn_tensor *x,
-                                tn_tensor *bias, int64_t padding_row) {
-    const tn_wrapped call = {sizeof call, submodule->name, submodule, x, submodule->weight, bias, padding_row,
-                             NULL,        submodule->layer};
+                                tn_tensor *bias, int64_t padding_row, const tn_windows *windows) {
+    const tn_wrapped call = {sizeof call, submodule->name,  submodule, x, submodule->weight, bias, padding_row,
+                             NULL,        submodule->layer, windows};
     return run_from((wrapping){call, model, .slot = slot});
 }
 
 tn_tensor *tn_model_linear(tn_model *model, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, int32_t layout) {
     const tn_submodule *submodule = tn_submodule_in_use(model, weight, TN_LINEAR, layout);
-    return submodule ? run_submodule(model, TN_SLOT(around_linear), submodule, x, bias, TN_NO_ROW)
+    return submodule ? run_submodule(model, TN_SLOT(around_linear), submodule, x, bias, TN_NO_ROW, NULL)
                      : tn_sharded_linear(TN_SELF(model->instance), x, weight, bias, layout);
+}
+
+tn_tensor *tn_model_convolution(tn_model *model, tn_tensor *images, tn_tensor *weight, tn_tensor *bias,
+                                const tn_windows *how) {
+    tn_windows windows;
+    if (TN_COPY_IN(model->instance->caller.engine->error, tn_windows, padding, &windows, how) != TN_OK) return NULL;
+    const tn_submodule *submodule = tn_submodule_in_use(model, weight, TN_LINEAR, TN_OUT_IN);
+    return submodule ? run_submodule(model, TN_SLOT(around_convolution), submodule, images, bias, TN_NO_ROW, &windows)
+                     : tn_op_convolution(TN_SELF(model->instance), images, weight, bias, &windows);
 }
 
 tn_tensor *tn_model_embedding(tn_model *model, tn_tensor *table, tn_tensor *ids, int64_t padding_row) {
     const tn_submodule *submodule = tn_submodule_in_use(model, table, TN_EMBEDDING, TN_IN_OUT);
-    return submodule ? run_submodule(model, TN_SLOT(around_embedding), submodule, ids, NULL, padding_row)
+    return submodule ? run_submodule(model, TN_SLOT(around_embedding), submodule, ids, NULL, padding_row, NULL)
                      : tn_sharded_embedding(TN_SELF(model->instance), table, ids, padding_row);
 }
 

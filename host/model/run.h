@@ -17,6 +17,8 @@ static inline tn_tensor *tn_model_predict(tn_model *model, const tn_batch *input
     return tn_model_run_layers(model, inputs, cache, 0, model->layer_count, NULL);
 }
 
-// The two ops, when it is the model's plugin that calls them.
+// The ops that extensions wrap, when it is the model's plugin that calls them.
 tn_tensor *tn_model_linear(tn_model *model, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, int32_t layout);
+tn_tensor *tn_model_convolution(tn_model *model, tn_tensor *images, tn_tensor *weight, tn_tensor *bias,
+                                const tn_windows *how);
 tn_tensor *tn_model_embedding(tn_model *model, tn_tensor *table, tn_tensor *ids, int64_t padding_row);

@@ -31,9 +31,10 @@ static const tn_stored *take_parameter(tn_error *error, tn_stored **list, const 
     return stored;
 }
 
-static bool has_shape(const tn_stored *stored, const tn_tensor *wanted) {
-    return tn_dtype_is_float(stored->tensor.dtype) && stored->tensor.rank == wanted->rank &&
-           memcmp(stored->tensor.shape, wanted->shape, sizeof wanted->shape) == 0;
+static bool has_shape(const tn_stored *stored, const tn_weight *weight) {
+    const tn_tensor wanted = tn_weight_on_disk(weight);
+    return (tn_dtype_is_float(stored->tensor.dtype) || stored->tensor.dtype == wanted.dtype) &&
+           stored->tensor.rank == wanted.rank && memcmp(stored->tensor.shape, wanted.shape, sizeof wanted.shape) == 0;
 }
 
 tn_status tn_model_renews(const tn_model *model, const tn_weight *weight, bool *renews) {
@@ -55,11 +56,13 @@ static tn_status find_in_folder(tn_source *source, const tn_model *model, const 
     const tn_stored *stored =
         take_parameter(error, unused, weight, model->instance->module.tables.model.optional_prefix);
     const tn_4_bit_parts parts = stored && model->quantized ? tn_4_bit_take(unused, stored) : (tn_4_bit_parts){0};
-    const bool fits = stored && has_shape(stored, weight->parameter.value),
+    const bool fits = stored && has_shape(stored, weight),
                resized = stored && stored->tensor.shape[0] == model->vocabulary.stored &&
                          tn_vocabulary_resizes(&model->vocabulary, stored, weight->parameter.value);
     if (fits || resized) *source = (tn_source){stored, parts, resized};
-    if (error->status != TN_OK || replaced || (!stored && !exact && weight->declarer)) return error->status;
+    // Old folders have no counters, and PyTorch starts those at zero.
+    const bool optional = !exact && (weight->declarer || weight->spec.flags & TN_COUNTER);
+    if (error->status != TN_OK || replaced || (!stored && optional)) return error->status;
     if (!exact && weight->spec.flags & TN_HEAD && tn_labels_renew(&model->labels, stored)) {
         *source = (tn_source){0};
         tn_say("head    %s is new, since %s %s", name, folder, stored ? "has it for other labels" : "has none");
@@ -79,7 +82,7 @@ static tn_status find_in_model(tn_sources *sources, const tn_model *model, const
     TN_EACH(weight, &model->weights)
         if (!weight->declarer || !model->adapter.instance)
             TN_TRY(find_in_folder(&sources->items[weight->index], model, weight, folder, &unused, exact,
-                                  adapted && weight->name_in_adapter));
+                                  adapted && weight->name_in_adapter && !tn_weight_is_buffer(weight)));
     for (; unused; unused = unused->next)
         if (!tn_word_in(unused->name, model->instance->module.tables.model.ignored_tensors))
             tn_say("warning: %s: %s is not a parameter of this model, and is left out", unused->file, unused->name);
@@ -157,8 +160,9 @@ static tn_status find_in_adapter(tn_sources *sources, const tn_model *model, con
         const bool gains_rows = !exact && model->vocabulary.needed && (!weight->declarer || weight->copy_of) &&
                                 weight->parameter.value->shape[0] == model->vocabulary.rows;
         if (!stored && gains_rows && sources->items[weight->index].stored) continue;
+        if (!stored && !exact && tn_weight_is_buffer(weight)) continue; // PEFT saves only those of modules_to_save
         if (!stored) return refuse_adapter(model, unused, tn_arena_format(files, "%s lacks", path), name);
-        const bool fits = has_shape(stored, weight->parameter.value);
+        const bool fits = has_shape(stored, weight);
         sources->items[weight->index] = (tn_source){stored, .resized = !fits};
         if (!fits && !(gains_rows && tn_vocabulary_resizes(&model->vocabulary, stored, weight->parameter.value)))
             return refuse_adapter(model, unused,
@@ -182,7 +186,7 @@ tn_status tn_sources_find(tn_sources *sources, const tn_model *model, const char
     if (adapter) TN_TRY(find_in_adapter(sources, model, adapter, exact));
     TN_EACH(weight, &model->weights) {
         const tn_stored *other = tn_stored_find(model->stand_in, weight->parameter.name);
-        if (other && !has_shape(other, weight->parameter.value))
+        if (other && !has_shape(other, weight))
             return tn_refuse(sources->files.error, "%s: %s has not its parameter's shape", other->file, other->name);
         if (other) sources->items[weight->index] = (tn_source){.stored = other};
     }

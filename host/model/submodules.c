@@ -117,7 +117,8 @@ tn_status tn_submodules_finish(tn_model *model) {
     tn_submodules *all = model->submodules;
     TN_EACH(weight, &model->weights) {
         tn_use *uses = all->by_weight[weight->index], *linear = &uses[TN_LINEAR], *table = &uses[TN_EMBEDDING];
-        if (!linear->weight && !table->weight && !partner_of(model, weight, ".bias", ".weight"))
+        if (!linear->weight && !table->weight && !tn_weight_is_buffer(weight) &&
+            !partner_of(model, weight, ".bias", ".weight"))
             uses[0] = (tn_use){{.layer = weight->parameter.layer}, .weight = weight};
         if (uses[0].weight) list(model, &uses[0], false);
         if (table->weight) list(model, table, false);

@@ -18,6 +18,12 @@ static tn_tensor *linear(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_
                           : tn_sharded_linear(self, x, weight, bias, layout);
 }
 
+static tn_tensor *convolution(tn_instance *self, tn_tensor *images, tn_tensor *weight, tn_tensor *bias,
+                              const tn_windows *how) {
+    return model_of(self) ? tn_model_convolution(model_of(self), images, weight, bias, how)
+                          : tn_op_convolution(self, images, weight, bias, how);
+}
+
 static tn_tensor *embedding(tn_instance *self, tn_tensor *table, tn_tensor *ids, int64_t padding_row) {
     return model_of(self) ? tn_model_embedding(model_of(self), table, ids, padding_row)
                           : tn_sharded_embedding(self, table, ids, padding_row);
@@ -125,7 +131,9 @@ const tn_ops tn_op_service_table = {
     .top_k = tn_op_top_k,
     .take = tn_op_take,
     .scatter_add = tn_op_scatter_add,
-    .unfold = tn_op_unfold,
+    .convolution = convolution,
+    .max_pool = tn_op_max_pool,
+    .batch_norm = tn_op_batch_norm,
     .log_probabilities = tn_op_log_probabilities,
     .watch = tn_op_watch,
     .gradient_of = tn_op_gradient_of,

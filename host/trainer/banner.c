@@ -19,6 +19,7 @@ void tn_print_banner(const tn_worker *worker) {
     if (run->world.size > 1) tn_say("ranks   %s", tn_describe_layout(worker).text);
     int64_t parameters = 0, adapted = 0;
     TN_EACH(weight, &worker->model.weights) {
+        if (tn_weight_is_buffer(weight)) continue;
         parameters += weight->declarer ? 0 : weight->parameter.value->count;
         adapted += weight->name_in_adapter ? weight->parameter.value->count : 0;
     }

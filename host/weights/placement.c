@@ -49,8 +49,8 @@ static tn_status find_holders(const tn_weights *weights, tn_weight *weight, tn_e
 }
 
 static void choose_storage(const tn_weights *weights, tn_weight *weight, bool here) {
-    const bool narrow =
-        weight->parameter.fixed || (weights->inference && !weight->name_in_adapter && !weight->declarer);
+    const bool narrow = weight->parameter.fixed || (weights->inference && !weight->name_in_adapter &&
+                                                    !weight->declarer && !tn_weight_is_buffer(weight));
     const bool as_asked = weights->frozen_dtype != TN_4_BIT || (narrow && weight->quantizable);
     weight->frozen_dtype = as_asked ? weights->frozen_dtype : 0;
     weight->leaf.storage = !here ? &tn_other_stage_storage : narrow ? &tn_narrow_storage : &tn_resident_storage;

@@ -166,7 +166,7 @@ const tn_storage tn_narrow_storage = {fill_narrow, acquire_narrow, resident_grad
 
 tn_status tn_weights_narrow_frozen(tn_weights *weights, tn_engine *engine) {
     TN_EACH(weight, weights) {
-        if (!weight->leaf.frozen || weight->leaf.storage != &tn_resident_storage || weight->spec.flags & TN_BUFFER)
+        if (!weight->leaf.frozen || weight->leaf.storage != &tn_resident_storage || tn_weight_is_buffer(weight))
             continue;
         // A view that a plugin has retained would not follow the weight once that learns again.
         const bool lossless = !weight->updates && tn_body_of(weight->master)->buffer->references == 1;

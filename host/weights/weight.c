@@ -100,8 +100,7 @@ tn_status tn_weights_swap(tn_weights *weights, tn_engine *engine, tn_stand_in st
 tn_status tn_weights_share_buffers(tn_weights *weights, tn_engine *engine) {
     tn_group *replicas = engine->groups[TN_DATA_GROUP];
     TN_EACH(weight, weights) {
-        if (!replicas || !(weight->spec.flags & TN_BUFFER) || !tn_weight_is_here(weight) || weight->parameter.fixed)
-            continue;
+        if (!replicas || !tn_weight_is_buffer(weight) || !tn_weight_is_here(weight)) continue;
         TN_TRY(tn_weight_writing(engine, weight));
         TN_TRY(tn_broadcast(replicas, tn_data(weight->master), weight->master->count, TN_F32, 0));
         TN_TRY(tn_weight_written(engine, weight));
@@ -120,7 +119,7 @@ tn_status tn_weight_freeze(tn_engine *engine, tn_weight *weight, const void *own
     }
     const bool was_frozen = weight->leaf.frozen;
     weight->parameter.frozen = weight->leaf.frozen =
-        weight->parameter.fixed || weight->freezer_count > 0 || weight->spec.flags & TN_BUFFER;
+        weight->parameter.fixed || weight->freezer_count > 0 || tn_weight_is_buffer(weight);
     return was_frozen && !weight->leaf.frozen ? tn_weight_writing(engine, weight) : TN_OK;
 }
 

@@ -93,6 +93,13 @@ static inline tn_weight *tn_weight_of(const tn_parameter *parameter) {
 static inline bool tn_weight_is_here(const tn_weight *weight) {
     return weight->leaf.storage && weight->leaf.storage->acquire;
 }
+static inline bool tn_weight_is_buffer(const tn_weight *weight) { return weight->spec.flags & TN_BUFFER; }
+// As a file has it.
+static inline tn_tensor tn_weight_on_disk(const tn_weight *weight) {
+    tn_tensor like = *weight->parameter.value;
+    like.dtype = weight->spec.flags & TN_COUNTER ? TN_I64 : TN_F32;
+    return like;
+}
 static inline bool tn_states_are_pieces(const tn_weights *weights, const void *owner) {
     return weights->zero_1 && owner == weights->optimizer;
 }
@@ -123,7 +130,7 @@ static inline tn_status tn_weight_written(tn_engine *engine, tn_weight *weight) 
 // For the whole run. It comes before the weights are placed.
 static inline void tn_weight_fix(tn_weight *weight, bool fixed) {
     weight->parameter.fixed = fixed;
-    weight->parameter.frozen = weight->leaf.frozen = fixed || weight->spec.flags & TN_BUFFER;
+    weight->parameter.frozen = weight->leaf.frozen = fixed || tn_weight_is_buffer(weight);
 }
 tn_status tn_weight_freeze(tn_engine *engine, tn_weight *weight, const void *owner, bool frozen);
 // Uninitialized, and a mere handle unless the weight is here.

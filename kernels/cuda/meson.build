@@ -26,6 +26,7 @@ cuda_host_sources = files('attention.c', 'cublas.c', 'cuda.c', 'matmul.c', 'stag
 nccl_sources = files('nccl.c') + portable_sources
 cuda_kernel_names = [
     'attention_weights',
+    'batch_norm',
     'elementwise',
     'flash_backward',
     'flash_forward',
@@ -37,6 +38,7 @@ cuda_kernel_names = [
     'softmax',
     'sums',
     'untuned',
+    'windows',
 ]
 if not get_option('nvcc')
     subdir_done()

@@ -85,6 +85,48 @@ static tn_status row_sum(function_call *call) {
     return TN_LAUNCH(call->device, row_sum_backward, &args);
 }
 
+// Two images of 5 x 4 x 2, with windows that overlap and reach into the padding.
+static const tn_image_windows some_windows = {2, 2, {5, 3, 2, 1, 3}, {4, 2, 1, 0, 3}};
+
+static tn_status unfold(function_call *call) {
+    tn_unfold_args args = {doubles(call->y, 12), doubles(call->x, 8), some_windows, 1, 4};
+    TN_TRY(TN_LAUNCH(call->device, unfold, &args));
+    args.band.data = call->y_gradient;
+    args.images.data = call->x_gradient;
+    return TN_LAUNCH(call->device, fold, &args);
+}
+
+static tn_status max_pool(function_call *call) {
+    uint8_t places[SIZE];
+    double apart[SIZE]; // so that no step changes which is largest
+    for (int64_t i = 0; i < SIZE; i++) apart[i] = call->x[i] + (double)(i * 37 % 83 * 16);
+    tn_max_pool_args args = {doubles(call->y, 6), places, doubles(apart, 8), some_windows};
+    TN_TRY(TN_LAUNCH(call->device, max_pool, &args));
+    args.out.data = call->y_gradient;
+    args.images.data = call->x_gradient;
+    return TN_LAUNCH(call->device, max_pool_backward, &args);
+}
+
+// In variant 0 the moments are constants.
+static tn_status batch_norm(function_call *call) {
+    float mean[COLUMNS], variance[COLUMNS], weight[COLUMNS], bias[COLUMNS];
+    for (int64_t j = 0; j < COLUMNS; j++) {
+        weight[j] = (float)call->x[BLOCK + j], bias[j] = (float)call->x[2L * BLOCK + j];
+        mean[j] = 0.5F, variance[j] = 2;
+    }
+    const tn_matrix x = doubles(call->x, COLUMNS);
+    const tn_batch_norm_backward_args args = {
+        doubles(call->x_gradient, COLUMNS),
+        doubles(call->x_gradient + BLOCK, 0),
+        doubles(call->x_gradient + 2L * BLOCK, 0),
+        .own_moments = call->variant,
+        doubles(call->y_gradient, COLUMNS),
+        {doubles(call->y, COLUMNS), x, .mean = mean, variance, weight, bias, ROWS, COLUMNS, 0.1F, TN_SILU}};
+    if (call->variant) TN_TRY(TN_LAUNCH(call->device, moments, &(tn_moments_args){mean, variance, x, ROWS, COLUMNS}));
+    TN_TRY(TN_LAUNCH(call->device, batch_norm, &args.forward));
+    return TN_LAUNCH(call->device, batch_norm_backward, &args);
+}
+
 static tn_status softmax(function_call *call) {
     const tn_softmax_backward_args args = {doubles(call->x_gradient, COLUMNS),
                                            doubles(call->y_gradient, COLUMNS),
@@ -171,6 +213,10 @@ static const struct {
     {"rotary", rotary, 0},
     {"dropout", dropout, 0},
     {"row_sum", row_sum, 0},
+    {"unfold", unfold, 0},
+    {"max_pool", max_pool, 0},
+    {"batch_norm", batch_norm, 1},
+    {"batch_norm_in_evaluation", batch_norm, 0},
     {"softmax", softmax, 0},
     {"embedding", embedding, 0},
     {"layer_norm", layer_norm, 0},

@@ -6,7 +6,7 @@
 static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 static double gelu_tanh_inner(double x) { return sqrt(2 / M_PI) * (x + 0.044715 * x * x * x); }
 
-static double activate(int32_t activation, double x) {
+double tn_reference_activate(int32_t activation, double x) {
     switch (activation) {
     case TN_GELU: return x * (1 + erf(x / M_SQRT2)) / 2;
     case TN_GELU_TANH: return x * (1 + tanh(gelu_tanh_inner(x))) / 2;
@@ -15,7 +15,7 @@ static double activate(int32_t activation, double x) {
     }
 }
 
-static double slope(int32_t activation, double x) {
+double tn_reference_slope(int32_t activation, double x) {
     switch (activation) {
     case TN_GELU: return (1 + erf(x / M_SQRT2)) / 2 + x * exp(-x * x / 2) / sqrt(2 * M_PI);
     case TN_GELU_TANH: {
@@ -48,10 +48,10 @@ static void multiply(const tn_matmul_args *args, const double *a, const double *
             double value = get(args->bias, 0, j);
             for (int64_t k = 0; k < args->k; k++) value += a[i * args->k + k] * b[j * args->k + k];
             if (args->activation_gradient) {
-                value *= slope(args->activation, get(args->preactivation, i, j));
+                value *= tn_reference_slope(args->activation, get(args->preactivation, i, j));
             } else if (args->activation) {
                 set(args->preactivation, i, j, value);
-                value = activate(args->activation, value);
+                value = tn_reference_activate(args->activation, value);
             }
             set(args->out, i, j, value + get(args->addend, i, j));
         }
@@ -75,8 +75,8 @@ static double map_one(const tn_map_args *args, double a, double b) {
     case TN_MAP_INTERPOLATE: return a + args->factor * (b - a);
     case TN_MAP_ADD_SCALED: return a + args->factor * b;
     case TN_MAP_POWER: return pow(a, args->factor);
-    case TN_MAP_ACTIVATE: return activate(args->activation, a);
-    case TN_MAP_ACTIVATION_GRADIENT: return a * slope(args->activation, b);
+    case TN_MAP_ACTIVATE: return tn_reference_activate(args->activation, a);
+    case TN_MAP_ACTIVATION_GRADIENT: return a * tn_reference_slope(args->activation, b);
     case TN_MAP_DIVIDE: return a / b;
     case TN_MAP_MAXIMUM: return isnan(a + b) || a < b ? (isnan(a) ? a : b) : a;
     case TN_MAP_MINIMUM: return isnan(a + b) || a > b ? (isnan(a) ? a : b) : a;
@@ -108,7 +108,8 @@ tn_status tn_reference_gate(tn_device *device, const tn_gate_args *args) {
     (void)device;
     for (int64_t i = 0; i < args->rows; i++)
         for (int64_t j = 0; j < args->columns; j++)
-            set(args->out, i, j, activate(args->activation, get(args->gate, i, j)) * get(args->value, i, j));
+            set(args->out, i, j,
+                tn_reference_activate(args->activation, get(args->gate, i, j)) * get(args->value, i, j));
     return TN_OK;
 }
 
@@ -118,8 +119,9 @@ tn_status tn_reference_gate_backward(tn_device *device, const tn_gate_backward_a
     for (int64_t i = 0; i < forward->rows; i++)
         for (int64_t j = 0; j < forward->columns; j++) {
             const double gate = get(forward->gate, i, j), gradient = get(args->out_gradient, i, j);
-            set(args->gate_gradient, i, j, gradient * get(forward->value, i, j) * slope(forward->activation, gate));
-            set(args->value_gradient, i, j, gradient * activate(forward->activation, gate));
+            set(args->gate_gradient, i, j,
+                gradient * get(forward->value, i, j) * tn_reference_slope(forward->activation, gate));
+            set(args->value_gradient, i, j, gradient * tn_reference_activate(forward->activation, gate));
         }
     return TN_OK;
 }

@@ -13,6 +13,9 @@ tn_device *tn_reference_open(tn_error *error);
 TN_OPS(TN_REFERENCE_KERNEL)
 #undef TN_REFERENCE_KERNEL
 
+double tn_reference_activate(int32_t activation, double x);
+double tn_reference_slope(int32_t activation, double x);
+
 // An absent matrix reads as zero and ignores writes.
 static inline double get(tn_matrix matrix, int64_t row, int64_t column) {
     return matrix.data ? tn_load(matrix.data, matrix.dtype, row * matrix.stride + column) : 0;

@@ -13,7 +13,7 @@
 
 #include "model.h"
 
-enum { TN_LINEAR = 1, TN_EMBEDDING };
+enum { TN_LINEAR = 1, TN_EMBEDDING }; // a convolution is TN_LINEAR too, with a weight of four axes
 enum {
     TN_OUTPUT_HEAD = 1 << 0,    // it gives the logits
     TN_NEW_HEAD = 1 << 1,       // the model's folder has no values for it, so it is of no use unless it learns
@@ -21,7 +21,8 @@ enum {
     TN_NEW_ROWS = 1 << 3        // it has a row for each token, and the tokens are not those of the model's folder
 };
 
-// A weight with its bias. A tied weight has a submodule for each kind of use. It lasts as long as the instance.
+// A weight with its bias; buffers are in none. A tied weight has a submodule for each kind of use. It lasts as long as
+// the instance.
 typedef struct tn_submodule {
     uint64_t size;
     const char *name;         // as transformers has it in memory: "model.layers.0.self_attn.q_proj"
@@ -65,7 +66,8 @@ typedef struct tn_wrapped {
     int64_t padding_row;           // of an embedding
     // Runs it on these operands, through the extensions that come later. It may be called any number of times.
     tn_tensor *(*proceed)(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias);
-    int64_t layer; // that it is, or is in
+    int64_t layer;             // that it is, or is in
+    const tn_windows *windows; // of a convolution; otherwise NULL
 } tn_wrapped;
 
 // clang-format off
@@ -84,6 +86,7 @@ typedef struct tn_extend_table {
     // too, run again when a layer is recomputed, and must keep no state. Their tensors may be sharded, as a model's.
     tn_status (*around_layer)(tn_instance *self, const tn_wrapped *call, tn_tensor **y);
     tn_status (*around_linear)(tn_instance *self, const tn_wrapped *call, tn_tensor **y);
+    tn_status (*around_convolution)(tn_instance *self, const tn_wrapped *call, tn_tensor **y);
     tn_status (*around_embedding)(tn_instance *self, const tn_wrapped *call, tn_tensor **y);
 
     // For `host export`, for each submodule that has new parameters: replaces *weight by one with which the model alone

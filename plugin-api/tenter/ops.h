@@ -32,6 +32,20 @@ typedef struct tn_attention {
     tn_tensor *key_mask; // [B,T], as attention_mask: no token sees one where it is 0
 } tn_attention;
 
+// Since ABI 1.1: how windows slide over an image, down and across. The padding is on both sides.
+typedef struct tn_windows {
+    uint64_t size;
+    int64_t stride[2], padding[2];
+} tn_windows;
+
+// Since ABI 1.1: PyTorch's BatchNorm, with a value for each channel. model.h has a function that declares one.
+typedef struct tn_batch_norm {
+    uint64_t size;
+    tn_tensor *weight, *bias;
+    tn_tensor *running_mean, *running_var, *num_batches_tracked; // buffers; the last is optional
+    double momentum, epsilon;
+} tn_batch_norm;
+
 typedef struct tn_ops {
     uint64_t size;
     // x [...,in] times the weight, plus an optional bias [out]. A TN_OUT_IN weight may spread `in` over several axes.
@@ -136,9 +150,18 @@ typedef struct tn_ops {
     tn_tensor *(*take)(tn_instance *self, tn_tensor *x, tn_tensor *indices);
     // A matrix of `rows` rows that start at zero. Row i of x [N,C] is added to its row ids[i].
     tn_tensor *(*scatter_add)(tn_instance *self, tn_tensor *x, tn_tensor *ids, int64_t rows);
-    // Each size x size window of images [B,H,W,C] that are padded with zeros, as [B,H',W',size*size,C]. A convolution
-    // is a product with that, and pooling a reduction along its axis 3.
-    tn_tensor *(*unfold)(tn_instance *self, tn_tensor *images, int64_t size, int64_t stride, int64_t padding);
+
+    // Images have their channels last here: [B,H,W,C] gives [B,H',W',C'].
+    // With PyTorch's weight [C',C,height,width] and an optional bias [C']. The padding is zeros.
+    tn_tensor *(*convolution)(tn_instance *self, tn_tensor *images, tn_tensor *weight, tn_tensor *bias,
+                              const tn_windows *how);
+    // Each channel's largest in each window of side x side pixels, up to 16. The padding is at most half of the side.
+    tn_tensor *(*max_pool)(tn_instance *self, tn_tensor *images, int64_t side, const tn_windows *how);
+    // function(norm(x) + residual) of x [...,C], where the residual may be NULL and the function 0. In training it uses
+    // the statistics of the micro-batch and moves the running ones, once even if the layer is recomputed, so the caller
+    // needs the flag TN_COUPLES_ROWS. Otherwise it uses the running ones.
+    tn_tensor *(*batch_norm)(tn_instance *self, tn_tensor *x, const tn_batch_norm *norm, tn_tensor *residual,
+                             int32_t function);
 
     // The log-probability that logits [...,V] give each of labels [...], or 0 for one that is ignored. A head's logits
     // that nothing else has used are made a few rows at a time, and are never whole.

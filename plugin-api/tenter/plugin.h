@@ -305,7 +305,7 @@ typedef struct tn_list {
     int64_t count;
     const char *const *texts; // of TN_TEXTS and TN_PATHS, and the values of TN_PAIRS
     const char *const *keys;  // of TN_PAIRS
-    const double *numbers;    // of TN_NUMBERS
+    const double *numbers;    // of TN_NUMBERS and TN_INTEGERS
 } tn_list;
 
 enum {
@@ -317,7 +317,8 @@ enum {
     TN_OPTION_NUMBERS,  // tn_list, from one value or a list
     TN_OPTION_TEXTS,    // tn_list, likewise
     TN_OPTION_PATHS,    // tn_list, likewise, with globs expanded
-    TN_OPTION_PAIRS     // tn_list, from a mapping
+    TN_OPTION_PAIRS,    // tn_list, from a mapping
+    TN_OPTION_INTEGERS  // since ABI 1.1: as TN_OPTION_NUMBERS, of whole numbers
 };
 
 typedef struct tn_option {
@@ -339,6 +340,7 @@ typedef struct tn_option {
 #define TN_TEXT(S, m, d, choices, help) TN_OPTION(TN_OPTION_TEXT, S, m, d, 0, 0, choices, help)
 #define TN_PATH(S, m, d, help) TN_OPTION(TN_OPTION_PATH, S, m, d, 0, 0, NULL, help)
 #define TN_NUMBERS(S, m, d, low, high, help) TN_OPTION(TN_OPTION_NUMBERS, S, m, d, low, high, NULL, help)
+#define TN_INTEGERS(S, m, d, low, high, help) TN_OPTION(TN_OPTION_INTEGERS, S, m, d, low, high, NULL, help)
 #define TN_TEXTS(S, m, d, choices, help) TN_OPTION(TN_OPTION_TEXTS, S, m, d, 0, 0, choices, help)
 #define TN_PATHS(S, m, d, help) TN_OPTION(TN_OPTION_PATHS, S, m, d, 0, 0, NULL, help)
 #define TN_PAIRS(S, m, d, choices, help) TN_OPTION(TN_OPTION_PAIRS, S, m, d, 0, 0, choices, help)

@@ -42,6 +42,7 @@ static tn_status refuse(tn_instance *self, int64_t index, const problem *why) {
 static bool load(const image_folder *dataset, int64_t index, image *picture, problem *why) {
     const recipe *how = &dataset->how;
     if (!decode(path_of(dataset, index).text, how->channels, picture, why)) return false;
+    if (how->crop_pct) return resize_and_crop(picture, how->size[DOWN], how->crop_pct, how->filter, why);
     if (how->resizes) return resize(picture, how->size, how->filter, why);
     return memcmp(picture->size, how->size, sizeof how->size) == 0 ||
            complain(why, TN_BAD_INPUT,

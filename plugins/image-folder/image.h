@@ -48,5 +48,8 @@ void turn_upright(image *picture, int orientation);
 enum { NEAREST, LANCZOS, BILINEAR, BICUBIC, BOX, HAMMING, FILTERS };
 // Gives the bytes that Pillow's Image.resize gives.
 bool resize(image *picture, const int64_t size[2], int filter, problem *why);
+// Resizes its shorter side to side / share, and the other in proportion, and keeps the side x side pixels in the
+// middle.
+bool resize_and_crop(image *picture, int64_t side, double share, int filter, problem *why);
 
 #endif

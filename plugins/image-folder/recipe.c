@@ -9,6 +9,8 @@ static const char file_name[] = "preprocessor_config.json";
 // A processor that bundles several keeps the same settings under this key of this file, which then takes precedence.
 static const char bundle_name[] = "processor_config.json", bundle_key[] = "image_processor";
 
+enum { UNCROPPED_SIDE = 384 }; // ConvNext's default, from which on it stretches an image and does not crop it
+
 typedef struct source {
     tn_instance *self;
     const char *place;
@@ -74,11 +76,26 @@ static bool follow_model(const source *config, recipe *out) {
 
 static const char advice[] = "is not implemented; remove it, and the images are treated as ViTImageProcessor does";
 
+static bool is_of_family(const char *kind, const char *family) {
+    if (!kind || strncmp(kind, family, strlen(family)) != 0) return false;
+    kind += strlen(family);
+    return strncmp(kind, "ImageProcessor", strlen("ImageProcessor")) == 0 || strcmp(kind, "FeatureExtractor") == 0;
+}
+
 // Another processor has other steps and other defaults, which its file need not mention.
 static bool check_kind(const source *from, const char *key) {
     const char *kind = json_string_value(value_of(from, key));
-    return !kind || strncmp(kind, "ViTImageProcessor", strlen("ViTImageProcessor")) == 0 ||
-           strcmp(kind, "ViTFeatureExtractor") == 0 || refuse(from, key, advice);
+    return !kind || is_of_family(kind, "ViT") || is_of_family(kind, "ConvNext") || refuse(from, key, advice);
+}
+
+// As in transformers, a file that names no processor has its model's. With no file there is nothing to follow.
+static bool is_convnext(const source *from, const source *config) {
+    const json_t *kind = value_of(from, "image_processor_type");
+    if (!kind) kind = value_of(from, "feature_extractor_type");
+    if (!kind) kind = value_of(config, "image_processor_type");
+    const char *type = json_string_value(value_of(config, "model_type"));
+    return from->json &&
+           (kind ? is_of_family(json_string_value(kind), "ConvNext") : type && strcmp(type, "resnet") == 0);
 }
 
 static bool check_steps(const source *from, const source *config) {
@@ -119,6 +136,22 @@ static bool read_size(const source *from, recipe *out) {
            refuse(from, "size", "is not implemented, only a side or a height and a width; give the dataset a size");
 }
 
+// ConvNext's size is a shortest edge.
+static bool read_edge(const source *from, recipe *out) {
+    const json_t *size = value_of(from, "size");
+    if (!size) return true;
+    if (flag_in(value_of(from, "default_to_square")) == 1)
+        return refuse(from, "default_to_square", "is not implemented for this processor; give the dataset a size");
+    out->size[ACROSS] = out->size[DOWN] =
+        count_in(json_is_object(size) ? json_object_get(size, "shortest_edge") : size, LARGEST_SIDE);
+    return out->size[DOWN] || refuse(from, "size", "must be a side or a shortest_edge; or give the dataset a size");
+}
+
+static bool read_crop(const source *from, recipe *out) {
+    if (value_of(from, "crop_pct")) out->crop_pct = number_in(value_of(from, "crop_pct"));
+    return (out->crop_pct >= 0.1 && out->crop_pct <= 1) || refuse(from, "crop_pct", "must be from 0.1 to 1");
+}
+
 static bool read_filter(const source *from, recipe *out) {
     const json_t *filter = value_of(from, "resample");
     if (!filter) return true;
@@ -154,7 +187,8 @@ static bool read_channels(const source *from, const char *key, double neutral, i
 // What the run file overrides is not read, so that an option gets past a value that is not implemented.
 static bool follow_processor(const source *from, const overrides *given, recipe *out) {
     out->resizes = given->size || is_on(from, "do_resize");
-    return (given->size || !out->resizes || read_size(from, out)) && (given->resample || read_filter(from, out)) &&
+    return (given->size || !out->resizes || (out->crop_pct ? read_edge : read_size)(from, out)) &&
+           (!out->crop_pct || read_crop(from, out)) && (given->resample || read_filter(from, out)) &&
            (given->scale > 0 || read_scale(from, out)) &&
            (given->mean.count || read_channels(from, "image_mean", 0, out->channels, out->mean)) &&
            (given->std.count || read_channels(from, "image_std", 1, out->channels, out->std));
@@ -178,6 +212,7 @@ static int filter_named(const char *name) {
 
 static bool follow_run_file(tn_instance *self, const overrides *given, recipe *out) {
     if (given->size) out->size[ACROSS] = out->size[DOWN] = given->size;
+    if (!out->resizes || out->size[DOWN] >= UNCROPPED_SIDE) out->crop_pct = 0;
     if (given->resample) out->filter = filter_named(given->resample);
     if (given->scale > 0) out->scale = given->scale;
     return override_channels(self, "mean", &given->mean, out->channels, out->mean) &&
@@ -205,8 +240,12 @@ static bool publish(tn_instance *self, const recipe *how, json_t *bundle) {
                   (json_int_t)how->size[ACROSS], "resample", how->filter, "do_rescale", true, "rescale_factor",
                   how->scale, "do_normalize", true, "image_mean", list_of(how->mean, how->channels), "image_std",
                   list_of(how->std, how->channels));
+    json_t *cropped = json_pack("{ss s{sI} sf}", "image_processor_type", "ConvNextImageProcessor", "size",
+                                "shortest_edge", (json_int_t)how->size[DOWN], "crop_pct", how->crop_pct);
+    const bool whole = !how->crop_pct || json_object_update(json, cropped) == 0;
+    json_decref(cropped);
     const bool written =
-        write_json(self, file_name, json) &&
+        write_json(self, file_name, whole ? json : NULL) &&
         (!bundle || write_json(self, bundle_name, json_object_set(bundle, bundle_key, json) == 0 ? bundle : NULL));
     json_decref(json);
     return written;
@@ -223,17 +262,19 @@ static bool has_quotes(json_t *value) {
 
 // Here such a null stands for the default, but transformers fails on it.
 static bool has_null_setting(const json_t *json) {
-    static const char *const keys[] = {"size", "resample", "rescale_factor", "image_mean", "image_std"};
+    static const char *const keys[] = {"size", "resample", "rescale_factor", "image_mean", "image_std", "crop_pct"};
     bool found = false;
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) found |= json_is_null(json_object_get(json, keys[i]));
     return found;
 }
 
 tn_status recipe_settle(tn_instance *self, const overrides *given, recipe *out) {
-    *out = (recipe){3, true, {224, 224}, BILINEAR, 1 / 255.0, {0.5, 0.5, 0.5}, {0.5, 0.5, 0.5}};
+    *out = (recipe){3, true, {224, 224}, BILINEAR, 1 / 255.0, {0.5, 0.5, 0.5}, {0.5, 0.5, 0.5}, 0};
     const source config = open_source(self, "config.json"), bundle = open_source(self, bundle_name);
     json_t *bundled = json_incref(value_of(&bundle, bundle_key));
     const source processor = bundled ? (source){self, bundle.place, bundled} : open_source(self, file_name);
+    if (is_convnext(&processor, &config))
+        out->size[ACROSS] = out->size[DOWN] = UNCROPPED_SIDE, out->filter = BICUBIC, out->crop_pct = 224.0 / 256;
     const bool overridden = given->size || given->resample || given->scale > 0 || given->mean.count || given->std.count;
     const bool exportable = processor.json && !has_quotes(processor.json) && !has_null_setting(processor.json);
     const bool settled = (!bundled || json_is_object(bundled) || refuse(&bundle, bundle_key, "must be a mapping")) &&

@@ -1,4 +1,5 @@
-// How an image becomes pixel_values: what transformers' ViTImageProcessor keeps in preprocessor_config.json.
+// How an image becomes pixel_values: what transformers' ViTImageProcessor, or the ConvNextImageProcessor that ResNet
+// has, keeps in preprocessor_config.json.
 #ifndef IMAGE_FOLDER_RECIPE_H
 #define IMAGE_FOLDER_RECIPE_H
 
@@ -14,6 +15,9 @@ typedef struct recipe {
     int64_t size[2];
     int filter;
     double scale, mean[3], std[3];
+    // Unless it is 0, the image keeps its proportions: its shorter side is resized to size / crop_pct, and its middle
+    // is cut out.
+    double crop_pct;
 } recipe;
 
 // The run file's say. What it leaves out is zero.

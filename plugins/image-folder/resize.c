@@ -98,3 +98,16 @@ bool resize(image *picture, const int64_t size[2], int filter, problem *why) {
     return resize_axis(picture, first, size[first], filter, why) &&
            resize_axis(picture, !first, size[!first], filter, why);
 }
+
+bool resize_and_crop(image *picture, int64_t side, double share, int filter, problem *why) {
+    const int shorter = picture->size[ACROSS] <= picture->size[DOWN] ? ACROSS : DOWN;
+    int64_t size[2];
+    size[shorter] = (int64_t)((double)side / share);
+    size[!shorter] = size[shorter] * picture->size[!shorter] / picture->size[shorter];
+    if (!resize(picture, size, filter, why)) return false;
+    for (int axis = ACROSS; axis <= DOWN; axis++) {
+        picture->corner += (size[axis] - side) / 2 * picture->step[axis];
+        picture->size[axis] = side;
+    }
+    return true;
+}

@@ -127,7 +127,8 @@ static tn_status around(tn_instance *self, const tn_wrapped *call, tn_tensor **y
     const factors *f = factors_of(self, to);
     if (!f->a) return *y = call->proceed(self, call->x, call->weight, call->bias), TN_OK;
     tn_tensor *u = to->kind == TN_LINEAR ? ops->dropout(self, call->x, ((lora *)self->state)->lora_dropout) : call->x;
-    tn_tensor *low = to->kind == TN_LINEAR
+    tn_tensor *low = call->windows ? ops->convolution(self, u, f->a, NULL, call->windows)
+                     : to->kind == TN_LINEAR
                          ? ops->linear(self, u, f->a, NULL, TN_OUT_IN)
                          : ops->embedding(self, ops->permute(self, f->a, transposed), u, call->padding_row);
     tn_tensor *change = ops->linear(self, ops->scale(self, low, f->scale), f->b, NULL, TN_OUT_IN);
@@ -174,6 +175,7 @@ static const tn_extend_table extend = {
     .declare = declare,
     .initialize = initialize,
     .around_linear = around,
+    .around_convolution = around,
     .around_embedding = around,
     .merge = merge,
     .adapter = 1,

@@ -1,6 +1,7 @@
 #include "targets.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
+#include <ctype.h>
 #include <pcre2.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -99,8 +100,10 @@ static tn_status check_entries(tn_instance *self, const tn_extender *extender, c
     return TN_OK;
 }
 
-// By its last part if that means no more, as PEFT's users write it, and otherwise in whole.
+// By its last part if that means no more, as PEFT's users write it, and otherwise in whole. A number would also mean
+// the layers that have it.
 static tn_status list_target(tn_instance *self, const tn_extender *extender, const char *chosen, const char *name) {
+    if (isdigit((unsigned char)*last_part(name))) return extender->list_in_config(self, "target_modules", name);
     for (int64_t i = 0; i < extender->count; i++)
         if (!chosen[i] && ends_with(extender->submodules[i]->name, last_part(name)))
             return extender->list_in_config(self, "target_modules", name);

@@ -33,6 +33,8 @@ def main(name, data, dtype, mode, device):
     kind = transformers.AutoModelForCausalLM if workload.length else transformers.AutoModelForImageClassification
     model = kind.from_config(config)
     model = (adapted(model, workload.frozen_dtype, dtype) if workload.frozen_dtype else model).to(device).train()
+    if config.model_type == "resnet":  # the faster layout, which each convolution's output then has too
+        model.to(memory_format=torch.channels_last)
     forward = torch.compile(model) if mode == "compiled" else model
     rank, ranks = int(os.environ.get("OMPI_COMM_WORLD_RANK", 0)), int(os.environ.get("OMPI_COMM_WORLD_SIZE", 1))
     if ranks > 1:

@@ -41,7 +41,8 @@ def one_batch(work, workload):
     if workload.length:
         ids = random.integers(config["vocab_size"], size=(workload.batch, workload.length))
         return work.dataset(input_ids=ids, labels=ids)
-    shape = (workload.batch, config["num_channels"], config["image_size"], config["image_size"])
+    side = workload.side or config["image_size"]
+    shape = (workload.batch, config["num_channels"], side, side)
     labels = random.integers(config["num_labels"], size=workload.batch)
     return work.dataset(pixel_values=random.standard_normal(shape, np.float32), labels=labels)
 

@@ -11,11 +11,14 @@ class Workload:
     warm_up: int
     steps: int
     frozen_dtype: str = ""  # of the base, if the step trains the adapter LORA
+    side: int = 0  # of the images, if the config does not say
 
     @property
     def flops(self):
         """Of a step: for each token, 6 x the parameters of matrices + 12 x layers x width x sequence length."""
         size = self.config
+        if size == RESNET_50:
+            return self.batch * (6 * RESNET_50_PRODUCTS - 2 * RESNET_STEM_PRODUCTS)  # the pixels get no gradient
         width = size.get("hidden_size") or size.get("n_embd", 768)
         layers = size.get("num_hidden_layers") or size.get("n_layer", 12)
         length = self.length or (size["image_size"] // size["patch_size"]) ** 2 + 1
@@ -46,6 +49,9 @@ VIT = {
     "num_labels": 10,
 }
 
+RESNET_50 = {"model_type": "resnet", "num_channels": 3, "num_labels": 1000}
+RESNET_50_PRODUCTS, RESNET_STEM_PRODUCTS = 4_089_184_256, 118_013_952  # multiply-adds for an image of 224 x 224
+
 SMOLLM2 = {
     "model_type": "llama",
     "num_hidden_layers": 30,
@@ -62,6 +68,7 @@ LORA = {"r": 16, "lora_alpha": 32, "target_modules": "all-linear"}
 WORKLOADS = {
     "char": Workload(gpt2(n_layer=4, n_head=4, n_embd=128, n_positions=64, vocab_size=65), 12, 64, 10, 60),
     "vit": Workload(VIT, 128, 0, 3, 12),
+    "resnet": Workload(RESNET_50, 16, 0, 2, 3, side=224),
     "gpt2": Workload(gpt2(vocab_size=50257), 4, 256, 2, 3),
     "llama": Workload(SMOLLM2, 2, 512, 2, 3),
     # SmolLM2 is published in bf16, so that is what Tenter keeps by default.
@@ -79,5 +86,5 @@ NEARBY = {
     "gpt2-one": Workload(gpt2(vocab_size=50257), 1, 256, 2, 5),
     "llama-long": Workload(SMOLLM2, 1, 2048, 1, 2),
 }
-USUAL = ["char", "vit", "gpt2", "llama", "lora", "qlora"]
+USUAL = ["char", "vit", "resnet", "gpt2", "llama", "lora", "qlora"]
 WORKLOADS |= NEARBY

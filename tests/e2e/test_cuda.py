@@ -12,7 +12,7 @@ import pytest
 from support.compare import assert_same_run
 from support.emulator import FOLDER, MODULE, SANITIZED, emulated, needs_built, needs_toolkit, read_log
 from support.plugins import once
-from support.samples import GPT2, LLAMA, VIT, image_run, images, ragged, text_run
+from support.samples import GPT2, LLAMA, RESNET, VIT, image_run, images, ragged, text_run
 from support.skips import Cause, skip
 from support.tenter import BUILD, ROOT, host
 
@@ -25,6 +25,9 @@ RUNS = {
         work, model=GPT2 | DROPOUT, split={"split-tokens": {"max_tokens": 20}}, hooks=["metric"]
     ),
     "llama": lambda work: text_run(work, model=LLAMA, gradient_checkpointing=True, hooks=["metric", "ema"]),
+    "resnet": lambda work: image_run(
+        work, images(12, side=13), model=RESNET, batch_size=4, learning_rate=0.02, hooks=["metric"]
+    ),
     "vit": lambda work: image_run(work, micro_batch_size=2, hooks=["mixup", "metric"]),
 }
 # Sizes that take the flash kernels, cuBLASLt's epilogues and the chunked head.

@@ -156,7 +156,7 @@ def test_a_preprocessor_setting_that_is_not_implemented_is_refused_by_name(work)
     folder, model = class_folders(work, "a", "b"), pretrained(work, {})
     for key, value in [
         ("do_center_crop", True),
-        ("image_processor_type", "ConvNextImageProcessor"),
+        ("image_processor_type", "DeiTImageProcessor"),
         ("input_data_format", "channels_first"),
         ("auto_map", {"AutoImageProcessor": "own.Processor"}),
         ("resample", 9),

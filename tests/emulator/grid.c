@@ -6,7 +6,7 @@
 #include "tests/emulator/emulator.h"
 #include "tests/emulator/fiber.h"
 
-enum { MOST_THREADS = 1024, MOST_COPIES = 64, COPY_BYTES = 16, SHARED_WITHOUT_ASKING = 48 << 10, MOST_KERNELS = 64 };
+enum { MOST_THREADS = 1024, MOST_COPIES = 64, COPY_BYTES = 16, SHARED_WITHOUT_ASKING = 48 << 10, MOST_KERNELS = 128 };
 
 typedef struct thread {
     fiber *fiber;

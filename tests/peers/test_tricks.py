@@ -273,16 +273,13 @@ def test_a_convolutional_net_with_batch_norm(work):
     settings["micro_batch_size"] = "auto"
     start = arrays.load(work.train(settings | {"max_steps": 0}).output / "model/model.safetensors")
     nn = torch.nn
-    stem = nn.ModuleDict({"conv": nn.Conv2d(2, 7, 3, padding=1, bias=False), "norm": nn.BatchNorm2d(7)})
+    stem = nn.ModuleDict({"conv": nn.Conv2d(2, 7, 3, padding=1), "norm": nn.BatchNorm2d(7)})
     model = nn.ModuleDict({"stem": stem, "head": nn.ModuleDict({"linear": nn.Linear(7, 5)})})
-    model.load_state_dict(
-        pytorch.tensors(start | {"stem.conv.weight": start["stem.conv.weight"].transpose(0, 3, 1, 2)})
-    )
+    model.load_state_dict(pytorch.tensors(start))
 
     def loss_of(model, batch):
         x = functional.max_pool2d(stem.norm(stem.conv(batch["pixel_values"])).relu(), 2).mean((2, 3))
         return functional.cross_entropy(model.head.linear(x), batch["labels"])
 
     follow(ours := work.train(settings | {"max_steps": STEPS}), model, fields, loss_of, sgd(model))
-    theirs = {name: model.state_dict()[name].numpy() for name in start}
-    assert_same_weights(ours.weights(), theirs | {"stem.conv.weight": theirs["stem.conv.weight"].transpose(0, 2, 3, 1)})
+    assert_same_weights(ours.weights(), {name: values.numpy() for name, values in model.state_dict().items()})

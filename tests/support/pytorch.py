@@ -11,7 +11,8 @@ transformers.logging.disable_progress_bar()
 
 
 def model_class(model_type):
-    return transformers.AutoModelForImageClassification if model_type == "vit" else transformers.AutoModelForCausalLM
+    images = model_type in ("vit", "resnet")
+    return transformers.AutoModelForImageClassification if images else transformers.AutoModelForCausalLM
 
 
 def new_model(config, kind=None):

@@ -33,6 +33,7 @@ VIT = {
     "num_labels": 5,
     "initializer_range": 0.2,
 }
+RESNET = {"model_type": "resnet", "embedding_size": 5, "hidden_sizes": [13, 22], "depths": [2, 1], "num_labels": 5}
 # Adam magnifies rounding, so runs that are compared by their weights use SGD.
 SGD = {"optim": "sgd", "learning_rate": 0.1, "shuffle": False}
 

@@ -18,9 +18,12 @@ enum {
     TN_LOOKED_UP = 1 << 2,
     // It starts from a uniform distribution with the given mean and deviation, not a normal one. Since ABI 1.1.
     TN_UNIFORM = 1 << 3,
-    // It is saved and exported, but never trained, as batch norm's averages. `forward` may change it with move_toward,
-    // unless it is recomputing. After each step, all data replicas take the first one's values. Since ABI 1.1.
-    TN_BUFFER = 1 << 4
+    // It is saved and exported, also with an adapter, but never trained, as batch norm's running statistics. `forward`
+    // may change it with move_toward, unless it is recomputing. After each step, all data replicas take the first
+    // one's values. Since ABI 1.1.
+    TN_BUFFER = 1 << 4,
+    // Of a buffer: it is int64 on disk. In a run it is fp32 like the rest, and so counts up to 2^24. Since ABI 1.1.
+    TN_COUNTER = 1 << 5
 };
 
 // How tensor parallelism may cut a parameter; all zero leaves it whole on each rank. Cutting a weight's outputs makes
@@ -186,6 +189,20 @@ static inline tn_weight_and_bias tn_declare_layer_norm(tn_instance *self, const 
     tn_weight_and_bias norm;
     norm.weight = tn_declare_vector(self, builder, layer, name, "weight", width, 1);
     norm.bias = tn_declare_vector(self, builder, layer, name, "bias", width, 0);
+    return norm;
+}
+
+// With PyTorch's names and defaults. Since ABI 1.1.
+static inline tn_batch_norm tn_declare_batch_norm(tn_instance *self, const tn_model_builder *builder, const char *layer,
+                                                  const char *name, int64_t channels) {
+    const tn_parameter_spec zeros = {sizeof zeros, {channels}, 0, 0, TN_BUFFER, NULL, {0, 0, 0}},
+                            ones = {sizeof ones, {channels}, 1, 0, TN_BUFFER, NULL, {0, 0, 0}},
+                            count = {sizeof count, {0}, 0, 0, TN_BUFFER | TN_COUNTER, NULL, {0, 0, 0}};
+    const tn_weight_and_bias affine = tn_declare_layer_norm(self, builder, layer, name, channels);
+    tn_batch_norm norm = {sizeof norm, affine.weight, affine.bias, NULL, NULL, NULL, 0.1, 1e-5};
+    norm.running_mean = builder->parameter(self, &zeros, "%s.%s.running_mean", layer, name);
+    norm.running_var = builder->parameter(self, &ones, "%s.%s.running_var", layer, name);
+    norm.num_batches_tracked = builder->parameter(self, &count, "%s.%s.num_batches_tracked", layer, name);
     return norm;
 }
 
