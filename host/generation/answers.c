@@ -1,9 +1,11 @@
 #include "host/generation/answers.h"
 
+#include "host/base/console.h"
 #include "host/formats/json.h"
 #include "host/records/chats.h"
 #include "host/records/source.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 enum { USUAL_BATCH_SIZE = 16, READ_BYTES = 64 << 10 };
@@ -123,7 +125,7 @@ static tn_status print_record(json_t *record, const tn_completion *completion, F
     return TN_OK;
 }
 
-static tn_status answer_batch(const prompt_file *file, const tn_generator *generator, int64_t first, int64_t count,
+static tn_status answer_batch(const prompt_file *file, tn_generator *generator, int64_t first, int64_t count,
                               FILE *stream) {
     const tn_completion *const *completions = tn_generate(generator, file->prompts + first, count);
     for (int64_t i = 0; completions && i < count; i++)
@@ -132,12 +134,16 @@ static tn_status answer_batch(const prompt_file *file, const tn_generator *gener
     return file->engine->error->status;
 }
 
-static tn_status answer_file(prompt_file *file, const tn_generator *generator, FILE *stream) {
+static tn_status answer_file(prompt_file *file, tn_generator *generator, FILE *stream) {
     TN_TRY(read_file(file));
     const int64_t count = (int64_t)json_array_size(file->records), size = generator->sampling.batch_size;
     if (!count) return tn_refuse(file->engine->error, "%s has no records", file->questions->path);
     for (int64_t first = 0; first < count && fflush(stream) == 0; first += size)
         TN_TRY(TN_SCOPED(file->engine, answer_batch(file, generator, first, tn_min(size, count - first), stream)));
+    const tn_pass_totals prefill = generator->prefill, decode = generator->decode;
+    if (fflush(stream) == 0)
+        tn_say("done    prefill of %" PRId64 " tokens in %.3f s, decoding of %" PRId64 " in %.3f s", prefill.tokens,
+               prefill.seconds, decode.tokens, decode.seconds);
     return TN_OK;
 }
 
@@ -145,7 +151,7 @@ tn_status tn_print_answers(tn_model *model, tn_tokenizer *tokenizer, tn_chat_tem
                            const tn_questions *questions, FILE *stream) {
     tn_engine *engine = model->instance->caller.engine;
     const uint64_t key = tn_key_text(model->instance->list->seed, "generate");
-    tn_generator generator = {model, tokenizer, template, questions->sampling, questions->path ? NULL : stream};
+    tn_generator generator = {model, tokenizer, template, questions->sampling, .echo = questions->path ? NULL : stream};
     if (!questions->path) {
         const tn_prompt prompt = {.text = questions->prompt, .chat = questions->chat, .random = {tn_key(key, 0), 0}};
         return TN_SCOPED(engine, tn_generate(&generator, &prompt, 1));

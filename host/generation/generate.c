@@ -1,5 +1,6 @@
 #include "host/generation/generate.h"
 
+#include "host/base/clock.h"
 #include "host/base/console.h"
 #include "host/generation/passes.h"
 #include "host/generation/sampling.h"
@@ -25,7 +26,7 @@ typedef struct row {
 } row;
 
 typedef struct job {
-    const tn_generator *generator;
+    tn_generator *generator;
     tn_engine *engine;
     tn_generation_config how;
     tn_ids stops;        // that the model's folder names, or the tokenizer's
@@ -205,6 +206,7 @@ static tn_status run_prompts(const job *it, tn_kv_cache *cache, row **rows, int6
         const row *r = rows[*taken];
         if (prompts && r->runs.prompt == texts[prompts - 1].runs.prompt) continue;
         if (prompts && ((prompts + 1) * length > MOST_TOKENS || length - r->runs.prompt_keys > MOST_PADDING)) break;
+        it->generator->prefill.tokens += r->runs.prompt_keys;
         texts[prompts++] = (tn_cached_text){r->text.ids + r->start, r->runs};
     }
     const float *logits = tn_run_prompts(it->generator->model, cache, texts, prompts, &vocabulary);
@@ -219,6 +221,7 @@ static tn_status run_newest(const job *it, tn_kv_cache *cache, row **rows, int64
         rows[i]->logits = i;
         texts[i] = (tn_cached_text){rows[i]->text.ids + rows[i]->start, rows[i]->runs};
     }
+    it->generator->decode.tokens += count;
     int64_t vocabulary = 0;
     const float *logits = tn_run_newest(it->generator->model, cache, texts, count, &vocabulary);
     TN_TRY(extend_all(it, rows, count, logits, vocabulary));
@@ -239,10 +242,14 @@ static int64_t keep_going(row **rows, int64_t count) {
 static tn_status run_batch(const job *it, row **rows, int64_t count) {
     tn_kv_cache cache = {0};
     tn_status status = share_out(it, rows, count, &cache);
+    const double start = tn_seconds();
     for (int64_t first = 0, taken = 0; first < count && status == TN_OK; first += taken)
         status = TN_SCOPED(it->engine, run_prompts(it, &cache, rows + first, count - first, &taken));
+    const double middle = tn_seconds();
     while (status == TN_OK && cache.positioned && (count = keep_going(rows, count)))
         status = TN_SCOPED(it->engine, run_newest(it, &cache, rows, count));
+    it->generator->prefill.seconds += middle - start;
+    it->generator->decode.seconds += tn_seconds() - middle;
     tn_kv_cache_free(&cache);
     return status;
 }
@@ -271,7 +278,7 @@ static const tn_completion *completion_of(const job *it, row *r, bool chat) {
 
 static void free_decoder(void *decoder) { tn_decoder_free(decoder); }
 
-const tn_completion *const *tn_generate(const tn_generator *generator, const tn_prompt *prompts, int64_t count) {
+const tn_completion *const *tn_generate(tn_generator *generator, const tn_prompt *prompts, int64_t count) {
     tn_engine *engine = generator->model->instance->caller.engine;
     job it = {generator, engine, .context = tn_context_length(generator->model)};
     row *rows = tn_scope_allocate(engine, count, sizeof *rows);

@@ -146,7 +146,8 @@ static tn_status finish(tn_device *device, const tn_matmul_args *args, tn_matrix
 
 static tn_status matmul(tn_device *device, const tn_matmul_args *args) {
     tn_onednn *onednn = ((tn_cpu *)device)->onednn;
-    if (args->a.dtype != TN_BF16 && !(args->a.dtype == TN_F32 && onednn->fp32_too))
+    const bool memory_bound = args->m <= 4 && !args->transpose_a; // our own kernel streams the weight as it is stored
+    if (memory_bound || (args->a.dtype != TN_BF16 && !(args->a.dtype == TN_F32 && onednn->fp32_too)))
         return onednn->own.matmul(device, args);
     if (args->b.dtype != args->a.dtype) return tn_multiply_by_bands(device, args, matmul);
     const bool bare = !args->bias.data && !args->activation;

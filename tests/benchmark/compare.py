@@ -11,6 +11,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
+from benchmark.generating import compare_generating
 from benchmark.plugins import time_plugins
 from benchmark.ranks import time_ranks
 from benchmark.scaling import time_scaling
@@ -18,7 +19,7 @@ from benchmark.sides import KEEP_MEMORY, on_gpu, one_batch, peak_flops, time_pyt
 from benchmark.workloads import NEARBY, USUAL, WORKLOADS
 from support.tenter import Workspace
 
-OTHERS = ["nearby", "scaling", "plugins", "ranks", "tokenize", "corpus"]
+OTHERS = ["nearby", "scaling", "plugins", "ranks", "tokenize", "corpus", "generate"]
 COLUMNS = ["workload", "Tenter, ms", "eager, ms", "compiled, ms", "speed-up", "peak, GFLOP/s", "of peak"]
 COLUMNS += ["Tenter, MiB", "eager, MiB", "memory"]
 
@@ -93,6 +94,8 @@ def main():
             time_plugins(work, options)
         if "ranks" in options.workloads:
             time_ranks(work, options)
+        if "generate" in options.workloads:
+            compare_generating(work, options)
         if "tokenize" in options.workloads:
             # Imported late, since this process's memory counts toward the peak of each that it starts.
             from benchmark.tokenizing import compare_tokenizing

@@ -1,5 +1,14 @@
 #include "kernels/cpu/simd/simd.h"
 
+// The next LANES codes, from an even element on.
+INLINE vec_int load_codes(const uint8_t *bytes) {
+    uint64_t word = 0;
+    memcpy(&word, bytes, LANES / 2);
+    const vec_int halves = (vec_int)vec_select(vec_lanes() < 8, (vec)((uint32_t)word + (vec_bits){0}),
+                                               (vec)((uint32_t)(word >> 32) + (vec_bits){0}));
+    return halves >> ((vec_lanes() & 7) ^ 1) * 4;
+}
+
 // A whole vector that lies within one block is looked up at once, and any other lane by lane.
 INLINE vec load_values(const uint8_t *codes, const tn_quantization *how, int64_t index, int64_t count) {
     if (count >= LANES && index % 2 == 0 && index >> how->shift == (index + LANES - 1) >> how->shift)

@@ -40,7 +40,7 @@ typedef struct strip {
 } strip;
 
 INLINE void fetch_ahead(strip *s, int64_t steps) {
-    UNROLLED(i, steps) __builtin_prefetch(s->ahead + i * s->step, 0, 3);
+    UNROLLED(i, steps) __builtin_prefetch(s->ahead + i * s->step, 0, 2);
     s->ahead += steps * s->step;
 }
 
@@ -60,6 +60,15 @@ INLINE void add_floats(tile sums, tn_matrix a, strip *s, int64_t k, int64_t coun
     add_products(sums, a, right, k, count, kind, rows);
 }
 
+// A block of 4-bit codes is eight words. It is quickest to take one code from each word in turn, so the left operand's
+// blocks are put in that order too.
+static void reorder_block(float *block) {
+    float values[TN_NF4_BLOCK];
+    UNROLLED(i, 8)
+        UNROLLED(word, 8) values[8 * i + word] = block[8 * word + (i ^ 1)];
+    memcpy(block, values, sizeof values);
+}
+
 // Within a block a code has one of 16 values, so those are worked out first.
 INLINE void add_block(tile sums, tn_matrix a, strip *s, const tn_matmul_args *args, int64_t k, int rows) {
     const tn_quantization *how = &args->quantization;
@@ -70,11 +79,12 @@ INLINE void add_block(tile sums, tn_matrix a, strip *s, const tn_matmul_args *ar
             vec_store(values[j] + part * LANES, vec_rounded(args->a.dtype, vec_rounded(how->rounding, scaled)));
         }
     fetch_ahead(s, WIDTH * TN_NF4_BLOCK / 2 / LINE_BYTES);
-#pragma GCC unroll 4
-    for (int64_t at = k; at < k + TN_NF4_BLOCK; at += LANES) {
+    UNROLLED(part, TN_NF4_BLOCK / LANES) {
+        const vec_bits shifts = (vec_bits)(vec_lanes() + (int32_t)part * LANES) / 8 * 4;
         vec right[WIDTH];
-        UNROLLED(j, WIDTH) right[j] = vec_look_up(values[j], load_codes((const uint8_t *)s->rows[j] + at / 2));
-        add_products(sums, a, right, at, LANES, TN_F32, rows);
+        UNROLLED(j, WIDTH)
+            right[j] = vec_look_up(values[j], (vec_int)(vec_load_eight(s->rows[j] + k / 2, part) >> shifts));
+        add_products(sums, a, right, k + part * LANES, LANES, TN_F32, rows);
     }
 }
 
@@ -105,23 +115,27 @@ INLINE void dot_tile(tn_matrix out, tn_matrix a, strip *s, const tn_matmul_args 
     UNROLLED(i, rows) store_totals((float *)out.data + i * out.stride, sums[i]);
 }
 
-// For rows [first, first + columns) of b. `args` is needed only if that has 4 bits.
+// For rows [first, first + columns) of b. `args` is needed only if that has 4 bits. A tile's rows of a stay in L1
+// for a band of strips, and meanwhile the next band comes into L2.
 INLINE void dot_products(tn_matrix out, tn_matrix a, tn_matrix b, const tn_matmul_args *args, int64_t rows,
                          int64_t first, int64_t columns, int64_t depth, tn_dtype kind) {
-    enum { LEAST_AHEAD = 4096 };
-    const int64_t row_bytes = bytes_of(b.stride, kind), ahead = tn_max(WIDTH * row_bytes, LEAST_AHEAD);
+    enum { STRIPS = 4, LEAST_AHEAD = 12 << 10 };
+    const int64_t row_bytes = bytes_of(b.stride, kind), band = rows > ROWS ? STRIPS * WIDTH : WIDTH;
+    const int64_t ahead = tn_max(band * row_bytes, LEAST_AHEAD);
     strip s = {.step = (kind == TN_4_BIT ? LINE_BYTES : tn_min(bytes_of(WIDTH * LANES, kind), LINE_BYTES)) /
                        tn_divide_up(rows, ROWS)};
-    for (int64_t column = 0; column < columns; column += WIDTH) {
-        UNROLLED(j, WIDTH) {
-            const int64_t row = first + tn_min(column + j, columns - 1);
-            s.rows[j] = (const char *)b.data + row * row_bytes;
-            if (kind == TN_4_BIT) s.scales[j] = args->quantization.scales + (row * b.stride >> TN_NF4_SHIFT);
-        }
-        s.ahead = s.rows[0] + ahead;
+    for (int64_t start = 0; start < columns; start += band) {
+        s.ahead = (const char *)b.data + (first + start) * row_bytes + ahead;
         for (int64_t row = 0; row < rows; row += ROWS)
-            WITH_ROWS(rows - row, dot_tile, floats((float *)out.data + row * out.stride + column, out.stride),
-                      floats((float *)a.data + row * a.stride, a.stride), &s, args, depth, kind);
+            for (int64_t column = start; column < tn_min(start + band, columns); column += WIDTH) {
+                UNROLLED(j, WIDTH) {
+                    const int64_t index = first + tn_min(column + j, columns - 1);
+                    s.rows[j] = (const char *)b.data + index * row_bytes;
+                    if (kind == TN_4_BIT) s.scales[j] = args->quantization.scales + (index * b.stride >> TN_NF4_SHIFT);
+                }
+                WITH_ROWS(rows - row, dot_tile, floats((float *)out.data + row * out.stride + column, out.stride),
+                          floats((float *)a.data + row * a.stride, a.stride), &s, args, depth, kind);
+            }
     }
 }
 
@@ -236,7 +250,7 @@ tn_status SIMD(multiply_few_rows)(tn_device *device, const tn_matmul_args *args)
     const int64_t unit = args->transpose_b ? LANES : WIDTH * LANES, units = tn_divide_up(args->n, unit);
     const int64_t block = args->transpose_b ? 128 : 2048, stride = block + LANES;
     const int64_t depth = tn_round_up(args->k, LANES), converted = args->transpose_b ? WIDTH * depth : SLICE * block;
-    const int64_t widened = args->a.dtype == TN_F32 || kind == PAIRS ? 0 : args->m * depth;
+    const int64_t widened = (args->a.dtype == TN_F32 && kind != TN_4_BIT) || kind == PAIRS ? 0 : args->m * depth;
     const int64_t size = args->m * stride + (kind ? 0 : converted);
     tn_block *memory = take_floats(device, widened + threads * size);
     if (!memory) return TN_FAILED;
@@ -244,6 +258,7 @@ tn_status SIMD(multiply_few_rows)(tn_device *device, const tn_matmul_args *args)
     for (int64_t i = 0; i < args->m && widened; i++)
         for (int64_t j = 0; j < depth; j += LANES)
             vec_store((float *)a.data + i * depth + j, row_load(at(args->a, i, 0), j, args->k));
+    for (int64_t i = 0; i < widened && kind == TN_4_BIT; i += TN_NF4_BLOCK) reorder_block((float *)a.data + i);
 #pragma omp parallel num_threads(threads)
     {
         const int64_t thread = omp_get_thread_num(), team = omp_get_num_threads();

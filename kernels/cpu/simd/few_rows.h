@@ -8,7 +8,7 @@
 #include "kernels/cpu/simd/simd.h"
 
 INLINE bool has_few_rows(const tn_matmul_args *args) {
-    return !args->transpose_a && args->m <= (args->transpose_b ? 32 : 16);
+    return !args->transpose_a && args->m <= (args->transpose_b ? 64 : 32);
 }
 
 tn_status SIMD(multiply_few_rows)(tn_device *device, const tn_matmul_args *args);

@@ -173,14 +173,13 @@ INLINE vec vec_look_up(const float *table, vec_int index) {
 #endif
 }
 
-// The next LANES codes of a TN_4_BIT matrix, from an even element on, each in the low 4 bits of its lane.
-INLINE vec_int load_codes(const uint8_t *bytes) {
-    uint32_t first = 0, second = 0;
-    memcpy(&first, bytes, LANES < 8 ? LANES / 2 : 4);
-    if (LANES > 8) memcpy(&second, bytes + 4, 4);
-    const vec_bits words =
-        (vec_bits)vec_select(vec_lanes() < 8, (vec)(first + (vec_bits){0}), (vec)(second + (vec_bits){0}));
-    return (vec_int)(words >> (vec_bits)((vec_lanes() & 7) ^ 1) * 4);
+// Eight words in each eight lanes. Four lanes get the first or the second half of them.
+INLINE vec_bits vec_load_eight(const void *at, int64_t half) {
+#if defined(__AVX512F__)
+    return (void)half, (vec_bits)_mm512_broadcast_i32x8(_mm256_loadu_si256(at));
+#else
+    return (vec_bits)vec_load((const uint32_t *)at + half * LANES % 8);
+#endif
 }
 
 INLINE vec vec_rounded(tn_dtype dtype, vec x) {
