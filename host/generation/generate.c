@@ -63,6 +63,7 @@ static tn_status read_settings(const tn_generator *generator, tn_generation_conf
     tn_model *model = generator->model;
     tn_arena *arena = model->instance->home->arena;
     const tn_sampling *given = &generator->sampling;
+    TN_TRY(tn_task_need_causal_lm(&model->task, "generating text", arena->error));
     if (!model->generation && !(model->generation = tn_generation_config_read(arena, model->folder, model->config)))
         return tn_failure(arena->error);
     *how = *model->generation;

@@ -126,12 +126,16 @@ tn_tensor *tn_model_run_layers(tn_model *model, const tn_batch *inputs, struct t
     struct tn_tape *outer_tape = engine->tape;
     tn_batch batch = {0};
     tn_pass *outer_pass = engine->pass, pass = {&batch, .kv_cache = cache};
+    tn_run *run = model->instance->home->run;
+    const int32_t training = run->training;
     tn_retain(x);
+    run->training = training && model->tracing;
     engine->tape = NULL;
     engine->pass = &pass;
     tn_status status = tn_batch_share(engine, &batch, inputs);
     for (int64_t layer = first; layer < end && status == TN_OK; layer++)
         status = TN_SCOPED(engine, tn_hold(&x, tn_model_run_layer(model, layer, x, false)));
+    run->training = training;
     engine->tape = outer_tape;
     engine->pass = outer_pass;
     tn_batch_clear(&batch);

@@ -9,7 +9,8 @@ tn_tensor *tn_model_run_layer(tn_model *model, int64_t layer, tn_tensor *x, bool
 // A layer's outputs as they are handed on: with values, except that logits stay a pending product, so that the
 // criterion can take them in chunks.
 tn_tensor *tn_as_outputs(tn_engine *engine, tn_tensor *tensor, bool logits);
-// Runs layers [first, end) on x, in a pass of their own with no step hook, dropout or tape. The cache may be NULL.
+// Runs layers [first, end) on x, in a pass of their own with no step hook, dropout or tape. The model and its
+// extensions see an evaluation. The cache may be NULL.
 tn_tensor *tn_model_run_layers(tn_model *model, const tn_batch *inputs, struct tn_kv_cache *cache, int64_t first,
                                int64_t end, tn_tensor *x);
 // The same for all of them.

@@ -67,6 +67,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=2, help="turns that each side takes")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which takes minutes")
     parser.add_argument("--corpus-mb", type=float, default=1000, help="the size of the chats for `corpus`")
+    parser.add_argument("--llama-cpp", metavar="FOLDER", help="with the llama-batched-bench to use for `generate`")
     options = parser.parse_args()
     if not options.device.startswith(("cpu", "cuda")):
         parser.error("--device must name a cpu or a cuda, so that both sides run on the same one")

@@ -14,7 +14,6 @@ from benchmark.sides import KEEP_MEMORY, measure, on_gpu
 from support.tenter import HOST
 
 MODEL, LENGTH, TOKENS, BATCHES = "HuggingFaceTB/SmolLM2-135M-Instruct", 962, 48, [1, 16]
-LLAMA_CPP = Path(sys.executable).parent / "llama-batched-bench"
 COLUMNS = ["type", "prompts", "Tenter, ms", "transformers, ms", "speed-up", "llama.cpp, ms", "speed-up"]
 COLUMNS += ["prefill: Tenter, s", "transformers, s", "llama.cpp, s"]
 
@@ -54,12 +53,12 @@ def time_transformers(folder, dtype, count, mode, options):
     return json.loads(measure(command, KEEP_MEMORY)[0].splitlines()[-1])
 
 
-def time_llama_cpp(file, count, flash_attention):
+def time_llama_cpp(program, file, count, flash_attention):
     """With its default cache, which is in fp16 whatever the weights are."""
     sizes = ["-c", count * (LENGTH + TOKENS + 1), "-npp", LENGTH, "-ntg", TOKENS, "-npl", count]
     threads = len(os.sched_getaffinity(0))
     flags = [*sizes, "-t", threads, "-fa", flash_attention, "--output-format", "jsonl"]
-    printed, said, _ = measure([LLAMA_CPP, "-m", file, *map(str, flags)], {})
+    printed, said, _ = measure([program, "-m", file, *map(str, flags)], {})
     result = json.loads(re.search(r'\{"n_kv_max.*\}', printed + said)[0])
     return result["t_tg"] / TOKENS, result["t_pp"]
 
@@ -69,12 +68,13 @@ def compare(work, folder, dtype, count, options):
     sides = {("Tenter", ""): lambda: time_tenter(work, folder, dtype, count, options)}
     for mode in ["eager"] if options.no_compile else ["eager", "compiled"]:
         sides["transformers", mode] = lambda mode=mode: time_transformers(folder, dtype, count, mode, options)
-    if LLAMA_CPP.exists() and not on_gpu(options):
+    program = Path(options.llama_cpp or Path(sys.executable).parent) / "llama-batched-bench"
+    if (options.llama_cpp or program.exists()) and not on_gpu(options):
         file = work.folder / f"{dtype}.gguf"
         if not file.exists():
             measure([HOST, "export", folder, file, f"--dtype={dtype}"], {})
-        for mode in ["on", "off"]:
-            sides["llama.cpp", mode] = lambda mode=mode: time_llama_cpp(file, count, mode)
+        for mode in ["on", "off"] if options.llama_cpp else ["auto"]:
+            sides["llama.cpp", mode] = lambda mode=mode: time_llama_cpp(program, file, count, mode)
     turns = [{side: run() for side, run in sides.items()} for _ in range(options.rounds)]
 
     def best(name, figure):
@@ -90,6 +90,10 @@ def compare(work, folder, dtype, count, options):
 def compare_generating(work, options):
     folder = endless_copy(work)
     print(f"{MODEL}: a pass that adds a token to each prompt of {LENGTH}, as the mean of {TOKENS}\n")
+    if not options.llama_cpp:
+        print(
+            "conda-forge builds llama.cpp without AVX. For a fair figure, give --llama-cpp a build for this machine.\n"
+        )
     print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|", flush=True)
     for dtype in dict.fromkeys(["fp32", options.dtype]):
         for count in BATCHES:

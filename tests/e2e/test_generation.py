@@ -7,6 +7,7 @@ import pytest
 
 from support import ranks
 from support.emulator import emulated, needs_toolkit
+from support.examples import with_examples
 from support.exports import trained_on_text
 from support.ranks import layout, needs_mpi
 from support.samples import GPT2, LLAMA, text_run
@@ -54,6 +55,13 @@ def test_also_with_an_adapter_over_narrow_weights(work, frozen_dtype):
     base = work.train(text_run(work, model=model, max_steps=0)).output / "model"
     settings = prompted(work, {"path": str(base)}, "lora", frozen_dtype=frozen_dtype, max_steps=3, learning_rate=0.1)
     assert_cache_changes_nothing(work.train(settings | {"tokenizer": "bytes"}))
+
+
+def test_the_model_under_training_generates_in_evaluation_mode(work):
+    hook = {"stochastic-depth": {"rate": 0.9}}
+    settings = prompted(work, MODELS["gpt2"] | {"resid_pdrop": 0.5}, hook)
+    dropping, plain = work.train(with_examples(settings)), work.train(prompted(work, MODELS["gpt2"]))
+    assert dropping.stdout == plain.stdout != ""
 
 
 @needs_mpi
