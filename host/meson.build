@@ -43,8 +43,8 @@ layers = [
         '''batch cache chats completions corpus crew document feed fields forms indexer labelled packing progress
         record source store stretch summary'''],
     ['engine', 'kernels comm', [],
-        '''batch compute engine exchange head kv_cache ops_algebra ops_block ops_dense ops_gradient ops_index ops_loss
-        ops_batch_norm ops_windows
+        '''batch compute engine exchange flatten head kv_cache ops_algebra ops_block ops_dense ops_gradient ops_index
+        ops_loss ops_batch_norm ops_windows
         ops_math ops_own ops_rotary own_op_check ops_shape ops_sharded sharding tape tensor values'''],
     ['parallel', 'engine config', [dependency('threads')],
         'layout machine p2p requests stages timeline watchdog world'],
@@ -52,13 +52,13 @@ layers = [
     ['metrics', 'parallel formats', [], 'all_reduce metrics'],
     ['plugins', 'weights loader', [], 'call lifetime profile'],
     ['model', 'plugins chat', [],
-        'adapter build extend labels load merged model run sources submodules task trace vocabulary'],
+        'adapter build extend labels load merged model reference run sources submodules task trace vocabulary'],
     ['data', 'plugins chat', [], 'datasets mix order reader sampler'],
     ['generation', 'model records', [], 'answers generate passes sampling'],
     ['step', 'model data metrics', [], 'batch_loader batch_size executor loss_scale micro_batches passes step updater'],
     ['checkpoint', 'step', [], 'changes export fingerprint output record resume save save_state store'],
     ['export', 'checkpoint', [], 'feed folder gguf_file gguf_layout job source'],
-    ['services', 'step generation', [], 'data host metric_calls model_config models ops parameters profile records'],
+    ['services', 'step generation', [], 'data host metric_calls model_config models ops parameters profile records rewards'],
     ['worker', 'services', [], 'auto_batch dry_run worker'],
     ['plan', 'worker', [], 'layout lengths plan sample'],
     ['trainer', 'plan export', [public_headers],

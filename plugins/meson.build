@@ -14,12 +14,14 @@ plugins = {
     'cross-entropy': [],
     'csv': [],
     'data-process': [],
+    'dpo': [],
     'early-stopping': [],
     'ema': [],
     'focal': [],
     'freeze': [],
     'gpipe': [],
     'gpt2': [],
+    'grpo': [],
     'idx': [dependency('zlib')],
     'image-folder': [
         dependency('jansson'),
@@ -44,6 +46,8 @@ plugins = {
     'progress': [],
     'report': [dependency('jansson')],
     'resnet': [],
+    'reward-answer': [dependency('libpcre2-8')],
+    'reward-match': [dependency('libpcre2-8')],
     'sgd': [],
     'show-text': [],
     'split-even': [],
@@ -60,6 +64,7 @@ plugins = {
 # Sources besides NAME/NAME.c.
 more_sources = {
     'csv': ['rows.c'],
+    'grpo': ['advantages.c'],
     'image-folder': [
         'decode.c',
         'decode_jpeg.c',

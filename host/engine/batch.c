@@ -85,18 +85,18 @@ tn_status tn_batch_set_field(tn_engine *engine, tn_batch *batch, const char *nam
     return TN_OK;
 }
 
-// Sets a field to `count` rows of `source` (the first ones, if `rows` is NULL), each cut to the start that fits
-// `shape`.
+// Sets a field to `count` rows of `source`, each cut to the start that fits `shape`. If `rows` is NULL they are all of
+// it, taken as that many.
 static tn_status set_rows(tn_engine *engine, tn_batch *batch, const char *name, tn_tensor *source, const int64_t *shape,
-                          const int64_t *rows) {
+                          const int64_t *rows, int64_t count) {
     const char *from = tn_on_host(source) ? tn_data(source) : tn_read(engine, source, source->dtype);
     tn_tensor *copy = from ? tn_host_tensor(engine, source->dtype, source->rank, shape) : NULL;
     if (!copy) return tn_failure(engine->error);
-    for (int64_t i = 0; i < shape[0]; i++) {
-        const int64_t row = rows ? rows[i] : i, bytes = tn_bytes(copy) / shape[0];
-        if (row < 0 || row >= source->shape[0])
+    for (int64_t i = 0, all = rows ? source->shape[0] : count; i < count; i++) {
+        const int64_t row = rows ? rows[i] : i, bytes = tn_bytes(copy) / count;
+        if (row < 0 || row >= all)
             return tn_fail(engine->error, "there is no row %" PRId64 " in %s %s", row, name, TN_SHAPE(source));
-        memcpy((char *)tn_data(copy) + i * bytes, from + row * (tn_bytes(source) / source->shape[0]), (size_t)bytes);
+        memcpy((char *)tn_data(copy) + i * bytes, from + row * (tn_bytes(source) / all), (size_t)bytes);
     }
     return tn_batch_set_field(engine, batch, name, copy);
 }
@@ -125,7 +125,7 @@ tn_status tn_batch_copy_rows(tn_engine *engine, tn_batch *to, const tn_batch *fr
             TN_TRY(view ? tn_batch_set_field(engine, to, field->name, view) : TN_FAILED);
             continue;
         }
-        TN_TRY(set_rows(engine, to, field->name, source, like.shape, rows));
+        TN_TRY(set_rows(engine, to, field->name, source, like.shape, rows, count));
         if (in_a_row) TN_TRY(mirror_rows(engine, tn_batch_field(to, field->name), source, rows[0]));
     }
     return TN_OK;
@@ -142,7 +142,8 @@ tn_status tn_batch_share(tn_engine *engine, tn_batch *to, const tn_batch *from) 
 tn_status tn_batch_unshare(tn_engine *engine, tn_batch *batch) {
     for (const tn_field *field = batch->fields; field < batch->fields + batch->field_count; field++)
         if (!tn_unshared(field->tensor))
-            TN_TRY(set_rows(engine, batch, field->name, field->tensor, field->tensor->shape, NULL));
+            TN_TRY(set_rows(engine, batch, field->name, field->tensor, field->tensor->shape, NULL,
+                            field->tensor->shape[0]));
     return TN_OK;
 }
 
@@ -155,33 +156,40 @@ tn_status tn_batch_mirror(tn_engine *engine, tn_batch *batch) {
     return engine->error->status;
 }
 
-tn_status tn_batch_truncate(tn_engine *engine, tn_batch *batch, int64_t length) {
+// [B,T], or [B,K,T] if a sample has several sequences. NULL after a failure.
+static const tn_tensor *require_sequences(tn_engine *engine, const tn_batch *batch) {
     const tn_tensor *ids = tn_batch_require(engine, batch, "input_ids");
-    if (!ids) return TN_BAD_INPUT;
-    if (ids->rank != 2 || length < 1)
-        return tn_refuse(engine->error, "input_ids %s cannot be cut to %" PRId64 " positions", TN_SHAPE(ids), length);
-    const int64_t positions = ids->shape[1];
-    for (const tn_field *field = batch->fields; length < positions && field < batch->fields + batch->field_count;
+    if (!ids || ((ids->rank == 2 || ids->rank == 3) && tn_width(ids))) return ids;
+    return tn_refuse_null(engine->error, "input_ids must be [B,T], not %s", TN_SHAPE(ids));
+}
+
+bool tn_is_per_token(const tn_tensor *field, const tn_tensor *ids) {
+    return field && field->count && field->rank >= ids->rank &&
+           memcmp(field->shape, ids->shape, (size_t)ids->rank * sizeof *ids->shape) == 0;
+}
+
+tn_status tn_batch_truncate(tn_engine *engine, tn_batch *batch, int64_t length) {
+    const tn_tensor *given = require_sequences(engine, batch);
+    if (!given) return TN_BAD_INPUT;
+    const tn_tensor ids = *given;
+    if (length < 1)
+        return tn_refuse(engine->error, "input_ids %s cannot be cut to %" PRId64 " positions", TN_SHAPE(&ids), length);
+    for (const tn_field *field = batch->fields; length < tn_width(&ids) && field < batch->fields + batch->field_count;
          field++) {
         tn_tensor like = *field->tensor;
-        if (like.rank < 2 || like.shape[1] != positions) continue;
-        like.shape[1] = length;
-        TN_TRY(set_rows(engine, batch, field->name, field->tensor, like.shape, NULL));
+        if (!tn_is_per_token(&like, &ids)) continue;
+        like.shape[ids.rank - 1] = length;
+        TN_TRY(set_rows(engine, batch, field->name, field->tensor, like.shape, NULL, ids.count / tn_width(&ids)));
     }
     return TN_OK;
 }
 
-static bool is_per_token(const tn_tensor *field, const tn_tensor *ids) {
-    return field && field->count && field->rank >= 2 && field->shape[0] == ids->shape[0] &&
-           field->shape[1] == ids->shape[1];
-}
-
 // Lengthens each sequence to cover the field's last value that is not `blank`.
 static tn_status cover(tn_engine *engine, tn_tensor *field, int64_t blank, const tn_tensor *ids, int64_t *lengths) {
-    if (!is_per_token(field, ids)) return TN_OK;
+    if (!tn_is_per_token(field, ids)) return TN_OK;
     const int64_t *values = tn_read(engine, field, TN_I64), per_token = field->count / ids->count;
     if (!values) return tn_failure(engine->error);
-    for (int64_t row = 0, per_row = field->count / ids->shape[0]; row < ids->shape[0]; row++) {
+    for (int64_t row = 0, per_row = per_token * tn_width(ids); row < ids->count / tn_width(ids); row++) {
         int64_t end = per_row;
         while (end > 0 && values[row * per_row + end - 1] == blank) end--;
         lengths[row] = tn_max(lengths[row], tn_divide_up(end, per_token));
@@ -189,21 +197,26 @@ static tn_status cover(tn_engine *engine, tn_tensor *field, int64_t blank, const
     return TN_OK;
 }
 
-const int64_t *tn_batch_lengths(tn_engine *engine, const tn_batch *batch) {
-    const tn_tensor *ids = tn_batch_require(engine, batch, "input_ids");
+int64_t *tn_sequence_lengths(tn_engine *engine, const tn_batch *batch) {
+    const tn_tensor *ids = require_sequences(engine, batch);
     if (!ids) return NULL;
-    if (ids->rank != 2 || !ids->shape[1])
-        return tn_refuse_null(engine->error, "input_ids must be [B,T], not %s%s", TN_SHAPE(ids),
-                              ids->rank == 3 && ids->shape[1] == 2
-                                  ? "; these are preference pairs, which this criterion cannot train on. To train on "
-                                    "the chosen answers, set the dataset's columns: {completion: chosen}"
-                                  : "");
     tn_tensor *mask = tn_batch_field(batch, "attention_mask"), *labels = tn_batch_field(batch, "labels");
-    int64_t *lengths = tn_scope_allocate(engine, ids->shape[0], sizeof *lengths);
+    const int64_t sequences = ids->count / tn_width(ids);
+    int64_t *lengths = tn_scope_allocate(engine, sequences, sizeof *lengths);
     if (!lengths || cover(engine, mask, 0, ids, lengths) != TN_OK ||
         cover(engine, labels, TN_IGNORED_LABEL, ids, lengths) != TN_OK)
         return NULL;
-    const int64_t least = is_per_token(mask, ids) || is_per_token(labels, ids) ? 1 : ids->shape[1];
-    for (int64_t row = 0; row < ids->shape[0]; row++) lengths[row] = tn_max(lengths[row], least);
+    const int64_t least = tn_is_per_token(mask, ids) || tn_is_per_token(labels, ids) ? 1 : tn_width(ids);
+    for (int64_t row = 0; row < sequences; row++) lengths[row] = tn_max(lengths[row], least);
     return lengths;
+}
+
+const int64_t *tn_batch_lengths(tn_engine *engine, const tn_batch *batch) {
+    int64_t *lengths = tn_sequence_lengths(engine, batch);
+    const tn_tensor *ids = tn_batch_field(batch, "input_ids");
+    if (!lengths || ids->rank == 2) return lengths;
+    int64_t *longest = tn_scope_allocate(engine, ids->shape[0], sizeof *longest);
+    for (int64_t i = 0; longest && i < ids->shape[0] * ids->shape[1]; i++)
+        longest[i / ids->shape[1]] = tn_max(longest[i / ids->shape[1]], lengths[i]);
+    return longest;
 }

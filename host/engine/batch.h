@@ -32,6 +32,10 @@ tn_tensor *tn_batch_require(tn_engine *engine, const tn_batch *batch, const char
 tn_status tn_batch_set_field(tn_engine *engine, tn_batch *batch, const char *name, tn_tensor *tensor);
 tn_status tn_batch_truncate(tn_engine *engine, tn_batch *batch, int64_t length);
 const int64_t *tn_batch_lengths(tn_engine *engine, const tn_batch *batch);
+// The same for each sequence, of which a sample may have several.
+int64_t *tn_sequence_lengths(tn_engine *engine, const tn_batch *batch);
+// Whether a field, which may be NULL, is laid out like input_ids.
+bool tn_is_per_token(const tn_tensor *field, const tn_tensor *ids);
 // Fields only; the ids are left alone.
 tn_status tn_batch_copy_rows(tn_engine *engine, tn_batch *to, const tn_batch *from, const int64_t *rows, int64_t count);
 // Fields and ids. The values are shared until either side edits them.

@@ -19,7 +19,7 @@ typedef struct tn_pass {
     tn_tensor *seed;        // held; the gradient that backward will give the loss
     double seed_value;      // that gradient, and so the factor on all others
     int64_t layer;
-    bool training;
+    bool training;   // dropout is on
     bool alone;      // of the data replicas, only this one has rows
     bool postponing; // products that give weights their gradients wait in `postponed`
     struct tn_postponed *postponed;

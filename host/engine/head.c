@@ -45,9 +45,34 @@ static tn_status add_gradients(tn_device *device, const struct tn_head *chunk, i
     return bias.out.data ? TN_LAUNCH(device, sum_rows, &bias) : TN_OK;
 }
 
+tn_status tn_sum_logits(tn_engine *engine, const tn_cross_entropy_args *loss, tn_logit_sums sums) {
+    tn_device *device = engine->device;
+    const int64_t rows = loss->rows, classes = loss->classes;
+    if (sums.plain)
+        TN_TRY(TN_LAUNCH(device, row_sum, &(tn_row_sum_args){{sums.plain, TN_F32, 1}, loss->logits, rows, classes}));
+    if (!sums.expected) return TN_OK;
+    const tn_tensor like = {TN_F32, 2, .shape = {rows, classes}};
+    tn_tensor *ones =
+        tn_expand(engine, tn_upload(engine, &(float){1}, TN_F32, 1), &(tn_tensor){TN_F32, 1, rows, {rows}});
+    const tn_matrix terms = tn_rows(tn_scaled_softmax(engine, *loss, &like, TN_F32, ones), classes);
+    if (!terms.data) return tn_failure(engine->error);
+    TN_TRY(
+        TN_LAUNCH(device, map, &(tn_map_args){terms, terms, loss->logits, rows, classes, .function = TN_MAP_MULTIPLY}));
+    return TN_LAUNCH(device, row_sum, &(tn_row_sum_args){{sums.expected, TN_F32, 1}, terms, rows, classes});
+}
+
+static tn_status make_logits(tn_device *device, const struct tn_head *chunk) {
+    const tn_matmul_args *product = &chunk->product;
+    TN_TRY(TN_LAUNCH(device, matmul, product));
+    if (!chunk->temperature) return TN_OK;
+    const tn_map_args divide = {product->out, product->out, .rows = product->m,
+                                product->n,   TN_MAP_SCALE, .factor = 1 / chunk->temperature};
+    return TN_LAUNCH(device, map, &divide);
+}
+
 // With a seed, it also adds that many times the gradients.
-static tn_status run_chunks(tn_engine *engine, const tn_entry *entry, const struct tn_head *head,
-                            const tn_tensor *seed) {
+static tn_status run_chunks(tn_engine *engine, const tn_entry *entry, const struct tn_head *head, const tn_tensor *seed,
+                            tn_logit_sums sums) {
     tn_device *device = engine->device;
     const int64_t rows = head->product.m, stride = tn_round_up(head->product.n, ROW_ALIGNMENT);
     // The ranks that share the classes must agree on the chunks.
@@ -62,8 +87,10 @@ static tn_status run_chunks(tn_engine *engine, const tn_entry *entry, const stru
         TN_TRY(tn_gradient_target(engine, entry->inputs[i], head->product.k, &of[i]));
     for (int64_t row = 0; row < rows; row += height) {
         const struct tn_head chunk = chunk_of(*head, logits, row, tn_min(height, rows - row));
-        TN_TRY(TN_LAUNCH(device, matmul, &chunk.product));
+        const tn_logit_sums own = {sums.plain ? sums.plain + row : NULL, sums.expected ? sums.expected + row : NULL};
+        TN_TRY(make_logits(device, &chunk));
         TN_TRY(tn_run_losses(engine, &chunk.loss));
+        TN_TRY(TN_SCOPED(engine, tn_sum_logits(engine, &chunk.loss, own)));
         if (seed) TN_TRY(add_gradients(device, &chunk, row, of, tn_data(seed)));
     }
     return TN_OK;
@@ -75,7 +102,8 @@ static tn_status run_again(tn_engine *engine, const tn_entry *entry, struct tn_h
     head.loss.losses = tn_data(tn_device_vector(engine, TN_F32, head.loss.rows));
     head.loss.log_sum_exp = tn_data(tn_device_vector(engine, TN_F32, head.loss.rows));
     head.loss.argmax = tn_data(tn_device_vector(engine, TN_I32, head.loss.rows));
-    return engine->error->status == TN_OK ? run_chunks(engine, entry, &head, seed) : tn_failure(engine->error);
+    return engine->error->status == TN_OK ? run_chunks(engine, entry, &head, seed, (tn_logit_sums){0})
+                                          : tn_failure(engine->error);
 }
 
 static tn_status correct(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
@@ -94,33 +122,35 @@ tn_tensor *tn_weights_for_rows(tn_engine *engine, tn_tensor *weights, tn_tensor 
 static tn_status rows_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     struct tn_head head = entry->record.args.head;
     head.loss.targets.weights = tn_data(tn_weights_for_rows(engine, entry->record.saved[4], gradient));
-    return run_again(engine, entry, head, tn_upload(engine, &(float){1}, TN_F32, 1));
+    return run_again(engine, entry, head,
+                     tn_upload(engine, &(float){head.temperature ? 1 / head.temperature : 1}, TN_F32, 1));
 }
 
 // The entry takes the place of the product's own.
 static tn_status run(tn_engine *engine, tn_tensor *out, const tn_tensor *logits, const tn_cross_entropy_args *loss,
-                     tn_tensor *labels, tn_tensor *weights, bool by_rows) {
+                     tn_tensor *labels, tn_tensor *weights, bool by_rows, float temperature, tn_logit_sums sums) {
     const tn_body *body = tn_body_of(logits);
     tn_tensor *const *operands = body->pending->operands;
     tn_entry entry = {.record = {by_rows ? rows_backward : correct,
                                  {operands[0], operands[1], operands[2], labels, weights},
-                                 .args.head = {body->pending->args, *loss},
+                                 .args.head = {body->pending->args, *loss, temperature},
                                  .unconditional = !by_rows}};
     if (!engine->tape || body->link.tape != engine->tape->id)
-        return run_chunks(engine, &entry, &entry.record.args.head, NULL);
+        return run_chunks(engine, &entry, &entry.record.args.head, NULL, sums);
     const tn_entry *linear = &engine->tape->entries[body->link.entry];
     memcpy(entry.inputs, linear->inputs, sizeof entry.inputs);
     entry.record.saved[1] = linear->record.saved[1];
-    TN_TRY(run_chunks(engine, &entry, &entry.record.args.head, by_rows ? NULL : engine->pass->seed));
+    TN_TRY(run_chunks(engine, &entry, &entry.record.args.head, by_rows ? NULL : engine->pass->seed, sums));
     return tn_tape_append(engine, out, entry) ? TN_OK : tn_failure(engine->error);
 }
 
 tn_status tn_head_run(tn_engine *engine, tn_tensor *sum, const tn_tensor *logits, const tn_cross_entropy_args *loss,
                       tn_tensor *labels, tn_tensor *weights) {
-    return run(engine, sum, logits, loss, labels, weights, false);
+    return run(engine, sum, logits, loss, labels, weights, false, 0, (tn_logit_sums){0});
 }
 
 tn_status tn_head_run_rows(tn_engine *engine, tn_tensor *rows, const tn_tensor *logits,
-                           const tn_cross_entropy_args *loss, tn_tensor *labels, tn_tensor *weights) {
-    return run(engine, rows, logits, loss, labels, weights, true);
+                           const tn_cross_entropy_args *loss, tn_tensor *labels, tn_tensor *weights, float temperature,
+                           tn_logit_sums sums) {
+    return run(engine, rows, logits, loss, labels, weights, true, temperature, sums);
 }

@@ -13,9 +13,19 @@ bool tn_head_is_fusable(const tn_engine *engine, const tn_tensor *logits);
 // Fills the outputs of `loss`, whose targets lie in `labels` and `weights`, and records `sum` as its losses' sum.
 tn_status tn_head_run(tn_engine *engine, tn_tensor *sum, const tn_tensor *logits, const tn_cross_entropy_args *loss,
                       tn_tensor *labels, tn_tensor *weights);
-// The same for `rows`, which is to be each row's loss negated. Nothing can be assumed of its gradient, so the backward
-// pass always makes the logits again.
+
+// Where sums over each row's classes go: [rows] each, or NULL if it is not wanted.
+typedef struct tn_logit_sums {
+    float *plain;
+    float *expected; // of each logit times its probability
+} tn_logit_sums;
+
+// As tn_head_run, for `rows`, which is to be each row's loss negated. Nothing can be assumed of its gradient, so the
+// backward pass always makes the logits again. The temperature divides them, unless it is 0.
 tn_status tn_head_run_rows(tn_engine *engine, tn_tensor *rows, const tn_tensor *logits,
-                           const tn_cross_entropy_args *loss, tn_tensor *labels, tn_tensor *weights);
+                           const tn_cross_entropy_args *loss, tn_tensor *labels, tn_tensor *weights, float temperature,
+                           tn_logit_sums sums);
+// For logits that have values, and whose losses have been run.
+tn_status tn_sum_logits(tn_engine *engine, const tn_cross_entropy_args *loss, tn_logit_sums sums);
 // The weights that give cross-entropy the gradient that the rows' negated losses have got.
 tn_tensor *tn_weights_for_rows(tn_engine *engine, tn_tensor *weights, tn_tensor *gradient);

@@ -77,7 +77,7 @@ tn_tensor *tn_op_rotary(tn_instance *self, tn_tensor *x, tn_tensor *frequencies,
 // ops_loss.c. These take sharded tensors too.
 tn_tensor *tn_op_cross_entropy(tn_instance *self, tn_tensor *logits, tn_tensor *labels, tn_tensor *weights,
                                double smoothing, double *weight);
-tn_tensor *tn_op_log_probabilities(tn_instance *self, tn_tensor *logits, tn_tensor *labels);
+tn_tensor *tn_op_log_probabilities(tn_instance *self, tn_tensor *logits, tn_tensor *labels, const tn_softmax *how);
 tn_tensor *tn_op_argmax(tn_instance *self, tn_tensor *x);
 tn_tensor *tn_op_log_sum_exp(tn_instance *self, tn_tensor *x);
 tn_tensor *tn_op_softmax(tn_instance *self, tn_tensor *x);
@@ -103,5 +103,8 @@ bool tn_broadcast_operands(tn_engine *engine, const char *op, tn_tensor **a, tn_
 // The products, with no output yet, that give a linear op's gradients from that of its result.
 tn_matmul_args tn_weight_gradient_product(const tn_matmul_args *forward, tn_matrix of_out);
 tn_matmul_args tn_input_gradient_product(const tn_matmul_args *forward, tn_matrix of_out);
+// Each row's softmax times its factor, from logits whose losses have been run.
+tn_tensor *tn_scaled_softmax(tn_engine *engine, tn_cross_entropy_args args, const tn_tensor *like, tn_dtype dtype,
+                             const tn_tensor *factors);
 // The values of an integer tensor, each in [0, limit) or, if `labels`, TN_IGNORED_LABEL. `what` is for messages.
 int32_t *tn_checked_ids(tn_engine *engine, tn_tensor *ids, int64_t limit, bool labels, const char *what);

@@ -1,6 +1,7 @@
 // Ops that compare logits with labels. Labels are on the host, so their total weight is known without waiting.
 #include <inttypes.h>
 
+#include "host/base/versioned.h"
 #include "host/engine/batch.h"
 #include "host/engine/exchange.h"
 #include "host/engine/head.h"
@@ -121,24 +122,53 @@ static tn_status log_probabilities_backward(tn_engine *engine, const tn_entry *e
     return engine->error->status ?: cross_entropy_backward(engine, &as_sum, tn_upload(engine, &(float){1}, TN_F32, 1));
 }
 
-tn_tensor *tn_op_log_probabilities(tn_instance *self, tn_tensor *logits, tn_tensor *labels) {
+// Turns this rank's sums over its classes into the figures that were asked for.
+static tn_status finish_figures(tn_instance *self, const tn_softmax *how, const tn_cross_entropy_args *args,
+                                tn_tensor *log_sum_exp) {
     tn_engine *engine = tn_engine_of(self);
+    tn_tensor **const figures[] = {how->mean_logit, how->entropy};
+    for (int i = 0; i < 2 && args->other_classes; i++)
+        if (figures[i]) *figures[i] = tn_reduce_from_ranks(engine, *figures[i]);
+    if (how->mean_logit)
+        *how->mean_logit =
+            tn_rescaled(engine, *how->mean_logit, TN_F32, 1 / (double)(args->classes + args->other_classes));
+    if (how->entropy)
+        *how->entropy = tn_map(engine, TN_F32, tn_rescaled(engine, *how->entropy, TN_F32, -1), log_sum_exp,
+                               (tn_map_args){.function = TN_MAP_ADD});
+    return engine->error->status;
+}
+
+static float *start_figure(tn_engine *engine, tn_tensor **figure, const tn_tensor *labels) {
+    return figure ? tn_data(*figure = tn_device_tensor(engine, TN_F32, labels->rank, labels->shape)) : NULL;
+}
+
+tn_tensor *tn_op_log_probabilities(tn_instance *self, tn_tensor *logits, tn_tensor *labels, const tn_softmax *asked) {
+    tn_engine *engine = tn_engine_of(self);
+    tn_softmax how = {0};
+    if (asked && TN_COPY_IN(engine->error, tn_softmax, mean_logit, &how, asked) != TN_OK) return NULL;
+    if (!(how.temperature >= 0 && isfinite(how.temperature)))
+        return tn_refuse_null(engine->error, "log_probabilities: %g is no temperature", how.temperature);
+    if (how.temperature == 1) how.temperature = 0;
     tn_cross_entropy_args args = {0};
     logits = by_classes(engine, logits, &args);
     const bool whole = !tn_head_is_fusable(engine, logits);
-    if (!(logits = whole ? tn_operand(engine, tn_local(logits)) : tn_local(logits))) return NULL;
+    logits = whole ? tn_operand(engine, tn_local(logits)) : tn_local(logits);
+    if (whole && how.temperature) logits = tn_materialize(engine, tn_op_scale(self, logits, 1 / how.temperature));
     uploaded_targets given;
-    if (upload_targets(engine, labels, NULL, logits->count / tn_width(logits), tn_width(logits) + args.other_classes,
-                       &given))
+    if (!logits || upload_targets(engine, labels, NULL, logits->count / tn_width(logits),
+                                  tn_width(logits) + args.other_classes, &given))
         return NULL;
     args.targets = given.targets;
+    const tn_logit_sums sums = {start_figure(engine, how.mean_logit, labels),
+                                start_figure(engine, how.entropy, labels)};
     tn_tensor *log_sum_exp, *out = tn_device_tensor(engine, TN_F32, labels->rank, labels->shape);
     if (!out || prepare(engine, logits, &args, &log_sum_exp) != TN_OK) return NULL;
-    if (whole ? tn_run_losses(engine, &args)
-              : tn_head_run_rows(engine, out, logits, &args, given.labels, given.weights))
+    if (whole ? tn_run_losses(engine, &args) || tn_sum_logits(engine, &args, sums)
+              : tn_head_run_rows(engine, out, logits, &args, given.labels, given.weights, (float)how.temperature, sums))
         return NULL;
     const tn_map_args negate = {tn_rows(out, 0), {args.losses, TN_F32, 0}, .rows = 1, args.rows, TN_MAP_SCALE, -1, 0};
-    if (TN_LAUNCH(engine->device, map, &negate) != TN_OK) return NULL;
+    if (TN_LAUNCH(engine->device, map, &negate) != TN_OK || finish_figures(self, &how, &args, log_sum_exp) != TN_OK)
+        return NULL;
     const tn_record record = {
         log_probabilities_backward, {logits, log_sum_exp, given.labels, given.weights}, .args.cross_entropy = args};
     return whole ? tn_tape_record(engine, out, &record, logits, NULL, NULL) : out;
@@ -160,9 +190,9 @@ tn_tensor *tn_op_argmax(tn_instance *self, tn_tensor *x) {
     return own ? tn_view(engine, own->argmax) : NULL;
 }
 
-// Each row's softmax times its factor, which is cross-entropy's gradient for a label of that weight that no class has.
-static tn_tensor *scaled_softmax(tn_engine *engine, tn_cross_entropy_args args, const tn_tensor *like, tn_dtype dtype,
-                                 const tn_tensor *factors) {
+// It is cross-entropy's gradient for a label of that weight that no class has.
+tn_tensor *tn_scaled_softmax(tn_engine *engine, tn_cross_entropy_args args, const tn_tensor *like, tn_dtype dtype,
+                             const tn_tensor *factors) {
     int32_t *none = factors ? tn_scope_allocate(engine, args.rows, sizeof *none) : NULL;
     if (!none) return NULL;
     memset(none, 0xff, (size_t)args.rows * sizeof *none);
@@ -179,7 +209,7 @@ static tn_status log_sum_exp_backward(tn_engine *engine, const tn_entry *entry, 
     const tn_tensor *x = entry->record.saved[0];
     return tn_gradient_add(
         engine, entry->inputs[0],
-        scaled_softmax(engine, entry->record.args.cross_entropy, x, x->dtype, tn_materialize(engine, gradient)));
+        tn_scaled_softmax(engine, entry->record.args.cross_entropy, x, x->dtype, tn_materialize(engine, gradient)));
 }
 
 tn_tensor *tn_op_log_sum_exp(tn_instance *self, tn_tensor *x) {

@@ -2,6 +2,7 @@
 
 #include "host/base/versioned.h"
 #include "host/engine/exchange.h"
+#include "host/engine/flatten.h"
 #include "host/engine/ops.h"
 
 static tn_tensor *whole(tn_instance *self, tn_tensor *x) { return tn_whole(tn_engine_of(self), x); }
@@ -110,9 +111,10 @@ tn_tensor *tn_sharded_attention(tn_instance *self, tn_tensor *q, tn_tensor *k, t
     tn_attention copy, *how = &copy;
     if (TN_COPY_IN(tn_engine_of(self)->error, tn_attention, positions, how, given) != TN_OK) return NULL;
     how->key_bias = whole(self, how->key_bias);
+    __typeof__(tn_attend) *attend = tn_pass_is_flattened(tn_engine_of(self)) ? tn_attend_flattened : tn_attend;
     if (!has_whole_heads(self, in, how)) {
         for (int i = 0; i < 3; i++) in[i] = whole(self, in[i]);
-        return tn_op_attention(self, in[0], in[1], in[2], how);
+        return attend(self, in[0], in[1], in[2], how, 0);
     }
     const tn_cut cut = cut_of(self, q);
     const int64_t parts = tn_width(tn_local(q)) / (tn_width(q) / cut.parts);
@@ -122,8 +124,8 @@ tn_tensor *tn_sharded_attention(tn_instance *self, tn_tensor *q, tn_tensor *k, t
     tn_tensor like = *q;
     like.shape[cut.axis] /= cut.sections;
     return tn_sharded(tn_engine_of(self), &like, (tn_cut){cut.axis, cut.parts, 1},
-                      tn_attend(self, tn_local(q), tn_local(k), tn_local(v), &own_heads,
-                                how->heads / cut.parts * first_part(self, cut)));
+                      attend(self, tn_local(q), tn_local(k), tn_local(v), &own_heads,
+                             how->heads / cut.parts * first_part(self, cut)));
 }
 
 tn_tensor *tn_sharded_dropout(tn_instance *self, tn_tensor *x, double probability) {

@@ -157,7 +157,7 @@ static tn_status check_runs(checker *it, tn_workload workload) {
     tn_trial trial = {.subject = it->subject, .workload = workload, .junk = 0xc0};
     tn_outcome *outcome = tn_arena_allocate(it->arena, 1, sizeof *outcome);
     if (!outcome) return TN_FAILED;
-    printf("on %s\n", workload == TN_ON_TOKENS ? "tokens" : "images");
+    printf("on %s\n", tn_workload_name(workload));
     TN_TRY(run(it, &trial, outcome));
     if (outcome->error.status == TN_BAD_INPUT) return tell(it, SKIPPED, "run", "%s", outcome->error.message);
     it->accepted_workloads++;
@@ -178,7 +178,8 @@ static tn_status check_in_a_folder(checker *it) {
         return tn_fail(it->arena->error, "cannot make a folder in %s (TMPDIR names another): %s", base,
                        strerror(errno));
     tn_status status = TN_OK;
-    for (int workload = 0; workload < TN_WORKLOADS && status == TN_OK; workload++) status = check_runs(it, workload);
+    for (int workload = 0; workload < TN_WORKLOADS && status == TN_OK; workload++)
+        if (tn_workload_suits(workload, it->subject)) status = check_runs(it, workload);
     tn_discard_folder(folder);
     return status;
 }
@@ -197,7 +198,7 @@ tn_status tn_check_plugin(tn_arena *arena, const tn_subject *subject) {
     if (!it.accepted_workloads)
         return tn_refuse(
             arena->error,
-            "%s was not checked, as both runs were refused; give them what they lack with --option, --set or --hook",
+            "%s was not checked, as its runs were refused; give them what they lack with --option, --set or --hook",
             about->name);
     tn_print(stdout, "%s passes", about->name);
     return TN_OK;

@@ -87,7 +87,7 @@ tn_status tn_compare_first_steps(tn_arena *arena, const char *expected_folder, c
         for (size_t i = 0; more && !*difference && i < sizeof names / sizeof *names; i++) {
             const double expected = json_number_value(json_object_get(lines[0], names[i])),
                          found = json_number_value(json_object_get(lines[1], names[i]));
-            if (fabs(found - expected) > tolerance * fabs(expected))
+            if (fabs(found - expected) > tolerance * fabs(expected) + 1e-6) // a loss may be terms that cancel
                 *difference =
                     tn_arena_format(arena, "at step %lld, %s is %.6g instead of %.6g", step, names[i], found, expected);
         }

@@ -16,7 +16,10 @@ typedef struct tn_subject {
     double timeout; // of a run, in seconds
 } tn_subject;
 
-typedef enum tn_workload { TN_ON_TOKENS, TN_ON_IMAGES, TN_WORKLOADS } tn_workload;
+typedef enum tn_workload { TN_ON_TOKENS, TN_ON_IMAGES, TN_ON_PROMPTS, TN_WORKLOADS } tn_workload;
+// A plugin for preferences or rewards is checked on prompts, and any other on the rest.
+bool tn_workload_suits(tn_workload workload, const tn_subject *subject);
+const char *tn_workload_name(tn_workload workload);
 
 // A way of running that must not change the result.
 typedef enum tn_variation { TN_AS_USUAL, TN_RECOMPUTED, TN_SPLIT_OTHERWISE, TN_CHECKING_OWN_OPS } tn_variation;

@@ -7,7 +7,7 @@
 #include "host/config/options.h"
 #include "host/loader/slots.h"
 
-enum { TN_TABLE_KINDS = 12, TN_NAME_SIZE = 64 };
+enum { TN_TABLE_KINDS = 13, TN_NAME_SIZE = 64 };
 
 typedef struct tn_module {
     void *library;

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <tenter/extend.h>
 #include <tenter/optimizer.h>
+#include <tenter/reward.h>
 #include <tenter/sampler.h>
 #include <tenter/schedule.h>
 
@@ -22,6 +23,7 @@ typedef struct tn_tables {
     tn_lr_table lr;
     tn_extend_table extend;
     tn_sampler_table sampler;
+    tn_reward_table reward;
 } tn_tables;
 
 // Which ranks run a slot, and so whose metrics count. A figure is to be counted once for each data replica.
@@ -68,6 +70,7 @@ enum {
     X(sampler,   choose,                TN_IN_LOAD,   TN_APART,       TN_HOOK) \
     X(dataset,   read,                  TN_IN_LOAD,   TN_APART,       TN_REQUIRED) \
     X(process,   process,               TN_IN_LOAD,   TN_APART,       TN_HOOK) \
+    X(reward,    reward,                TN_IN_LOAD,   TN_APART,       TN_REQUIRED | TN_HOOK) \
     X(split,     split,                 TN_IN_LOAD,   TN_APART,       TN_REQUIRED) \
     X(process,   process_micro_batch,   TN_IN_LOAD,   TN_APART,       TN_HOOK) \
     X(schedule,  plan,                  TN_IN_LOAD,   TN_APART,       TN_REQUIRED) \

@@ -41,6 +41,8 @@ typedef struct tn_model {
         int64_t count;
     } extensions; // the hooks that have that table
     tn_adapter adapter;
+    tn_plugin_instance *turned_off;   // an extension that passes leave out for now, or NULL
+    tn_plugin_instance *referrer;     // that has asked for the reference, or NULL; see reference.h
     struct tn_submodules *submodules; // NULL unless something needs them
     bool tracing;                     // they are being found
     uint64_t wrapped;                 // ops that extensions have wrapped in the layer under way

@@ -2,6 +2,7 @@
 
 #include "host/base/versioned.h"
 #include "host/engine/exchange.h"
+#include "host/engine/flatten.h"
 #include "host/engine/ops.h"
 #include "host/engine/ops_sharded.h"
 #include "host/model/submodules.h"
@@ -57,7 +58,8 @@ static tn_tensor *proceed(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn
 
 static tn_tensor *run_from(wrapping it) {
     tn_model *model = it.model;
-    while (it.next < model->extensions.count && !tn_instance_fires(model->extensions.items[it.next], it.slot))
+    while (it.next < model->extensions.count && (!tn_instance_fires(model->extensions.items[it.next], it.slot) ||
+                                                 model->extensions.items[it.next] == model->turned_off))
         it.next++;
     if (it.next == model->extensions.count || model->tracing) return run_unwrapped(&it);
     tn_plugin_instance *extension = model->extensions.items[it.next++];
@@ -113,6 +115,9 @@ tn_tensor *tn_model_run_layer(tn_model *model, int64_t layer, tn_tensor *x, bool
     tn_engine *engine = model->instance->caller.engine;
     engine->pass->layer = layer;
     model->wrapped = 0;
+    if (layer == model->layer_count - 1 && tn_pass_is_flattened(engine) &&
+        !(x = tn_keep_labelled(TN_SELF(model->instance), x)))
+        return NULL;
     tn_tensor *out = run_from((wrapping){{sizeof(tn_wrapped), model->layers[layer], .x = x, .layer = layer},
                                          model,
                                          TN_SLOT(around_layer),

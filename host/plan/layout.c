@@ -47,7 +47,7 @@ void tn_print_timeline(const tn_step *step) {
     const tn_timeline *timeline = &step->executor.timeline;
     printf("\n# A step: %" PRId64 " micro-batch%s of up to %" PRId64 " samples, forward (F) and backward (B)\n",
            step->micro_batches.count, step->micro_batches.count == 1 ? "" : "es",
-           step->micro_batches.count ? tn_batch_samples(&step->micro_batches.items[0]->batch) : 0);
+           step->micro_batches.count ? tn_batch_samples(tn_micro_batch_rows(&step->micro_batches, 0)) : 0);
     for (int64_t stage = 0; stage < timeline->stages; stage++)
         print_stage(timeline, stage, 3 + (timeline->micro_batches > 10) + (timeline->chunks > 1));
     if (timeline->stages > 1)

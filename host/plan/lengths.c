@@ -16,11 +16,12 @@ typedef struct survey {
 
 static tn_status measure(tn_engine *engine, const tn_batch *batch, survey *seen) {
     tn_tensor *ids = tn_batch_field(batch, "input_ids"), *labels = tn_batch_field(batch, "labels");
-    if (!ids || ids->rank != 2 || !ids->count) return TN_OK;
+    if (!ids || ids->rank < 2 || ids->rank > 3 || !ids->count) return TN_OK;
     const int64_t *length = tn_batch_lengths(engine, batch);
     if (!length) return tn_failure(engine->error);
     seen->tokens += seen->lengths[seen->count++] = *length;
-    if (!(seen->labels_tokens = labels && labels->rank == 2 && labels->count == ids->count)) return TN_OK;
+    if (!(seen->labels_tokens = labels && labels->rank == 2 && ids->rank == 2 && labels->count == ids->count))
+        return TN_OK;
     const int64_t *targets = tn_read(engine, labels, TN_I64);
     for (int64_t i = 0; targets && i < *length; i++) seen->targets += targets[i] != TN_IGNORED_LABEL;
     return engine->error->status;

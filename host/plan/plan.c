@@ -62,13 +62,16 @@ tn_status tn_print_plan(tn_worker *worker) {
     TN_TRY(TN_FIRE(&worker->instances, callback, on_train_start));
     TN_TRY(run_step(worker, &worker->data.train));
     if (micro_batches->count)
-        TN_TRY(TN_SCOPED(&worker->engine,
-                         tn_print_sample(&worker->engine, worker->data.tokenizer, &micro_batches->items[0]->batch)));
+        TN_TRY(TN_SCOPED(&worker->engine, tn_print_sample(&worker->engine, worker->data.tokenizer,
+                                                          tn_micro_batch_rows(micro_batches, 0))));
     TN_TRY(run_longest(worker));
     tn_print_timeline(&worker->step);
     tn_step_clear(&worker->step);
     tn_reader_stop(&worker->step.loader.reader);
     tn_print_memory(worker);
+    if (micro_batches->flattens)
+        puts("This counts every sequence at full length. A step takes less, since it runs no padding, and a shared "
+             "prompt once.");
     if (run->world.size > 1) tn_print_traffic(worker);
     return TN_OK;
 }

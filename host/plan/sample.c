@@ -53,8 +53,10 @@ tn_status tn_print_sample(tn_engine *engine, const tn_tokenizer *tokenizer, cons
            tn_batch_id(batch, 0));
     for (int64_t i = 0; i < batch->field_count; i++) TN_TRY(print_field(engine, &batch->fields[i]));
     if (!tokenizer || !ids || !labels || ids->count != labels->count) return TN_OK;
-    const int64_t *lengths = tn_batch_lengths(engine, batch);
+    const int64_t *lengths = tn_sequence_lengths(engine, batch);
     const int32_t *tokens = tn_read(engine, ids, TN_I32), *targets = tn_read(engine, labels, TN_I32);
-    return lengths && tokens && targets ? print_text(tokenizer, tokens, targets, lengths[0], engine->error)
-                                        : tn_failure(engine->error);
+    if (!lengths || !tokens || !targets) return tn_failure(engine->error);
+    for (int64_t at = 0; at < ids->count / ids->shape[0]; at += tn_width(ids))
+        TN_TRY(print_text(tokenizer, tokens + at, targets + at, *lengths++, engine->error));
+    return TN_OK;
 }

@@ -29,9 +29,10 @@ static tn_status admit(tn_plugin_instance *instance) {
     bool included = true;
     if (!(TN_SELF(instance)->state = tn_arena_allocate(&instance->arena, 1, (int64_t)plugin->state_size)))
         return TN_FAILED;
-    if (ranks && (!instance->hook || instance->module.tables.process.table.id ||
-                  instance->module.tables.extend.table.id || instance->module.tables.sampler.table.id ||
-                  plugin->needs & (TN_WRITES_LOGITS | TN_WRITES_GRADIENTS | TN_WRITES_PARAMETERS)))
+    if (ranks &&
+        (!instance->hook || instance->module.tables.process.table.id || instance->module.tables.extend.table.id ||
+         instance->module.tables.sampler.table.id || instance->module.tables.reward.table.id ||
+         plugin->needs & (TN_WRITES_LOGITS | TN_WRITES_GRADIENTS | TN_WRITES_PARAMETERS)))
         return tn_refuse(instance->arena.error, "%s: %s takes part in the training, so it must run on all ranks",
                          ranks->origin.place, instance->choice.name);
     if (ranks) TN_TRY(tn_layout_includes(instance->list->layout, ranks, &included, instance->arena.error));

@@ -3,7 +3,7 @@
 
 #include "host/plugins/instances.h"
 
-#define TN_ATTACHED_TABLES "process|step|callback" // that a hook may have if it is part of the program
+#define TN_ATTACHED_TABLES "process|step|callback|reward" // that a hook may have if it is part of the program
 #define TN_HOOK_TABLES TN_ATTACHED_TABLES "|extend|sampler"
 
 // Opens the plugin, which must have one of `tables` ("step|callback"). `role` is its key, or NULL for a hook.

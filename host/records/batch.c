@@ -78,6 +78,36 @@ static tn_status read_documents(tn_corpus *corpus, const int64_t *indices, int64
     return TN_OK;
 }
 
+static tn_status put_prompts(const tn_corpus *corpus, const tn_document *prompts, int64_t count, tn_batch *batch) {
+    int64_t length = 1, bytes = 1;
+    for (int64_t i = 0; i < count; i++) {
+        length = tn_max(length, prompts[i].rows->ids.count);
+        bytes = tn_max(bytes, (int64_t)strlen(prompts[i].record) + 1);
+    }
+    int64_t *ids = add_field(corpus, batch, "input_ids", TN_I64, 2, (int64_t[]){count, length}),
+            *mask = add_field(corpus, batch, "attention_mask", TN_I64, 2, (int64_t[]){count, length}),
+            *chats = add_field(corpus, batch, "is_chat", TN_I64, 1, &count);
+    char *records = add_field(corpus, batch, "record", TN_U8, 2, (int64_t[]){count, bytes});
+    if (!ids || !mask || !chats || !records) return tn_failure(corpus->arena->error);
+    for (int64_t i = 0; i < count; i++) {
+        const tn_ids *own = &prompts[i].rows->ids;
+        for (int64_t at = 0; at < own->count; at++) ids[i * length + at] = own->items[at], mask[i * length + at] = 1;
+        chats[i] = tn_has_note(&prompts[i], TN_NOTE_CHAT);
+        memcpy(records + i * bytes, prompts[i].record, strlen(prompts[i].record));
+    }
+    return TN_OK;
+}
+
+static tn_status read_prompts(tn_corpus *corpus, const int64_t *indices, int64_t count, tn_batch *batch) {
+    tn_document *prompts = corpus->reader->host->scratch(corpus->reader, count, sizeof *prompts);
+    if (!prompts) return TN_FAILED;
+    tn_status status = TN_OK;
+    for (int64_t i = 0; i < count && status == TN_OK; i++) status = tn_corpus_get(corpus, indices[i], &prompts[i]);
+    if (status == TN_OK) status = put_prompts(corpus, prompts, count, batch);
+    for (int64_t i = 0; i < count; i++) tn_document_free(&prompts[i]);
+    return status;
+}
+
 // A stretch is stored as one word and its ids, so its offset gives its place in the stream.
 static int64_t first_token(const tn_token_store *store, int64_t stretch) {
     return tn_store_entry_of(store, stretch)->offset - stretch;
@@ -113,6 +143,7 @@ static tn_status read_window(tn_corpus *corpus, int64_t start, int64_t *inputs, 
 }
 
 tn_status tn_corpus_read(tn_corpus *corpus, const int64_t *indices, int64_t count, tn_batch *batch) {
+    if (corpus->store.summary.kind == TN_PROMPT) return read_prompts(corpus, indices, count, batch);
     if (corpus->store.summary.kind != TN_STRETCH) return read_documents(corpus, indices, count, batch);
     const int64_t length = corpus->recipe.options.seq_len, shape[] = {count, length};
     int64_t *inputs = add_field(corpus, batch, "input_ids", TN_I64, 2, shape);

@@ -4,6 +4,7 @@
 //   preference pairs   the same three, [B,2,T]
 //   labelled text      input_ids, attention_mask [B,T]; labels [B], which are fp32 for regression
 //   tagged words       input_ids, labels (not shifted), attention_mask [B,T]
+//   prompts            as tenter/reward.h has them
 //   plain text         input_ids, labels (shifted) [B,seq_len]
 #pragma once
 

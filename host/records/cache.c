@@ -74,7 +74,8 @@ tn_status tn_cache_key_make(tn_arena *arena, const char *folder, const char *cod
         key->name =
             tn_checksum_add(tn_checksum_add(key->name, template.at, template.bytes), for_tools.at, for_tools.bytes);
     }
-    key->name = add_node(tn_key_text(tn_key(key->name, recipe->classifies), options.owner), given);
+    key->name =
+        add_node(tn_key_text(tn_key(key->name, recipe->classifies + 2 * recipe->prompts), options.owner), given);
     key->stamp = tn_key_text(tn_key(key->stamp, key->name), TN_VERSION);
     key->folder = tn_path_join(arena, folder ? folder : usual_folder(arena), "datasets");
     return arena->error->status;

@@ -1,9 +1,11 @@
 #include "host/records/completions.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "host/base/scalar.h"
 #include "host/base/words.h"
+#include "host/formats/json.h"
 #include "host/records/chats.h"
 #include "host/records/fields.h"
 
@@ -107,7 +109,7 @@ static json_t *take_shared_start(tn_parsed_record *record, json_t *const answers
     return shared;
 }
 
-tn_status tn_read_pair(tn_parsed_record *record, tn_document *document) {
+static tn_status read_sides(tn_parsed_record *record, tn_document *document) {
     const json_t *given = tn_field_of(record->fields, "prompt");
     document->kind = TN_PAIR;
     if (record->untyped && tn_field_is_empty(given)) given = NULL;
@@ -126,4 +128,34 @@ tn_status tn_read_pair(tn_parsed_record *record, tn_document *document) {
     for (int side = 0; side < 2; side++)
         TN_TRY(tn_chat_completion_row(record, prompt, answers[side], document, &document->rows[side]));
     return TN_OK;
+}
+
+// Where the prompt's last token has merged with the start of only one answer, both answers start there, as in TRL.
+tn_status tn_read_pair(tn_parsed_record *record, tn_document *document) {
+    tn_row *rows = document->rows;
+    TN_TRY(read_sides(record, document));
+    for (int side = 0; side < 2; side++)
+        for (int64_t at = rows[!side].prompt; at < rows[side].prompt; at++)
+            rows[side].targets[at] = rows[side].ids.items[at];
+    return TN_OK;
+}
+
+tn_status tn_read_prompt(tn_parsed_record *record, tn_document *document) {
+    const json_t *prompt = tn_field_of(record->fields, "prompt");
+    tn_ids *ids = &document->rows->ids;
+    document->kind = TN_PROMPT;
+    if (!json_is_string(prompt) && !json_is_array(prompt))
+        return tn_record_refuse(record,
+                                "this schedule needs each record's \"prompt\", as a string or a list of messages; "
+                                "name its field in the dataset's columns, as in {prompt: question}");
+    if (!(document->record = tn_json_dump(record->fields, JSON_COMPACT)))
+        return tn_fail(record->error, "out of memory");
+    TN_TRY(is_chat(record, "prompt")
+               ? tn_chat_prompt(record, tn_chat_messages(record, "prompt"), document, ids)
+               : tn_document_encode(record, document, tn_json_slice(prompt), TN_ADD_SPECIAL_TOKENS, ids));
+    if (!ids->count) return tn_record_refuse(record, "the prompt is empty");
+    if (ids->count <= record->recipe->options.seq_len) return TN_OK;
+    return tn_record_refuse(
+        record, "the prompt has %" PRId64 " tokens, and cutting it would change the question; raise seq_len",
+        ids->count);
 }

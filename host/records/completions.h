@@ -6,3 +6,5 @@
 
 tn_status tn_read_completion(tn_parsed_record *record, tn_document *document);
 tn_status tn_read_pair(tn_parsed_record *record, tn_document *document);
+// A prompt alone. The other fields are kept for the rewards.
+tn_status tn_read_prompt(tn_parsed_record *record, tn_document *document);

@@ -7,6 +7,7 @@ void tn_document_free(tn_document *document) {
         free(row->ids.items);
         free(row->targets);
     }
+    free(document->record);
     json_decref(document->names);
     *document = (tn_document){0};
 }
@@ -38,7 +39,7 @@ tn_status tn_row_mask_prompt(tn_row *row, tn_ids prompt, tn_error *error) {
     const tn_status status = tn_row_give_targets(row, error);
     for (int64_t at = 0;
          status == TN_OK && at < prompt.count && at < row->ids.count && prompt.items[at] == row->ids.items[at]; at++)
-        row->targets[at] = TN_IGNORED_LABEL;
+        row->targets[row->prompt++] = TN_IGNORED_LABEL;
     free(prompt.items);
     return status;
 }

@@ -9,7 +9,8 @@ typedef enum tn_document_kind {
     TN_PAIR,        // two such rows, the chosen first
     TN_LABELLED,    // one label
     TN_TAGGED,      // a label for each word
-    TN_STRETCH      // a part of a plain text
+    TN_STRETCH,     // a part of a plain text
+    TN_PROMPT       // what a completion is to be generated from
 } tn_document_kind;
 
 // What the user is told about, or the run must know of.
@@ -34,6 +35,7 @@ typedef enum tn_note {
 typedef struct tn_row {
     tn_ids ids;
     int32_t *targets; // unshifted, with TN_IGNORED_LABEL; malloc'ed. NULL if they are the ids
+    int64_t prompt;   // how many tokens tn_row_mask_prompt has found to be the prompt's
 } tn_row;
 
 enum { TN_REMARK_SIZE = 64 };
@@ -41,6 +43,7 @@ enum { TN_REMARK_SIZE = 64 };
 typedef struct tn_document {
     tn_document_kind kind;
     tn_row rows[2];
+    char *record;     // of TN_PROMPT: all of it as JSON; malloc'ed
     double label;     // of TN_LABELLED
     json_t *names;    // owned. If it is set, the label and the tags are places in this list of class names
     int64_t odd_line; // of TN_NOTE_NOT_UTF8

@@ -47,6 +47,8 @@ static const struct form {
      read_alpaca},
     {{"ner_tags", "tokens"}, "tokens|ner_tags", TN_OF_A_TEXT, tn_read_tagged_words},
 };
+// The one form of a run that generates its completions. A label is then for a reward to read.
+static const struct form prompt_form = {{"prompt"}, "prompt|label|" TN_CHAT_FIELDS, TN_OF_AN_ANSWER, tn_read_prompt};
 #define FORMS_END (forms + TN_COUNT(forms))
 
 tn_status tn_forms_check_columns(const tn_list *columns, tn_error *error) {
@@ -89,6 +91,7 @@ static bool reads_columns(const tn_parsed_record *record, const struct form *for
 
 // The fields that the user has named choose the form.
 static const struct form *form_of(const tn_parsed_record *record) {
+    if (record->recipe->prompts) return &prompt_form;
     for (int empty_cells = 0; empty_cells < 2; empty_cells++)
         for (const struct form *form = forms; form < FORMS_END; form++)
             if (fits(record, form, empty_cells) && reads_columns(record, form)) return form;
@@ -96,7 +99,7 @@ static const struct form *form_of(const tn_parsed_record *record) {
 }
 
 static void truncate_rows(tn_document *document, int64_t most) {
-    bool targeted = document->kind == TN_LABELLED;
+    bool targeted = document->kind == TN_LABELLED || document->kind == TN_PROMPT;
     for (tn_row *row = document->rows; row < document->rows + tn_rows_of(document->kind); row++) {
         tn_note_on(document, TN_NOTE_TRUNCATED, row->ids.count > most);
         row->ids.count = tn_min(row->ids.count, most);
@@ -109,7 +112,8 @@ static void truncate_rows(tn_document *document, int64_t most) {
 tn_status tn_forms_read(tn_parsed_record *record, tn_document *document) {
     const struct form *form = form_of(record);
     if (!form) return tn_fields_refuse_formless(record);
-    for (const struct form *other = form + 1; other < FORMS_END && !record->columns_found; other++)
+    for (const struct form *other = form + 1; form != &prompt_form && other < FORMS_END && !record->columns_found;
+         other++)
         tn_note_on(document, TN_NOTE_OTHER_FORM,
                    fits(record, other, false) && !tn_word_in(other->needs[0], form->fields));
     document->decided_by = form->needs[0];

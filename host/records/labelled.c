@@ -191,7 +191,7 @@ tn_status tn_read_tagged_words(tn_parsed_record *record, tn_document *document) 
     tagged made = {0};
     const tn_status status = add_words(record, words, tags, document, &made);
     document->kind = TN_TAGGED;
-    document->rows[0] = (tn_row){{made.ids.items, made.ids.count}, made.tags.items};
+    document->rows[0] = (tn_row){{made.ids.items, made.ids.count}, .targets = made.tags.items};
     if (status == TN_OK) truncate_inside(record, document);
     return status;
 }

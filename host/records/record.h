@@ -13,6 +13,7 @@ typedef struct tn_recipe {
     tn_chat_template *chat_template;
     tn_error no_tokenizer; // why it has none
     bool classifies;       // the model does; otherwise a text's label is just another column
+    bool prompts;          // the run generates its completions, so every record is read as a prompt
 } tn_recipe;
 
 typedef struct tn_parsed_record {

@@ -1,5 +1,6 @@
 // A row is a word with its length, then its ids, each with a bit that makes it a target. Only if some target is not its
-// own id do the targets follow. A label comes last, as a double.
+// own id do the targets follow. A label comes last, as a double. So does a prompt's record, as a word that says
+// whether it is a chat, and its JSON with a terminator.
 #include "host/records/store.h"
 
 #include <errno.h>
@@ -80,6 +81,17 @@ static tn_status add_row(tn_pile *words, const tn_row *row, bool tagged, tn_erro
     return TN_OK;
 }
 
+static tn_status add_record(tn_pile *words, const tn_document *document, tn_error *error) {
+    const int64_t bytes = (int64_t)strlen(document->record), count = 2 + bytes / WORD;
+    uint32_t *out = tn_pile_room(words, count, WORD, error);
+    if (!out) return TN_FAILED;
+    out[0] = tn_has_note(document, TN_NOTE_CHAT);
+    out[count - 1] = 0;
+    memcpy(out + 1, document->record, (size_t)bytes);
+    words->count += count;
+    return TN_OK;
+}
+
 static tn_status flush(tn_token_store *store, tn_error *error) {
     const int64_t bytes = store->unwritten.count * WORD;
     store->unwritten.count = 0;
@@ -93,6 +105,7 @@ tn_status tn_store_add(tn_token_store *store, const tn_document *document, tn_er
     for (int row = 0; row < tn_rows_of(document->kind); row++)
         TN_TRY(add_row(words, &document->rows[row], document->kind == TN_TAGGED, error));
     if (document->kind == TN_LABELLED) TN_TRY(tn_pile_add(words, &document->label, sizeof(double) / WORD, WORD, error));
+    if (document->kind == TN_PROMPT) TN_TRY(add_record(words, document, error));
     const int64_t count = words->count - start;
     const tn_store_entry entry = {store->summary.words, (int32_t)tokens,
                                   (uint32_t)tn_checksum_add(0, (uint32_t *)words->items + start, count * WORD)};
@@ -139,6 +152,10 @@ tn_status tn_store_get(const tn_token_store *store, int64_t number, tn_document 
     for (int row = 0; !*damaged && row < tn_rows_of(document->kind) && status == TN_OK; row++)
         status = take_row(&next, &document->rows[row], error);
     if (!*damaged && document->kind == TN_LABELLED) memcpy(&document->label, next, sizeof document->label);
+    if (!*damaged && document->kind == TN_PROMPT && status == TN_OK) {
+        tn_note_on(document, TN_NOTE_CHAT, *next);
+        if (!(document->record = strdup((const char *)(next + 1)))) status = tn_fail(error, "out of memory");
+    }
     free(words);
     return status;
 }

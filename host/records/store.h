@@ -59,6 +59,6 @@ void tn_store_close(tn_token_store *store);
 tn_status tn_store_add(tn_token_store *store, const tn_document *document, tn_error *error);
 tn_status tn_store_finish(tn_token_store *store, tn_error *error);
 
-// Fills the rows and the label of a document that is all zero, unless it sets *damaged.
+// Fills the rows, the label and the record of a document that is all zero, unless it sets *damaged.
 tn_status tn_store_get(const tn_token_store *store, int64_t number, tn_document *document, bool *damaged,
                        tn_error *error);

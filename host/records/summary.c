@@ -4,11 +4,9 @@
 
 #include "host/base/scalar.h"
 
-static const char *const kind_names[] = {[TN_NEXT_TOKENS] = "text or a chat",
-                                         [TN_PAIR] = "a preference pair",
-                                         [TN_LABELLED] = "labelled text",
-                                         [TN_TAGGED] = "tagged words",
-                                         [TN_STRETCH] = "plain text"};
+static const char *const kind_names[] = {
+    [TN_NEXT_TOKENS] = "text or a chat", [TN_PAIR] = "a preference pair", [TN_LABELLED] = "labelled text",
+    [TN_TAGGED] = "tagged words",        [TN_STRETCH] = "plain text",     [TN_PROMPT] = "a prompt"};
 
 // Gives -1 after a failure.
 static int64_t class_number(tn_token_store *store, json_t *classes, const json_t *name, tn_error *error) {

@@ -175,6 +175,7 @@ static const void *service(tn_instance *self, const char *id) {
                   {"own-op/1", &own_ops},
                   {"data/1", &tn_data_service_table},
                   {"records/1", &tn_record_service_table},
+                  {"rewards/1", &tn_reward_service_table},
                   {"models/1", &tn_model_service_table},
                   {"model-config/1", &tn_model_config_service_table},
                   {"parameters/1", &tn_parameter_service_table},

@@ -9,6 +9,7 @@
 #include "host/model/build.h"
 #include "host/model/extend.h"
 #include "host/model/load.h"
+#include "host/model/reference.h"
 #include "host/model/run.h"
 #include "host/plugins/call.h"
 #include "host/plugins/lifetime.h"
@@ -78,39 +79,67 @@ static tn_frozen_model *open_model(tn_instance *self, const char *folder) {
 // The handle of the run's own model is its context, so it leads to the right one in a dry run too.
 static tn_frozen_model *trained(tn_instance *self) { return (tn_frozen_model *)tn_instance_of(self)->home->context; }
 
+// And that of its reference is the model itself.
+static tn_frozen_model *reference_of(tn_instance *self) {
+    return (tn_frozen_model *)tn_instance_of(self)->home->context->model;
+}
+
+static bool is_own(tn_instance *self, const tn_frozen_model *frozen) {
+    return frozen == trained(self) || frozen == reference_of(self);
+}
+
+static void *refuse_pipeline(tn_instance *self) {
+    return tn_refuse_null(
+        tn_error_of(self),
+        "it runs the model by itself, which no stage of a pipeline can; train without pipeline_parallelism");
+}
+
+static tn_frozen_model *reference(tn_instance *self) {
+    tn_model *model = tn_context_of(self)->model;
+    if (self->run->pipeline.size > 1) return refuse_pipeline(self);
+    if (!model->referrer && model->layer_count)
+        return tn_fail_null(tn_error_of(self), "`reference` must first be called in `create`");
+    if (!model->referrer) model->referrer = tn_instance_of(self);
+    return reference_of(self);
+}
+
 static void close_early(tn_instance *self, tn_frozen_model *frozen) {
-    if (frozen && frozen != trained(self)) close_model(frozen);
+    if (frozen && !is_own(self, frozen)) close_model(frozen);
+}
+
+static void give_back(tn_instance *self, const tn_frozen_model *frozen) {
+    if (frozen == reference_of(self))
+        (void)tn_reference_show(tn_context_of(self)->model, tn_instances_of(self)->weights, tn_engine_of(self),
+                                false); // which cannot fail
+    if (!is_own(self, frozen)) tn_model_take_back(&frozen->model);
 }
 
 // A frozen model works on its caller's engine until `give_back`.
 static tn_model *borrow(tn_instance *self, tn_frozen_model *frozen) {
     tn_engine *engine = tn_engine_of(self);
-    if (frozen != trained(self)) {
+    if (!is_own(self, frozen)) {
         if (!frozen || frozen->closed) return tn_fail_null(engine->error, "the model is NULL, or has been closed");
         tn_model_lend(&frozen->model, &frozen->instances, engine);
         return &frozen->model;
     }
     tn_model *model = tn_context_of(self)->model;
-    if (self->run->pipeline.size > 1)
-        return tn_refuse_null(
-            engine->error,
-            "it runs the model by itself, which no stage of a pipeline can; train without pipeline_parallelism");
+    if (self->run->pipeline.size > 1) return refuse_pipeline(self);
     const tn_slot *slot = tn_instance_of(self)->call->slot;
     if (model->instance->call || (slot->phase == TN_IN_SETUP && slot->ranks != TN_TOGETHER) || !engine->device)
         return tn_fail_null(engine->error,
                             "the run's model can be run from on_train_check on, but not by itself or a dataset");
-    return model;
-}
-
-static void give_back(tn_instance *self, const tn_frozen_model *frozen) {
-    if (frozen != trained(self)) tn_model_take_back(&frozen->model);
+    if (frozen == trained(self) || tn_reference_show(model, tn_instances_of(self)->weights, engine, true) == TN_OK)
+        return model;
+    give_back(self, frozen);
+    return NULL;
 }
 
 static tn_tensor *predict(tn_instance *self, tn_frozen_model *frozen, const tn_batch *inputs) {
     tn_engine *engine = tn_engine_of(self);
     tn_model *model = inputs ? borrow(self, frozen) : tn_fail_null(engine->error, "`predict` needs a batch");
     if (!model) return NULL;
-    tn_tensor *logits = tn_materialize(engine, tn_whole(engine, tn_model_predict(model, inputs, NULL)));
+    tn_tensor *logits = tn_model_predict(model, inputs, NULL);
+    if (!tn_caller_of(self)->takes_loss) logits = tn_materialize(engine, tn_whole(engine, logits));
     give_back(self, frozen);
     return logits;
 }
@@ -154,4 +183,4 @@ static const tn_completion *const *generate(tn_instance *self, tn_frozen_model *
 }
 
 const tn_model_services tn_model_service_table = {
-    sizeof tn_model_service_table, open_model, predict, trained, close_early, generate};
+    sizeof tn_model_service_table, open_model, predict, trained, reference, close_early, generate};

@@ -35,6 +35,7 @@ static tn_status create(tn_instance *self, const tn_records *options, tn_record_
     const char *model_keys =
         model->task.name ? tn_task_keys(&model->task) : model->instance->module.tables.model.passive_keys;
     corpus->recipe.classifies = model_keys && strstr(model_keys, "num_labels");
+    corpus->recipe.prompts = tn_instance_with_flag(instance->home, TN_TRAINS_ON_PROMPTS);
     return find_tokenizer(tn_context_of(self)->data, &corpus->recipe, error) ?: tn_corpus_create(corpus);
 }
 

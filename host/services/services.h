@@ -8,10 +8,12 @@
 #include <tenter/optimizer.h>
 #include <tenter/profile.h>
 #include <tenter/records.h>
+#include <tenter/reward.h>
 
 extern const tn_host tn_host_services;
 extern const tn_ops tn_op_service_table;
 extern const tn_data_services tn_data_service_table;
+extern const tn_reward_services tn_reward_service_table;
 extern const tn_record_services tn_record_service_table;
 extern const tn_model_services tn_model_service_table;
 extern const tn_model_config_services tn_model_config_service_table;

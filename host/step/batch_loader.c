@@ -55,8 +55,17 @@ static tn_status check_groups(const tn_batch_loader *loader, const splitting *it
     return engine->error->status;
 }
 
+static bool has_pairs(const tn_batch *batch) {
+    const tn_tensor *ids = tn_batch_field(batch, "input_ids");
+    return ids && ids->rank == 3 && ids->shape[1] == 2 && tn_batch_field(batch, "attention_mask");
+}
+
 static tn_status split(tn_batch_loader *loader, tn_batch *batch, tn_micro_batches *micro_batches) {
     tn_engine *engine = loader->instances->engine;
+    if (has_pairs(batch) && !micro_batches->flattens)
+        return tn_refuse(engine->error,
+                         "these are preference pairs, which this criterion cannot train on. Set criterion: "
+                         "dpo or, to train on the chosen answers, the dataset's columns: {completion: chosen}");
     const int64_t samples = tn_batch_samples(batch);
     const tn_split_request request = {sizeof request, tn_sizer_limit(&loader->sizer, batch),
                                       loader->sizer.settings->num_microbatches, emit};
@@ -118,5 +127,5 @@ tn_status tn_load_batch(tn_batch_loader *loader, tn_batch_position position, tn_
         TN_TRY(check_after(instances, loader->split, &micro_batches->items[i]->batch));
         TN_TRY(process(instances, &micro_batches->items[i]->batch, false));
     }
-    return tn_micro_batches_prepare(micro_batches, instances->engine, instances->run, instances->seed);
+    return tn_micro_batches_prepare(micro_batches, instances);
 }

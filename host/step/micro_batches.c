@@ -1,5 +1,7 @@
 #include "host/step/micro_batches.h"
 
+#include "host/engine/flatten.h"
+
 #include <stdlib.h>
 
 static int64_t passes_of_each(const tn_micro_batches *list) {
@@ -21,14 +23,25 @@ tn_batch *tn_micro_batches_add(tn_micro_batches *list, tn_engine *engine, const 
     return batch;
 }
 
-tn_status tn_micro_batches_prepare(tn_micro_batches *list, tn_engine *engine, const tn_run *run, uint64_t seed) {
-    const uint64_t key = tn_key(tn_key_text(seed, "dropout"), (uint64_t)run->step);
+// A dry run is to count what any batch of this shape may take.
+static tn_status flatten(tn_chunk_pass *first, const tn_instances *instances) {
+    first->unflattened = first->batch;
+    first->batch = (tn_batch){0};
+    return tn_batch_flatten(instances->engine, &first->batch, &first->unflattened, instances->dry);
+}
+
+tn_status tn_micro_batches_prepare(tn_micro_batches *list, const tn_instances *instances) {
+    tn_engine *engine = instances->engine;
+    const tn_run *run = instances->run;
+    const uint64_t key = tn_key(tn_key_text(instances->seed, "dropout"), (uint64_t)run->step);
+    TN_EACH(passes, list)
+        if (list->flattens) TN_TRY(TN_SCOPED(engine, flatten(passes, instances)));
     TN_EACH(passes, list)
         for (int64_t i = 0; i < passes_of_each(list); i++) {
             const int64_t *starts = &list->stages->starts[list->first_chunk + i * list->stride];
             passes[i].first_layer = starts[0];
             passes[i].end_layer = starts[1];
-            passes[i].pass = (tn_pass){.key = key, .training = run->training};
+            passes[i].pass = (tn_pass){.key = key, .training = run->training && !list->flattens};
             if (i > 0) TN_TRY(tn_batch_share(engine, &passes[i].batch, &passes->batch));
         }
     return TN_OK;
@@ -46,6 +59,7 @@ static void clear(tn_chunk_pass *it) {
     tn_release(it->pass.seed);
     tn_batch_clear(&it->batch);
     tn_batch_clear(&it->as_seen);
+    tn_batch_clear(&it->unflattened);
 }
 
 void tn_micro_batches_clear(tn_micro_batches *list) {

@@ -1,5 +1,6 @@
 #include "host/step/step.h"
 
+#include "host/model/reference.h"
 #include "host/plugins/call.h"
 #include "host/plugins/profile.h"
 #include "host/weights/gradients.h"
@@ -166,6 +167,7 @@ tn_status tn_step_run(tn_step *step, tn_batch_position position) {
     step->executor.passes.alone = position.alone;
     step->instances->in_batch = true;
     if (run->training) TN_TRY(tn_weights_narrow_frozen(step->instances->weights, step->instances->engine));
+    if (run->training) TN_TRY(tn_reference_keep(step->executor.passes.model, step->instances->engine));
     if (tn_instance_fires(schedule, TN_SLOT(forward_backward_step))) {
         TN_TRY(
             TN_CALL_WITH(schedule, NULL, step, schedule, forward_backward_step, &parts, !run->training, true, false));

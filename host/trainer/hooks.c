@@ -72,9 +72,25 @@ const char *tn_hooks_adapter(tn_trainer *trainer) {
     return NULL;
 }
 
+// Either mistake would leave a plugin without effect.
+static tn_status check_rewards(tn_worker *worker) {
+    const tn_plugin_instance *schedule = worker->step.executor.schedule;
+    TN_EACH(instance, &worker->instances) {
+        const char *place = instance->choice.options->origin.place, *name = instance->choice.name;
+        if (instance != schedule && instance->module.descriptor.flags & TN_TRAINS_ON_PROMPTS)
+            return tn_refuse(worker->error, "%s: %s is a schedule; write `schedule: %s`", place, name, name);
+        if (tn_module_tables(&instance->module) == tn_table_set("reward") &&
+            !(schedule->module.descriptor.flags & TN_TRAINS_ON_PROMPTS))
+            return tn_refuse(worker->error, "%s: %s is a reward, which only a schedule such as grpo asks for", place,
+                             name);
+    }
+    return TN_OK;
+}
+
 tn_status tn_start_hooks(tn_trainer *trainer) {
     TN_TRY(check_removed(trainer));
     for (const tn_choice *hook = trainer->settings.hooks; hook; hook = hook->next) TN_TRY(start_hook(trainer, hook));
+    TN_TRY(check_rewards(&trainer->worker));
     TN_TRY(tn_adapter_start(&trainer->worker.model));
     for (int64_t i = 0; i < trainer->catalog.count && trainer->settings.default_hooks; i++) {
         const tn_found *found = &trainer->catalog.found[i];

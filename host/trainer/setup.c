@@ -68,7 +68,8 @@ static tn_status build_model(tn_worker *worker) {
     if (model->weights.frozen_dtype == TN_4_BIT && !model->weights.inference && !model->adapter.instance)
         return tn_refuse(worker->error, "%s: nf4 is for the base of an adapter; add hooks: [lora]",
                          tn_settings_place(worker->settings, "frozen_dtype"));
-    if (!samples->count || !tn_model_needs_tracing(model)) return tn_model_extend(model, NULL);
+    if (!samples->count || !tn_model_needs_tracing(model) || worker->step.micro_batches.flattens)
+        return tn_model_extend(model, NULL);
     tn_batch sample = {0};
     tn_status status = TN_SCOPED(&worker->engine, tn_samples_read(samples, &worker->engine,
                                                                   &(int64_t){tn_sample_index(samples, 0)}, 1, &sample));

@@ -80,6 +80,7 @@ static tn_tensor *acquire_resident(tn_engine *engine, tn_leaf *leaf, tn_dtype dt
     tn_weight *weight = tn_weight_at(leaf);
     const tn_buffer *master = tn_body_of(weight->master)->buffer;
     if (!master) return tn_fail_null(engine->error, "%s has no values yet", weight->parameter.name);
+    if (weight->lent) return tn_operand_as(engine, weight->master, dtype);
     if (dtype == TN_F32 || weight->copy) return dtype == TN_F32 ? weight->master : weight->copy;
     tn_tensor *copy = tn_operand_as(engine, weight->master, dtype);
     // A dry run may use a teacher that is on the real device, and must leave nothing with it.

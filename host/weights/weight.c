@@ -97,6 +97,17 @@ tn_status tn_weights_swap(tn_weights *weights, tn_engine *engine, tn_stand_in st
     return TN_OK;
 }
 
+tn_status tn_weights_lend_state(tn_weights *weights, tn_engine *engine, tn_stand_in stand_in, bool lent) {
+    TN_EACH(weight, weights) {
+        const tn_state *state = tn_weight_find_state(weight, stand_in.owner, stand_in.state);
+        if (!state || weight->lent == lent) continue;
+        if (lent) TN_TRY(tn_weight_writing(engine, weight));
+        swap_memory(weight, state);
+        weight->lent = lent;
+    }
+    return TN_OK;
+}
+
 tn_status tn_weights_share_buffers(tn_weights *weights, tn_engine *engine) {
     tn_group *replicas = engine->groups[TN_DATA_GROUP];
     TN_EACH(weight, weights) {

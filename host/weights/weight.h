@@ -55,6 +55,7 @@ typedef struct tn_weight {
     // Still to be applied to the gradient. Normalizing and clipping only change this, and the update kernel applies it.
     double gradient_scale;
 
+    bool lent; // the master has a state's values for now, of which `copy` knows nothing
     int64_t updates;
     const void **freezers; // the owners that have it frozen
     int64_t freezer_count;
@@ -112,6 +113,9 @@ tn_status tn_weight_share(tn_weight *weight, int64_t layer, tn_error *error);
 void tn_weights_free(tn_weights *weights);
 // Each weight that has the stand-in's state changes values with it. One without an owner does nothing.
 tn_status tn_weights_swap(tn_weights *weights, tn_engine *engine, tn_stand_in stand_in);
+// The same for a moment, between a call with `lent` and one without. It leaves the 16-bit copies alone, so it is quick,
+// and may come in the middle of a pass.
+tn_status tn_weights_lend_state(tn_weights *weights, tn_engine *engine, tn_stand_in stand_in, bool lent);
 // All data replicas take the first one's values of the buffers.
 tn_status tn_weights_share_buffers(tn_weights *weights, tn_engine *engine);
 

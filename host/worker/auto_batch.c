@@ -31,7 +31,7 @@ static tn_status run_plan(tn_worker *dry, const tn_batch *batch, int64_t count, 
     for (int64_t i = 0; i < count; i++)
         if (!tn_micro_batches_add(&step->micro_batches, &dry->engine, batch, rows, samples))
             return tn_failure(dry->error);
-    TN_TRY(tn_micro_batches_prepare(&step->micro_batches, &dry->engine, &dry->run, dry->instances.seed));
+    TN_TRY(tn_micro_batches_prepare(&step->micro_batches, &dry->instances));
     TN_TRY(tn_executor_plan(&step->executor, count, !dry->run.training));
     TN_TRY(tn_executor_run(&step->executor, &step->micro_batches, false, &(double){0}));
     tn_step_clear(step);
@@ -116,6 +116,7 @@ static tn_status open_dry(tn_worker *dry, tn_worker *live, tn_error *error) {
     dry->context.data = &live->data;
     dry->step.executor.passes.model = dry->context.model = &live->model;
     dry->step.executor.passes.criterion = live->step.executor.passes.criterion;
+    dry->step.micro_batches.flattens = live->step.micro_batches.flattens;
     dry->step.executor.schedule = live->step.executor.schedule;
     dry->engine.running = live->engine.running;
     dry->engine.tapes_made = live->engine.tapes_made;

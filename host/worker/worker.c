@@ -119,24 +119,40 @@ tn_status tn_worker_start_default_criterion(tn_worker *worker) {
     return worker->error->status;
 }
 
+static tn_status start_criterion(tn_worker *worker) {
+    const tn_settings *settings = worker->settings;
+    tn_plugin_instance *schedule = worker->step.executor.schedule, *criterion = schedule;
+    const bool brings_one =
+        schedule->module.descriptor.flags & TN_TRAINS_ON_PROMPTS && schedule->module.tables.criterion.loss;
+    if (!brings_one && labels_choose_criterion(worker)) return TN_OK;
+    if (!brings_one)
+        criterion = tn_instance_start(&worker->instances, &settings->criterion, "criterion", "criterion");
+    else if (tn_node_find(settings->tree, "criterion"))
+        return tn_refuse(worker->error, "%s: the schedule %s has a loss of its own; leave criterion out",
+                         tn_settings_place(settings, "criterion"), schedule->choice.name);
+    if (!criterion) return tn_failure(worker->error);
+    worker->step.executor.passes.criterion = criterion;
+    worker->step.micro_batches.flattens = criterion->module.descriptor.flags & TN_SCORES_SEQUENCES;
+    return worker->step.micro_batches.flattens
+               ? tn_task_need_causal_lm(&worker->model.task, criterion->choice.name, worker->error)
+               : TN_OK;
+}
+
+static tn_status start_role(tn_worker *worker, tn_plugin_instance **role, const tn_choice *choice, const char *table,
+                            const char *key) {
+    return (*role = tn_instance_start(&worker->instances, choice, table, key)) ? TN_OK : tn_failure(worker->error);
+}
+
 tn_status tn_worker_start_roles(tn_worker *worker) {
     const tn_settings *settings = worker->settings;
     tn_step *step = &worker->step;
-    const struct {
-        tn_plugin_instance **instance;
-        const tn_choice *choice;
-        const char *table, *key;
-        bool needed;
-    } roles[] = {{&step->executor.schedule, &settings->schedule, "schedule", "schedule", true},
-                 {&step->loader.split, &settings->split, "split", "split", true},
-                 {&step->executor.passes.criterion, &settings->criterion, "criterion", "criterion",
-                  !labels_choose_criterion(worker)},
-                 {&step->updater.optimizer, &settings->optimizer, "optimizer", "optim", worker->run.training},
-                 {&step->updater.lr_scheduler, &settings->lr_scheduler, "lr", "lr_scheduler", worker->run.training}};
-    for (int64_t i = 0; i < TN_COUNT(roles); i++)
-        if (roles[i].needed && !(*roles[i].instance = tn_instance_start(&worker->instances, roles[i].choice,
-                                                                        roles[i].table, roles[i].key)))
-            return tn_failure(worker->error);
+    TN_TRY(start_role(worker, &step->executor.schedule, &settings->schedule, "schedule", "schedule"));
+    TN_TRY(start_role(worker, &step->loader.split, &settings->split, "split", "split"));
+    TN_TRY(start_criterion(worker));
+    if (worker->run.training) {
+        TN_TRY(start_role(worker, &step->updater.optimizer, &settings->optimizer, "optimizer", "optim"));
+        TN_TRY(start_role(worker, &step->updater.lr_scheduler, &settings->lr_scheduler, "lr", "lr_scheduler"));
+    }
     worker->model.weights.optimizer = step->updater.optimizer;
     worker->model.weights.zero_1 = settings->zero_1 && worker->run.data.size > 1;
     return TN_OK;

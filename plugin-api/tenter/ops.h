@@ -46,6 +46,14 @@ typedef struct tn_batch_norm {
     double momentum, epsilon;
 } tn_batch_norm;
 
+// Since ABI 1.1: more about the softmax of `log_probabilities`.
+typedef struct tn_softmax {
+    uint64_t size;
+    double temperature; // divides the logits; 0 means 1
+    // Optional: where to put these figures of each row, shaped as the labels. They are constants.
+    tn_tensor **entropy, **mean_logit;
+} tn_softmax;
+
 typedef struct tn_ops {
     uint64_t size;
     // x [...,in] times the weight, plus an optional bias [out]. A TN_OUT_IN weight may spread `in` over several axes.
@@ -164,8 +172,8 @@ typedef struct tn_ops {
                              int32_t function);
 
     // The log-probability that logits [...,V] give each of labels [...], or 0 for one that is ignored. A head's logits
-    // that nothing else has used are made a few rows at a time, and are never whole.
-    tn_tensor *(*log_probabilities)(tn_instance *self, tn_tensor *logits, tn_tensor *labels);
+    // that nothing else has used are made a few rows at a time, and are never whole. `how` is optional.
+    tn_tensor *(*log_probabilities)(tn_instance *self, tn_tensor *logits, tn_tensor *labels, const tn_softmax *how);
     // The rows of x from all data replicas, in the batch's order. This replica's start at *first. It needs the flag
     // TN_GATHERS_ROWS.
     tn_tensor *(*all_gather)(tn_instance *self, tn_tensor *x, int64_t *first);
@@ -184,6 +192,16 @@ static inline const tn_ops *tn_get_ops(tn_instance *self) { return (const tn_ops
 #define TN_CRITERION_TABLE {sizeof(tn_criterion_table), "criterion/1"}
 // clang-format on
 
+// With the flag TN_SCORES_SEQUENCES, the host flattens each micro-batch of R sequences into a single row before its
+// passes. That row has no padding, and has the tokens with which neighbouring sequences start alike only once. The
+// model gives logits only for the L labels that count. The fields are then:
+//   input_ids, position_ids [1,N]
+//   sequence_tokens [1,R,T]   each sequence, as places among the N, and padded with N. `attention` follows it
+//   labels [1,L]              in the sequences' order. If none counts, there is one that is ignored
+//   logits_to_keep [1,L]      the place of each label's token. The model's last layer is given only these
+//   label_sequences [1,L]     the sequence of each label, from 0 to R
+//   label_counts              each sequence's number of labels: [1,B], or [1,B,K] if input_ids was [B,K,T]
+// Any other field of samples, [B,...], becomes [1,B,...].
 typedef struct tn_criterion_table {
     tn_table table;
     // Per micro-batch, on the last pipeline stage: sets loss->sum and loss->weight from loss->outputs and loss->labels.

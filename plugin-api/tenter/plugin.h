@@ -387,7 +387,14 @@ enum {
     // norm. The run then says what its result depends on, and `micro_batch_size: auto` does not split its batches.
     TN_COUPLES_ROWS = 1 << 2,
     // Likewise, but it sees all rows through `all_gather`, so no layout changes its result. A batch cannot be split.
-    TN_GATHERS_ROWS = 1 << 3
+    TN_GATHERS_ROWS = 1 << 3,
+    // Since ABI 1.1, for a criterion that compares the log-probabilities of whole sequences. Its passes have no
+    // dropout, and their micro-batches are flattened; see tn_criterion_table. A sample may be several sequences, as
+    // [B,K,T].
+    TN_SCORES_SEQUENCES = 1 << 4,
+    // Since ABI 1.1, for a schedule that generates what it trains on. Records are read as prompts (see reward.h), and
+    // its own criterion table is the run's criterion.
+    TN_TRAINS_ON_PROMPTS = 1 << 5
 };
 
 // Define it as: TN_EXPORT const tn_plugin tn_plugin_descriptor = {.abi = TN_ABI, .name = ...};

@@ -19,7 +19,7 @@ static tn_status compute(tn_instance *self, tn_loss *loss) {
         return host->fail(self, TN_BAD_INPUT, "alpha has %lld numbers, and the model has %lld classes",
                           (long long)it->alpha.count, (long long)loss->outputs->shape[loss->outputs->rank - 1]);
     tn_tensor *weights = ops->row_weights(self, loss->outputs, loss->labels);
-    tn_tensor *log_p = ops->log_probabilities(self, loss->outputs, labels);
+    tn_tensor *log_p = ops->log_probabilities(self, loss->outputs, labels, NULL);
     float *weight = host->edit(self, weights, TN_F32);
     const int64_t *class = host->read(self, labels, TN_I64);
     if (!log_p || !weight || !class) return TN_FAILED;

@@ -10,6 +10,7 @@
 #include <tenter/plugin.h>
 #include <tenter/profile.h>
 #include <tenter/records.h>
+#include <tenter/reward.h>
 #include <tenter/sampler.h>
 #include <tenter/schedule.h>
 #include <tenter/watch.h>
@@ -37,6 +38,8 @@
 // id process/1
 // id profile/1
 // id records/1
+// id reward/1
+// id rewards/1
 // id sampler/1
 // id schedule/1
 // id split/1
@@ -102,6 +105,8 @@ VALUE(TN_ON_BY_DEFAULT, 1)
 VALUE(TN_MAY_REHEARSE, 2)
 VALUE(TN_COUPLES_ROWS, 4)
 VALUE(TN_GATHERS_ROWS, 8)
+VALUE(TN_SCORES_SEQUENCES, 16)
+VALUE(TN_TRAINS_ON_PROMPTS, 32)
 VALUE(TN_CRLF_AS_LF, 1)
 VALUE(TN_ADD_SPECIAL_TOKENS, 1)
 VALUE(TN_ADD_END, 2)
@@ -452,6 +457,12 @@ MEMBER(tn_batch_norm, num_batches_tracked, 40, tn_tensor *)
 MEMBER(tn_batch_norm, momentum, 48, double)
 MEMBER(tn_batch_norm, epsilon, 56, double)
 
+SIZE(tn_softmax, >=, 32)
+MEMBER(tn_softmax, size, 0, uint64_t)
+MEMBER(tn_softmax, temperature, 8, double)
+MEMBER(tn_softmax, entropy, 16, tn_tensor **)
+MEMBER(tn_softmax, mean_logit, 24, tn_tensor **)
+
 SIZE(tn_ops, >=, 528)
 MEMBER(tn_ops, size, 0, uint64_t)
 MEMBER(tn_ops, linear, 8, tn_tensor *(*)(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, int32_t layout))
@@ -514,7 +525,7 @@ MEMBER(tn_ops, scatter_add, 456, tn_tensor *(*)(tn_instance *self, tn_tensor *x,
 MEMBER(tn_ops, convolution, 464, tn_tensor *(*)(tn_instance *self, tn_tensor *images, tn_tensor *weight, tn_tensor *bias, const tn_windows *how))
 MEMBER(tn_ops, max_pool, 472, tn_tensor *(*)(tn_instance *self, tn_tensor *images, int64_t side, const tn_windows *how))
 MEMBER(tn_ops, batch_norm, 480, tn_tensor *(*)(tn_instance *self, tn_tensor *x, const tn_batch_norm *norm, tn_tensor *residual, int32_t function))
-MEMBER(tn_ops, log_probabilities, 488, tn_tensor *(*)(tn_instance *self, tn_tensor *logits, tn_tensor *labels))
+MEMBER(tn_ops, log_probabilities, 488, tn_tensor *(*)(tn_instance *self, tn_tensor *logits, tn_tensor *labels, const tn_softmax *how))
 MEMBER(tn_ops, all_gather, 496, tn_tensor *(*)(tn_instance *self, tn_tensor *x, int64_t *first))
 MEMBER(tn_ops, add_loss, 504, tn_status (*)(tn_instance *self, tn_tensor *term))
 MEMBER(tn_ops, watch, 512, tn_tensor *(*)(tn_instance *self, tn_tensor *x))
@@ -589,13 +600,14 @@ MEMBER(tn_completion, stopped, 24, int64_t)
 MEMBER(tn_completion, text, 32, const char *)
 MEMBER(tn_completion, bytes, 40, int64_t)
 
-SIZE(tn_model_services, >=, 48)
+SIZE(tn_model_services, >=, 56)
 MEMBER(tn_model_services, size, 0, uint64_t)
 MEMBER(tn_model_services, open, 8, tn_frozen_model *(*)(tn_instance *self, const char *folder))
 MEMBER(tn_model_services, predict, 16, tn_tensor *(*)(tn_instance *self, tn_frozen_model *model, const tn_batch *inputs))
 MEMBER(tn_model_services, trained, 24, tn_frozen_model *(*)(tn_instance *self))
-MEMBER(tn_model_services, close, 32, void (*)(tn_instance *self, tn_frozen_model *model))
-MEMBER(tn_model_services, generate, 40, const tn_completion *const *(*)(tn_instance *self, tn_frozen_model *model, const tn_prompt *prompts, int64_t count, const tn_sampling *sampling))
+MEMBER(tn_model_services, reference, 32, tn_frozen_model *(*)(tn_instance *self))
+MEMBER(tn_model_services, close, 40, void (*)(tn_instance *self, tn_frozen_model *model))
+MEMBER(tn_model_services, generate, 48, const tn_completion *const *(*)(tn_instance *self, tn_frozen_model *model, const tn_prompt *prompts, int64_t count, const tn_sampling *sampling))
 
 SIZE(tn_weight_and_bias, ==, 16)
 MEMBER(tn_weight_and_bias, weight, 0, tn_tensor *)
@@ -788,6 +800,23 @@ MEMBER(tn_record_services, size, 0, uint64_t)
 MEMBER(tn_record_services, create, 8, tn_status (*)(tn_instance *self, const tn_records *options, tn_record_scan *scan))
 MEMBER(tn_record_services, open, 16, tn_status (*)(tn_instance *self, tn_data_info *info))
 MEMBER(tn_record_services, read, 24, tn_status (*)(tn_instance *self, const int64_t *indices, int64_t count, tn_batch *batch))
+
+SIZE(tn_rollouts, >=, 40)
+MEMBER(tn_rollouts, size, 0, uint64_t)
+MEMBER(tn_rollouts, count, 8, int64_t)
+MEMBER(tn_rollouts, records, 16, const char *const *)
+MEMBER(tn_rollouts, prompts, 24, const char *const *)
+MEMBER(tn_rollouts, completions, 32, const tn_completion *const *)
+
+SIZE(tn_reward_table, >=, 24)
+MEMBER(tn_reward_table, table, 0, tn_table)
+MEMBER(tn_reward_table, reward, 16, tn_status (*)(tn_instance *self, const tn_rollouts *rollouts, double *rewards))
+
+SIZE(tn_reward_services, >=, 32)
+MEMBER(tn_reward_services, size, 0, uint64_t)
+MEMBER(tn_reward_services, column, 8, const char *(*)(tn_instance *self, const char *record, const char *name))
+MEMBER(tn_reward_services, id, 16, const char *(*)(tn_instance *self, int64_t index))
+MEMBER(tn_reward_services, score, 24, tn_status (*)(tn_instance *self, int64_t index, const tn_rollouts *rollouts, double *rewards))
 
 SIZE(tn_population, >=, 40)
 MEMBER(tn_population, size, 0, uint64_t)

@@ -43,6 +43,7 @@ OPTIONS = {
     },
     "image-folder": lambda work: {"path": class_folders(work, "a", "b", each=6), "size": 8},
     "jsonl": lambda work: {"path": jsonl_file(work), "seq_len": 16},
+    "reward-match": lambda work: {"pattern": "^[a-z]"},
     "show-text": lambda work: {"prompt": "a", "max_new_tokens": 2},
     "synthetic": lambda work: {"classes": 7, "seq_len": 5},
     "text": lambda work: {"path": written(work.path(".txt"), b"the quick brown fox " * 9), "seq_len": 8},

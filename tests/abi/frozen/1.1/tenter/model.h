@@ -141,13 +141,18 @@ typedef struct tn_model_services {
     uint64_t size;
     // From a transformers folder, on the run's device and in its type. It lasts as long as the instance.
     tn_frozen_model *(*open)(tn_instance *self, const char *folder);
-    // Its logits, with no dropout, hook or gradient.
+    // Its logits, with no dropout, hook or gradient. In a criterion they are like loss->outputs: made only as an op
+    // needs them, and perhaps sharded.
     tn_tensor *(*predict)(tn_instance *self, tn_frozen_model *model, const tn_batch *inputs);
 
     // The rest are since ABI 1.1.
 
     // The run's own model, as it is at each use. A tensor group's ranks must use it alike, and a pipeline's cannot.
     tn_frozen_model *(*trained)(tn_instance *self);
+    // In `create`: the run's model as it was when training started, for use under the same rules. A new adapter is
+    // turned off in it. Any other weight that learns is copied, and the copy is saved in checkpoints as this
+    // instance's.
+    tn_frozen_model *(*reference)(tn_instance *self);
     // Frees one that `open` gave.
     void (*close)(tn_instance *self, tn_frozen_model *model);
     // A completion for each of `count` prompts, by the run's tokenizer, with no dropout, step hook or gradient. Each
