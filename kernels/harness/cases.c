@@ -357,8 +357,9 @@ tn_status tn_case_scatter(tn_trial *trial) {
 tn_status tn_case_permute(tn_trial *trial) {
     tn_permute_args args = {.rank = tn_trial_between(trial, 1, 3), .count = 1};
     const int64_t innermost = tn_trial_between(trial, 0, args.rank - 1);
+    const int64_t direction = tn_trial_coin(trial) ? 1 : args.rank - 1; // the second leaves neighbours in order
     for (int64_t i = 0; i < args.rank; i++) {
-        const int64_t axis = (innermost + i) % args.rank;
+        const int64_t axis = (innermost + i * direction) % args.rank;
         args.strides[axis] = args.count;
         args.count *= args.shape[axis] = tn_trial_size(trial, 20, 40);
     }

@@ -41,7 +41,54 @@ tn_status SIMD(patches)(tn_device *device, const tn_patches_args *args) {
     return TN_OK;
 }
 
+// The same permutation, with neighbouring axes that stay in order as one.
+static tn_permute_args merge_axes(tn_permute_args args) {
+    int64_t last = 0;
+    for (int64_t axis = 1; axis < args.rank; axis++) {
+        if (args.strides[last] == args.strides[axis] * args.shape[axis])
+            args.shape[last] *= args.shape[axis];
+        else
+            args.shape[++last] = args.shape[axis];
+        args.strides[last] = args.strides[axis];
+    }
+    args.rank = last + 1;
+    return args;
+}
+
+// Up to LANES rows of `to`, from as many columns of `from`.
+INLINE void transpose_rows(tn_matrix to, tn_matrix from, int64_t rows, int64_t columns) {
+    for (int64_t j = 0; j < columns; j += LANES) {
+        vec block[LANES];
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++) block[i] = j + i < columns ? row_load(at(from, j + i, 0), 0, rows) : (vec){0};
+        vec_transpose(block);
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++)
+            if (i < rows) row_store(at(to, i, 0), j, columns, block[i]);
+    }
+}
+
+// For a permutation whose last two axes are a matrix's transpose, as when channels move to the end or back.
+static tn_status transpose(tn_device *device, const tn_permute_args *args) {
+    const int64_t rows = args->shape[args->rank - 2], columns = args->shape[args->rank - 1];
+    const int64_t strips = tn_divide_up(rows, LANES), step = args->strides[args->rank - 1];
+#pragma omp parallel for num_threads(tn_cpu_threads(device, args->count)) schedule(static)
+    for (int64_t strip = 0; strip < args->count / (rows * columns) * strips; strip++) {
+        const int64_t row = strip % strips * LANES, first = (strip / strips * rows + row) * columns;
+        const tn_matrix to = {at(args->out, 0, first).data, args->out.dtype, columns},
+                        from = {at(args->x, 0, tn_permuted_from(args, first)).data, args->x.dtype, step};
+        if (to.dtype == TN_F32 && from.dtype == TN_F32) // as constants, which need no tests
+            transpose_rows(floats(to.data, columns), floats(from.data, step), tn_min(rows - row, LANES), columns);
+        else
+            transpose_rows(to, from, tn_min(rows - row, LANES), columns);
+    }
+    return TN_OK;
+}
+
 tn_status SIMD(permute)(tn_device *device, const tn_permute_args *args) {
+    const tn_permute_args merged = merge_axes(*args);
+    if (merged.rank > 1 && merged.strides[merged.rank - 2] == 1 && merged.strides[merged.rank - 1] > 1)
+        return transpose(device, &merged);
     const int64_t columns = args->shape[args->rank - 1], step = args->strides[args->rank - 1];
 #pragma omp parallel for num_threads(tn_cpu_threads(device, args->count)) schedule(static)
     for (int64_t first = 0; first < args->count; first += columns) {
