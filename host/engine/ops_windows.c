@@ -130,7 +130,8 @@ static tn_status input_gradient(tn_engine *engine, const tn_entry *entry, tn_mat
 static tn_status convolution_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     if (!tn_materialize(engine, gradient)) return tn_failure(engine->error);
     const tn_matrix of_out = tn_rows(gradient, entry->record.saved[1]->shape[0]);
-    TN_TRY(tn_gradient_add_rows(engine, entry->inputs[2], of_out, entry->count / of_out.stride, of_out.stride));
+    const tn_image_windows *all = &entry->record.args.windows;
+    TN_TRY(tn_gradient_add_rows(engine, entry->inputs[2], of_out, count_lines(all) * all->across.count, of_out.stride));
     if (tn_linked(entry->inputs[1])) TN_TRY(TN_SCOPED(engine, weight_gradient(engine, entry, of_out)));
     return tn_linked(entry->inputs[0]) ? input_gradient(engine, entry, of_out) : TN_OK;
 }

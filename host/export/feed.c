@@ -1,26 +1,31 @@
 #include "host/export/feed.h"
 
+#include <stdlib.h>
+
 #include "host/base/files.h"
-#include "host/engine/values.h"
 #include "host/model/merged.h"
 
+static const tn_stored *stored_for(const tn_feed *feed, const tn_stored *weight) {
+    const tn_stored *other = tn_stored_find(feed->stand_in, weight->name);
+    return other ? other : weight;
+}
+
 tn_status tn_feed_from_checkpoint(tn_arena *arena, const tn_export_source *source, tn_feed *feed) {
-    *feed = (tn_feed){0};
+    *feed = (tn_feed){.stand_in = source->stand_in, .error = arena->error};
     TN_TRY(tn_safetensors_read(arena, tn_path_join(arena, source->folder, "model.safetensors"), &feed->tensors));
     for (tn_stored *weight = feed->tensors; weight; weight = weight->next) {
-        const tn_stored *other = tn_stored_find(source->stand_in, weight->name), *used = other ? other : weight;
-        if (weight->tensor.dtype == TN_I64) continue; // a counter
-        if (used->tensor.dtype != TN_F32 || used->tensor.count != weight->tensor.count)
+        const tn_stored *used = stored_for(feed, weight);
+        const bool known = weight->tensor.dtype == TN_F32 || weight->tensor.dtype == TN_I64;
+        if (!known || (used != weight && used->tensor.dtype != TN_F32) || used->tensor.count != weight->tensor.count)
             return tn_refuse(arena->error, "%s: %s is not an fp32 parameter", used->file, used->name);
-        weight->data = used->data;
-        weight->tensor.dtype = TN_F32;
     }
     return TN_OK;
 }
 
 tn_status tn_feed_from_model(tn_arena *arena, tn_model *model, tn_feed *feed) {
-    *feed = (tn_feed){.model = model};
+    *feed = (tn_feed){.model = model, .error = arena->error};
     TN_TRY(tn_merged_list(model, arena, &feed->tensors));
+    // Counters go first, where they are aligned.
     for (tn_stored *before = feed->tensors, *tensor; before && (tensor = before->next);) {
         if (tensor->tensor.dtype == TN_I64) {
             before->next = tensor->next;
@@ -32,18 +37,28 @@ tn_status tn_feed_from_model(tn_arena *arena, tn_model *model, tn_feed *feed) {
     return TN_OK;
 }
 
+// A counter's values are fp32 in a model, and in a plugin's copy.
+static tn_status hand_over(const tn_feed *feed, const tn_stored *tensor, const void *values, tn_dtype dtype,
+                           tn_values_user *use, void *context) {
+    if (dtype == tensor->tensor.dtype) return use(tensor, values, context);
+    int64_t *counts = tn_allocate(feed->error, tensor->tensor.count, sizeof *counts);
+    if (counts) tn_convert(counts, TN_I64, values, dtype, tensor->tensor.count);
+    const tn_status status = counts ? use(tensor, counts, context) : TN_FAILED;
+    free(counts);
+    return status;
+}
+
 tn_status tn_feed_use(const tn_feed *feed, const tn_stored *tensor, tn_values_user *use, void *context) {
     if (!feed->model) {
-        const tn_status status = use(tensor, tensor->data, context);
-        tn_stored_forget(tensor);
+        const tn_stored *stored = stored_for(feed, tensor);
+        const tn_status status = hand_over(feed, tensor, stored->data, stored->tensor.dtype, use, context);
+        tn_stored_forget(stored);
         return status;
     }
     tn_engine *engine = feed->model->instance->caller.engine;
     const tn_scope scope = tn_scope_open(engine);
-    const void *values = tn_merged_values(feed->model, tensor);
-    if (values && tensor->tensor.dtype == TN_I64)
-        values = tn_read(engine, tn_borrowed_tensor(engine, TN_F32, 1, &tensor->tensor.count, values), TN_I64);
-    const tn_status status = values ? use(tensor, values, context) : tn_failure(engine->error);
+    const float *values = tn_merged_values(feed->model, tensor);
+    const tn_status status = values ? hand_over(feed, tensor, values, TN_F32, use, context) : tn_failure(engine->error);
     TN_TRY(tn_scope_close(engine, scope));
     return status;
 }

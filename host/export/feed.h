@@ -7,7 +7,9 @@
 
 typedef struct tn_feed {
     tn_stored *tensors;
-    tn_model *model; // NULL if they are mapped from files
+    tn_model *model;           // NULL if they are mapped from files
+    const tn_stored *stand_in; // likewise mapped: what takes the place of those that it has
+    tn_error *error;
 } tn_feed;
 
 // From model.safetensors, with the stand-in in its place.

@@ -53,6 +53,9 @@ static const struct size {
                    {"hidden_size", "16"},
                    {"intermediate_size", "32"},
                    {"patch_size", "4"},
+                   {"embedding_size", "8"},
+                   {"hidden_sizes", "16"},
+                   {"depths", "2"},
                    {"num_generations", "3"},
                    {"max_completion_length", "8"}};
 

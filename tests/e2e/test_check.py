@@ -77,7 +77,7 @@ def test_every_shipped_plugin_passes(work, name):
     status, said = check(BUILD / f"plugins/{name}.so", *arguments)
     assert status == 0, said
     assert said["ok"].keys() - {"split"} == {"abi", "exports", "run", "tensors", "repeat", "resume", "again", "own-ops"}
-    assert ("split" in said["ok"]) == ("update" not in said["cost"] and name != "mixup")
+    assert ("split" in said["ok"]) == ("update" not in said["cost"] and name not in ("mixup", "resnet"))
     assert said["cost"]
 
 

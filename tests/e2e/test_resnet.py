@@ -1,6 +1,7 @@
 """ResNet with the rest of the trainer. tests/peers compares it with transformers."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -75,6 +76,28 @@ def test_a_16_bit_export_keeps_its_counters_whole_and_aligned(work, source):
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
     assert {entry["data_offsets"][0] % 8 for entry in header.values() if entry.get("dtype") == "I64"} == {0}
     assert counts(arrays.load(folder / "model.safetensors")) == {("int64", (), 4)}
+
+
+def test_the_best_model_has_the_statistics_of_its_own_step(work):
+    hooks = [{"keep-best": {"metric": "loss", "goal": "max"}}]
+    run = work.train(resnet_run(work, hooks=hooks, eval_steps=1, save_steps=4))
+    best = 1 + int(np.argmax(run.column("loss", "eval")))
+    assert best < 4
+    folder = work.path()
+    assert host("export", run.output / "checkpoints/step-4", folder).returncode == 0
+    stopped = work.train(resnet_run(work, max_steps=best)).weights()
+    for weights in run.weights(), arrays.load(folder / "model.safetensors"):
+        assert_same_weights(weights, stopped, tolerance=0)
+
+
+def test_plan_foresees_the_activations_and_no_windows_are_kept(work):
+    """The tape has the pixels, each convolution's and each block's output, and the pool's with a byte for each."""
+    model = RESNET | {"embedding_size": 16, "layer_type": "basic", "hidden_sizes": [16], "depths": [20]}
+    settings = resnet_run(work, images(8, side=128), model=model, batch_size=8, max_steps=1, eval_dataset=None)
+    planned = float(re.search(r"^activations +([\d.]+)", host("plan", work.run_file(settings)).stdout, re.MULTILINE)[1])
+    peak = float(re.search(r"([\d.]+) MiB of tensors", work.train(settings).stderr)[1])
+    kept = 8 * 4 * (2 * 128**2 + 16 * 64**2 + (1.25 + 3 * 20) * 16 * 32**2) / 2**20
+    assert kept < planned < peak < 1.25 * kept
 
 
 def test_frozen_layers_keep_their_weights_and_still_track_statistics(work):

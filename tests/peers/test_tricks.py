@@ -236,6 +236,17 @@ def test_ops_and_their_derivatives(work, formula):
     compare(work, settings, loss_of, fields=fields)
 
 
+def test_a_convolution_and_a_pool_with_uneven_windows(work):
+    def loss_of(model, batch):
+        x = model(batch["input_ids"]).logits
+        y = functional.conv2d(x[:, None], x[0, 0, :12].view(2, 1, 2, 3), x[0, 0, 12:14], (1, 2), (2, 1))
+        term = functional.max_pool2d(y, 2, (2, 1), (0, 1)).square().sum()
+        return text_loss(model, batch) + 0.01 * term / batch["labels"][:, 1:].numel()
+
+    settings = {"criterion": {"calculator": {"formula": "windows"}}, "micro_batch_size": "auto"}
+    compare(work, settings, loss_of, fields={"input_ids": ids(12), "labels": ids(12)})
+
+
 def test_a_loss_that_a_recomputed_layer_adds(work):
     def loss_of(model, batch):
         hidden = model(batch["input_ids"], output_hidden_states=True).hidden_states[1]

@@ -57,6 +57,17 @@ static tn_tensor *attention(tn_instance *self, tn_tensor *x, const tn_batch *bat
     return ops->attention(self, q, ops->slice(self, x, 2, 8, 8), q, &how);
 }
 
+// Each sample is an image of one channel. The filters are 2 x 3, and come from the first sample.
+static tn_tensor *windows(tn_instance *self, tn_tensor *x) {
+    const tn_ops *ops = tn_get_ops(self);
+    const tn_windows uneven = {sizeof uneven, {1, 2}, {2, 1}}, pooled = {sizeof pooled, {2, 1}, {0, 1}};
+    tn_tensor *row = ops->slice(self, ops->slice(self, x, 0, 0, 1), 1, 0, 1);
+    tn_tensor *filters = ops->reshape(self, ops->slice(self, row, 2, 0, 12), 4, (int64_t[]){2, 1, 2, 3});
+    x = ops->reshape(self, x, 4, (int64_t[]){x->shape[0], x->shape[1], x->shape[2], 1});
+    return ops->max_pool(self, ops->convolution(self, x, filters, ops->slice(self, row, 2, 12, 2), &uneven), 2,
+                         &pooled);
+}
+
 static tn_status add_formula(tn_instance *self, tn_loss *loss) {
     const tn_ops *ops = tn_get_ops(self);
     calculator *it = self->state;
@@ -65,6 +76,7 @@ static tn_status add_formula(tn_instance *self, tn_loss *loss) {
     if (strcmp(it->formula, "axes") == 0) y = axes(self, x);
     if (strcmp(it->formula, "routing") == 0) y = routing(self, x);
     if (strcmp(it->formula, "attention") == 0) y = attention(self, x, loss->labels);
+    if (strcmp(it->formula, "windows") == 0) y = windows(self, x);
     if (strcmp(it->formula, "mean") == 0) y = ops->mean_along(self, x, 0); // which couples rows, and does not say so
     if (strcmp(it->formula, "teacher") == 0) {
         if (!it->model) it->model = tn_get_models(self)->open(self, it->teacher); // as late as can be
@@ -81,7 +93,8 @@ static tn_status compute(tn_instance *self, tn_loss *loss) {
 }
 
 static const tn_option options[] = {
-    TN_TEXT(calculator, formula, NULL, "elementwise|axes|routing|attention|mean|teacher", "what is squared and added"),
+    TN_TEXT(calculator, formula, NULL, "elementwise|axes|routing|attention|windows|mean|teacher",
+            "what is squared and added"),
     TN_PATH(calculator, teacher, "", "a model folder"),
 };
 static const tn_criterion_table criterion = {.table = TN_CRITERION_TABLE, .loss = compute};

@@ -22,8 +22,8 @@ static tn_status declare(tn_instance *self, const tn_extender *extender) {
     return TN_OK;
 }
 
-// Runs in place of each of the model's products. `proceed` runs the product itself.
-static tn_status around_linear(tn_instance *self, const tn_wrapped *call, tn_tensor **y) {
+// Runs in place of each of the model's products and convolutions. `proceed` runs the product itself.
+static tn_status around(tn_instance *self, const tn_wrapped *call, tn_tensor **y) {
     const tn_ops *ops = tn_get_ops(self);
     tn_tensor *scale = ((state *)self->state)->scales[call->submodule->index];
     *y = call->proceed(self, call->x, call->weight, scale ? NULL : call->bias);
@@ -49,8 +49,12 @@ static const tn_option options[] = {
     TN_TEXT(state, ending, "", NULL, "adapt only the products whose names end so"),
 };
 
-static const tn_extend_table extend = {
-    .table = TN_EXTEND_TABLE, .declare = declare, .around_linear = around_linear, .merge = merge, .adapter = 1};
+static const tn_extend_table extend = {.table = TN_EXTEND_TABLE,
+                                       .declare = declare,
+                                       .around_linear = around,
+                                       .around_convolution = around,
+                                       .merge = merge,
+                                       .adapter = 1};
 static const tn_table *const tables[] = {&extend.table};
 
 // The one symbol that a plugin exports.

@@ -13,6 +13,7 @@ INLINE void merge(float *means, float *squares, int64_t before, vec mean, vec sq
 }
 
 INLINE void merge_group(tn_matrix x, int64_t rows, int64_t columns, int64_t before, float *means, float *squares) {
+    if (!x.data) __builtin_unreachable(); // which spares the loops a test
     for (int64_t j = 0; j < columns; j += LANES) {
         vec values[GROUP], mean = {0}, square = {0};
         for (int64_t i = 0; i < rows; i++) mean += values[i] = row_load(at(x, i, 0), j, columns);
@@ -153,8 +154,8 @@ static void total_gradients(const tn_batch_norm_backward_args *args, column_term
     for (int64_t j = 0; j < columns; j += LANES) {
         vec of_weight = {0}, of_bias = {0};
         for (int64_t chunk = 0; chunk < chunks; chunk++) {
-            of_weight += vec_load(at(sums, 2 * chunk, j).data);
-            of_bias += vec_load(at(sums, 2 * chunk + 1, j).data);
+            of_weight += vec_load((float *)sums.data + 2 * chunk * sums.stride + j);
+            of_bias += vec_load((float *)sums.data + (2 * chunk + 1) * sums.stride + j);
         }
         if (args->weight_gradient.data)
             row_store_or_add(args->weight_gradient, j, columns, of_weight, args->accumulate_weight);

@@ -57,6 +57,7 @@ static tn_permute_args merge_axes(tn_permute_args args) {
 
 // Up to LANES rows of `to`, from as many columns of `from`.
 INLINE void transpose_rows(tn_matrix to, tn_matrix from, int64_t rows, int64_t columns) {
+    if (!to.data || !from.data) __builtin_unreachable(); // which spares the loops a test
     for (int64_t j = 0; j < columns; j += LANES) {
         vec block[LANES];
 #pragma GCC unroll 16

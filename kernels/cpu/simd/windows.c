@@ -4,6 +4,10 @@
 
 INLINE tn_matrix as_type(tn_matrix matrix, tn_dtype dtype) { return (tn_matrix){matrix.data, dtype, matrix.stride}; }
 
+static int band_threads(tn_device *device, const tn_unfold_args *args) {
+    return tn_cpu_threads(device, args->lines * args->windows.across.count * args->band.stride);
+}
+
 // A window's part of one line of pixels is one run of elements, of which [first, end) are no padding.
 INLINE void copy_run(tn_matrix to, tn_matrix line, int64_t start, int64_t first, int64_t end, int64_t length) {
     for (int64_t j = 0; j < first; j += LANES) row_store(to, j, first, (vec){0});
@@ -12,6 +16,7 @@ INLINE void copy_run(tn_matrix to, tn_matrix line, int64_t start, int64_t first,
 }
 
 INLINE void unfold_line(const tn_unfold_args *args, tn_matrix band, tn_matrix images, int64_t line) {
+    if (!band.data || !images.data) __builtin_unreachable(); // which spares the loops a test
     const tn_slide down = args->windows.down, across = args->windows.across;
     const int64_t channels = args->windows.channels, run = across.size * channels;
     const int64_t top = tn_window_start(down, line % down.count);
@@ -29,8 +34,7 @@ INLINE void unfold_line(const tn_unfold_args *args, tn_matrix band, tn_matrix im
 }
 
 tn_status SIMD(unfold)(tn_device *device, const tn_unfold_args *args) {
-    const int64_t elements = args->lines * args->windows.across.count * args->band.stride;
-#pragma omp parallel for num_threads(tn_cpu_threads(device, elements)) schedule(static)
+#pragma omp parallel for num_threads(band_threads(device, args)) schedule(static)
     for (int64_t line = args->first_line; line < args->first_line + args->lines; line++)
         if (args->band.dtype == TN_F32 && args->images.dtype == TN_F32) // as constants, which need no tests
             unfold_line(args, as_type(args->band, TN_F32), as_type(args->images, TN_F32), line);
@@ -40,6 +44,7 @@ tn_status SIMD(unfold)(tn_device *device, const tn_unfold_args *args) {
 }
 
 INLINE void fold_line(const tn_fold_args *args, tn_matrix band, tn_matrix images, int64_t line) {
+    if (!band.data || !images.data) __builtin_unreachable(); // which spares the loops a test
     const tn_slide down = args->windows.down, across = args->windows.across;
     const int64_t channels = args->windows.channels, y = line % down.length;
     const int64_t above = line / down.length * down.count - args->first_line; // the image's first line, in the band
@@ -61,10 +66,9 @@ INLINE void fold_line(const tn_fold_args *args, tn_matrix band, tn_matrix images
 }
 
 tn_status SIMD(fold)(tn_device *device, const tn_fold_args *args) {
-    const int64_t elements = args->lines * args->windows.across.count * args->band.stride;
     int64_t first, end;
     tn_lines_under(args, &first, &end);
-#pragma omp parallel for num_threads(tn_cpu_threads(device, elements)) schedule(static)
+#pragma omp parallel for num_threads(band_threads(device, args)) schedule(static)
     for (int64_t line = first; line < end; line++)
         if (args->band.dtype == TN_F32 && args->images.dtype == TN_F32)
             fold_line(args, as_type(args->band, TN_F32), as_type(args->images, TN_F32), line);
