@@ -31,17 +31,19 @@ INLINE vec load(const char *row, int64_t column, int64_t count, tn_dtype kind) {
 
 // ---- b [columns,depth]: each sum is a dot product, along a row of each operand ----
 
-// WIDTH rows of b, and the memory after them, which is fetched a step at a time while they are in use.
+// b is read in WIDTH parts at once, since a core draws more from memory in several long streams than in one. This is a
+// row of each part, and the memory further on in each, which is fetched a step at a time.
 typedef struct strip {
     const char *rows[WIDTH];
     const float *scales[WIDTH]; // of 4-bit rows
-    const char *ahead;
+    const char *ahead;          // in the first part
     int64_t step;
+    int64_t part, part_bytes; // a part's rows, and their size
 } strip;
 
-INLINE void fetch_ahead(strip *s, int64_t steps) {
-    UNROLLED(i, steps) __builtin_prefetch(s->ahead + i * s->step, 0, 2);
-    s->ahead += steps * s->step;
+INLINE void fetch_ahead(strip *s) {
+    UNROLLED(j, WIDTH) __builtin_prefetch(s->ahead + j * s->part_bytes, 0, 2);
+    s->ahead += s->step;
 }
 
 INLINE void add_products(tile sums, tn_matrix a, const vec right[WIDTH], int64_t k, int64_t count, tn_dtype kind,
@@ -56,7 +58,7 @@ INLINE void add_products(tile sums, tn_matrix a, const vec right[WIDTH], int64_t
 INLINE void add_floats(tile sums, tn_matrix a, strip *s, int64_t k, int64_t count, tn_dtype kind, int rows) {
     vec right[WIDTH];
     UNROLLED(j, WIDTH) right[j] = load(s->rows[j], k, count, kind);
-    fetch_ahead(s, tn_divide_up(bytes_of(WIDTH * LANES, kind), LINE_BYTES));
+    fetch_ahead(s);
     add_products(sums, a, right, k, count, kind, rows);
 }
 
@@ -78,7 +80,7 @@ INLINE void add_block(tile sums, tn_matrix a, strip *s, const tn_matmul_args *ar
             const vec scaled = vec_load(how->levels + part * LANES) * s->scales[j][k >> TN_NF4_SHIFT];
             vec_store(values[j] + part * LANES, vec_rounded(args->a.dtype, vec_rounded(how->rounding, scaled)));
         }
-    fetch_ahead(s, WIDTH * TN_NF4_BLOCK / 2 / LINE_BYTES);
+    fetch_ahead(s);
     UNROLLED(part, TN_NF4_BLOCK / LANES) {
         const vec_bits shifts = (vec_bits)(vec_lanes() + (int32_t)part * LANES) / 8 * 4;
         vec right[WIDTH];
@@ -93,14 +95,14 @@ INLINE vec fold(vec a, vec b) {
     return __builtin_shufflevector(a, b, ZIP_LOW) + __builtin_shufflevector(a, b, ZIP_HIGH);
 }
 
-INLINE void store_totals(float *out, const vec sums[WIDTH]) {
+INLINE void store_totals(float *out, int64_t gap, const vec sums[WIDTH]) {
     const vec mixed = fold(fold(sums[0], sums[2]), fold(sums[1], sums[3]));
     typedef float four __attribute__((vector_size(4 * WIDTH)));
     four parts[LANES / WIDTH];
     memcpy(parts, &mixed, sizeof mixed);
     for (int count = LANES / WIDTH / 2; count > 0; count /= 2)
         UNROLLED(i, count) parts[i] += parts[i + count];
-    memcpy(out, parts, sizeof *parts);
+    UNROLLED(j, WIDTH) out[j * gap] = parts[0][j];
 }
 
 INLINE void dot_tile(tn_matrix out, tn_matrix a, strip *s, const tn_matmul_args *args, int64_t depth, tn_dtype kind,
@@ -112,24 +114,25 @@ INLINE void dot_tile(tn_matrix out, tn_matrix a, strip *s, const tn_matmul_args 
     for (; kind == TN_4_BIT && k < depth; k += TN_NF4_BLOCK) add_block(sums, a, s, args, k, rows);
     for (; kind != TN_4_BIT && k + LANES <= depth; k += LANES) add_floats(sums, a, s, k, LANES, kind, rows);
     if (kind != TN_4_BIT && k < depth) add_floats(sums, a, s, k, depth - k, kind, rows);
-    UNROLLED(i, rows) store_totals((float *)out.data + i * out.stride, sums[i]);
+    UNROLLED(i, rows) store_totals((float *)out.data + i * out.stride, s->part, sums[i]);
 }
 
-// For rows [first, first + columns) of b. `args` is needed only if that has 4 bits. A tile's rows of a stay in L1
-// for a band of strips, and meanwhile the next band comes into L2.
+// For rows [first, first + columns) of b. `args` is needed only if that has 4 bits. A tile's rows of a stay in L1 for a
+// band of strips, and meanwhile the next band comes into L2.
 INLINE void dot_products(tn_matrix out, tn_matrix a, tn_matrix b, const tn_matmul_args *args, int64_t rows,
                          int64_t first, int64_t columns, int64_t depth, tn_dtype kind) {
-    enum { STRIPS = 4, LEAST_AHEAD = 12 << 10 };
-    const int64_t row_bytes = bytes_of(b.stride, kind), band = rows > ROWS ? STRIPS * WIDTH : WIDTH;
-    const int64_t ahead = tn_max(band * row_bytes, LEAST_AHEAD);
-    strip s = {.step = (kind == TN_4_BIT ? LINE_BYTES : tn_min(bytes_of(WIDTH * LANES, kind), LINE_BYTES)) /
-                       tn_divide_up(rows, ROWS)};
-    for (int64_t start = 0; start < columns; start += band) {
-        s.ahead = (const char *)b.data + (first + start) * row_bytes + ahead;
+    enum { STRIPS = 4, LEAST_AHEAD = 3072 };
+    const int64_t row_bytes = bytes_of(b.stride, kind), band = rows > ROWS ? STRIPS : 1;
+    const int64_t part = tn_divide_up(columns, WIDTH), tiles = tn_divide_up(rows, ROWS);
+    strip s = {.step = tn_divide_up(bytes_of(kind == TN_4_BIT ? TN_NF4_BLOCK : LANES, kind), tiles),
+               .part = part,
+               .part_bytes = part * row_bytes};
+    for (int64_t start = 0; start < part; start += band) {
+        s.ahead = (const char *)b.data + (first + start) * row_bytes + tn_max(band * row_bytes, LEAST_AHEAD);
         for (int64_t row = 0; row < rows; row += ROWS)
-            for (int64_t column = start; column < tn_min(start + band, columns); column += WIDTH) {
+            for (int64_t column = start; column < tn_min(start + band, part); column++) {
                 UNROLLED(j, WIDTH) {
-                    const int64_t index = first + tn_min(column + j, columns - 1);
+                    const int64_t index = first + tn_min(j * part + column, columns - 1);
                     s.rows[j] = (const char *)b.data + index * row_bytes;
                     if (kind == TN_4_BIT) s.scales[j] = args->quantization.scales + (index * b.stride >> TN_NF4_SHIFT);
                 }
@@ -248,7 +251,7 @@ tn_status SIMD(multiply_few_rows)(tn_device *device, const tn_matmul_args *args)
     const int threads = tn_cpu_threads(device, args->n * args->k * tn_divide_up(args->m, ROWS));
     const tn_dtype kind = kind_of(args);
     const int64_t unit = args->transpose_b ? LANES : WIDTH * LANES, units = tn_divide_up(args->n, unit);
-    const int64_t block = args->transpose_b ? 128 : 2048, stride = block + LANES;
+    const int64_t block = args->transpose_b ? tn_round_up(16384 / args->m, unit) : 2048, stride = block + LANES;
     const int64_t depth = tn_round_up(args->k, LANES), converted = args->transpose_b ? WIDTH * depth : SLICE * block;
     const int64_t widened = (args->a.dtype == TN_F32 && kind != TN_4_BIT) || kind == PAIRS ? 0 : args->m * depth;
     const int64_t size = args->m * stride + (kind ? 0 : converted);

@@ -98,7 +98,8 @@ static void merge_spans(const tn_cached_attention_args *args, findings all, int6
     }
 }
 
-// Samples come innermost, so that those with one prompt find its keys still in the processor's cache.
+// A thread takes a run of spans, so that it reads on where it has fetched ahead. A key head's samples come together, so
+// that those with one prompt find its keys still in the processor's cache.
 tn_status SIMD(cached_attention)(tn_device *device, const tn_cached_attention_args *args) {
     findings all = {NULL, tn_divide_up(args->window, SPAN), tn_round_up(args->head_size, LANES) + LANES};
     const int64_t queries = args->samples * args->heads, tasks = args->samples * args->kv_heads * all.spans;
@@ -109,10 +110,10 @@ tn_status SIMD(cached_attention)(tn_device *device, const tn_cached_attention_ar
     all.rows = (float *)memory->data + threads * size;
 #pragma omp parallel num_threads(threads)
     {
-#pragma omp for schedule(dynamic)
+#pragma omp for schedule(guided)
         for (int64_t i = 0; i < tasks; i++)
-            attend_to_span(args, all, i % args->samples, i / args->samples % args->kv_heads,
-                           i / args->samples / args->kv_heads, (float *)memory->data + omp_get_thread_num() * size);
+            attend_to_span(args, all, i / all.spans % args->samples, i / all.spans / args->samples, i % all.spans,
+                           (float *)memory->data + omp_get_thread_num() * size);
 #pragma omp for schedule(static) nowait
         for (int64_t i = 0; i < queries; i++) merge_spans(args, all, i / args->heads, i % args->heads);
     }
