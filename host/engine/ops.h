@@ -77,7 +77,7 @@ tn_tensor *tn_op_rotary(tn_instance *self, tn_tensor *x, tn_tensor *frequencies,
 // ops_loss.c. These take sharded tensors too.
 tn_tensor *tn_op_cross_entropy(tn_instance *self, tn_tensor *logits, tn_tensor *labels, tn_tensor *weights,
                                double smoothing, double *weight);
-tn_tensor *tn_op_log_probabilities(tn_instance *self, tn_tensor *logits, tn_tensor *labels, const tn_softmax *how);
+tn_tensor *tn_op_log_probabilities(tn_instance *self, tn_tensor *logits, tn_tensor *labels, const tn_softmax *asked);
 tn_tensor *tn_op_argmax(tn_instance *self, tn_tensor *x);
 tn_tensor *tn_op_log_sum_exp(tn_instance *self, tn_tensor *x);
 tn_tensor *tn_op_softmax(tn_instance *self, tn_tensor *x);

@@ -64,7 +64,7 @@ static tn_status log_accuracy(tn_instance *self, const tn_loss *loss) {
     tn_tensor *weights = self->host->new_tensor(self, TN_F32, labels->rank, labels->shape);
     const int64_t *owners = self->host->read(self, self->host->field(self, loss->labels, "label_sequences"), TN_I64);
     float *chosen = self->host->edit(self, weights, TN_F32);
-    for (int64_t i = 0; owners && chosen && i < labels->count; i++) chosen[i] = owners[i] % 2 == CHOSEN;
+    for (int64_t i = 0; owners && chosen && i < labels->count; i++) chosen[i] = owners[i] % 2 == CHOSEN ? 1 : 0;
     double count = 0;
     tn_tensor *right = ops->count_matches(self, ops->argmax(self, loss->outputs), labels, weights, &count);
     return ops->add_metric(self, "mean_token_accuracy", TN_MEAN, right, count);

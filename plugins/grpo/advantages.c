@@ -62,8 +62,8 @@ static void note(tn_instance *self, const tn_rollouts *rollouts, int64_t i, doub
     self->host->add_metric(self, "completions/clipped_ratio", TN_MEAN, !completion->stopped, 1);
     if (i < state->num_completions_to_print)
         keep_to_show(state->shown[i], sizeof *state->shown, rollouts->prompts[i], completion->text, reward);
-    if (!isnan(reward) || state->warned) return;
-    state->warned = 1;
+    if (!isnan(reward) || state->warned_of_no_reward) return;
+    state->warned_of_no_reward = 1;
     self->host->log(self, TN_WARNING,
                     "some completions get no reward at all, and teach nothing; the first is for %.200s",
                     rollouts->records[i]);

@@ -2,6 +2,8 @@
 // learns toward the completions that are rewarded above their group's mean.
 //
 // `process` replaces a batch's prompts by those completions. From there on it is an ordinary step, with this loss.
+#include <stdlib.h>
+#include <tenter/model_config.h>
 #include <tenter/schedule.h>
 
 #include "grpo.h"
@@ -61,6 +63,19 @@ static double weight_of(const grpo *state, const tn_completion *completion) {
                                                           : state->max_completion_length);
 }
 
+// Generation goes on beyond the model's context by forgetting the start, which the passes here do not do.
+static void check_context(tn_instance *self, int64_t length) {
+    grpo *state = self->state;
+    const char *place, *config = tn_get_model_config(self)->read(self, "config.json", &place);
+    const char *most = tn_get_rewards(self)->column(self, config, "n_positions");
+    if (!most) most = tn_get_rewards(self)->column(self, config, "max_position_embeddings");
+    if (!most || length <= strtoll(most, NULL, 10) || state->warned_of_context) return;
+    state->warned_of_context = 1;
+    self->host->log(self, TN_WARNING,
+                    "a prompt and its completion outgrow the model's context of %s tokens; lower max_completion_length",
+                    most);
+}
+
 // A completion with no advantage adds only its weight to the loss, so the first row takes that over, and it is left
 // out. If all are, there is one row without labels.
 static tn_status fill_batch(tn_instance *self, tn_batch *batch, const tn_prompt *prompts, const tn_rollouts *rollouts,
@@ -73,6 +88,7 @@ static tn_status fill_batch(tn_instance *self, tn_batch *batch, const tn_prompt 
         if (keeps_all || advantages[i] != 0) shape[0]++, shape[1] = length > shape[1] ? length : shape[1];
     }
     shape[0] += !shape[0];
+    check_context(self, shape[1]);
     for (const char *name; (name = self->host->field_name(self, batch, 0));)
         if (self->host->set_field(self, batch, name, NULL) != TN_OK) return TN_FAILED;
     int32_t *ids = add_field(self, batch, "input_ids", TN_I32, 2, shape),

@@ -19,7 +19,7 @@ typedef struct grpo {
 
     tn_frozen_model *reference; // NULL if beta is 0
     int64_t rewards;            // how many the run has
-    int warned;
+    int warned_of_no_reward, warned_of_context;
 
     // Of this data replica's last batch.
     moments *scores;    // one for each reward, and then one for their sum

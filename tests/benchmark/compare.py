@@ -13,13 +13,14 @@ from pathlib import Path
 
 from benchmark.generating import compare_generating
 from benchmark.plugins import time_plugins
+from benchmark.preferences import compare_dpo
 from benchmark.ranks import time_ranks
 from benchmark.scaling import time_scaling
 from benchmark.sides import KEEP_MEMORY, on_gpu, one_batch, peak_flops, time_pytorch, time_tenter
 from benchmark.workloads import NEARBY, USUAL, WORKLOADS
 from support.tenter import Workspace
 
-OTHERS = ["nearby", "scaling", "plugins", "ranks", "tokenize", "corpus", "generate"]
+OTHERS = ["nearby", "scaling", "plugins", "ranks", "tokenize", "corpus", "generate", "dpo"]
 COLUMNS = ["workload", "Tenter, ms", "eager, ms", "compiled, ms", "speed-up", "peak, GFLOP/s", "of peak"]
 COLUMNS += ["Tenter, MiB", "eager, MiB", "memory"]
 
@@ -97,6 +98,8 @@ def main():
             time_ranks(work, options)
         if "generate" in options.workloads:
             compare_generating(work, options)
+        if "dpo" in options.workloads:
+            compare_dpo(work, options)
         if "tokenize" in options.workloads:
             # Imported late, since this process's memory counts toward the peak of each that it starts.
             from benchmark.tokenizing import compare_tokenizing

@@ -8,8 +8,9 @@ import pytest
 from support import arrays, ranks
 from support.adapters import LORA, elsewhere, lose_the_end
 from support.compare import TIMERS, TOLERANCE, assert_same_weights
+from support.emulator import emulated, needs_toolkit
 from support.plugins import once
-from support.preferences import CHAT_PROMPTS, PAIRS, PROMPTS, WIDE, dpo_run, grpo_run, judged
+from support.preferences import CHAT_PROMPTS, NARROW, PAIRS, PROMPTS, WIDE, dpo_run, grpo_run, judged
 from support.ranks import layout, needs_mpi
 from support.samples import LLAMA
 from support.tenter import TEST_PLUGINS, host, peak_mib
@@ -71,6 +72,28 @@ def test_a_resumed_run_is_the_unbroken_run(work, name, precision):
     unbroken, settings = work.train(settings), elsewhere(work, settings)
     lose_the_end(work.train(settings), 4)
     assert_same(work.train(settings, "--resume"), unbroken, tolerance=0)
+
+
+@needs_toolkit
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["dpo", "grpo with beta and lora"])
+def test_the_emulated_gpu_follows_the_cpu(work, name):
+    settings = RUNS[name](work) | {"max_steps": 2, "batch_size": 2, "eval_dataset": None, "eval_steps": None}
+    assert_same(work.train(settings | {"device": "cuda"}, env=emulated(exact=True)), work.train(settings))
+
+
+@pytest.mark.parametrize("name", ["dpo", "grpo"])
+def test_the_resolved_run_file_repeats_the_run(work, name):
+    run = work.train(RUNS[name](work))
+    weights = {key: values.copy() for key, values in run.weights().items()}
+    done = host("train", run.output / "run.yaml", "--overwrite")
+    assert done.returncode == 0, done.stderr
+    assert_same_weights(run.weights(), weights, tolerance=0)
+
+
+def test_an_adapter_on_an_nf4_base_has_that_base_as_its_reference(work):
+    run = work.train(dpo_run(work, {"beta": 1}, hooks=[LORA], frozen_dtype="nf4"))
+    assert run.column("rewards/chosen")[0] == 0 and run.column("rewards/margins", "eval")[-1] > 0.01
 
 
 @pytest.mark.parametrize("precision", [{"bf16": True}, {"fp16": True, "initial_scale": 1024}], ids=["bf16", "fp16"])
@@ -271,6 +294,13 @@ def test_what_cannot_be_done_is_refused_before_anything_is_written(work, make, c
 
 def test_dpo_refuses_records_that_are_no_pairs(work):
     assert "needs preference pairs" in work.refusal(dpo_run(work, records=[{"text": "x"}]))
+
+
+def test_a_completion_beyond_the_models_context_is_named(work):
+    def said(context):
+        return work.train(grpo_run(work, model=NARROW | {"max_position_embeddings": context})).stderr
+
+    assert said(14).count("outgrow the model's context of 14 tokens") == 1 and "outgrow" not in said(17)
 
 
 def test_an_infinite_reward_stops_the_run(work):
