@@ -34,8 +34,9 @@ layers = [
     ['loader', 'config', [dependency('dl'), cc.find_library('ltdl', has_headers: 'ltdl.h')],
         'catalog detach elf_file home module old_tables probe search_path slots'],
     ['tokenizer', 'formats', [dependency('libpcre2-8', version: '>=10.40')],
-        '''added bpe bpe_read built_in_templates builtin changes checksum config decode decode_read encode gguf
-        gguf_pipeline normal_form open pattern special steps_read steps_run text'''],
+        '''added bpe bpe_read built_in_templates builtin changes characters charsmap checksum config decode decode_read
+        encode gguf
+        gguf_pipeline normal_form open pattern special steps_read steps_run text unigram word_piece wrapping'''],
     ['chat', 'tokenizer', [],
         '''chat conversation jinja_calls jinja_lists jinja_operators jinja_parse jinja_print jinja_render jinja_texts
         jinja_value token_flags turns'''],

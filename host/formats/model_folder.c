@@ -21,6 +21,8 @@ static const struct {
     {"special_tokens_map.json", TN_TOKENIZER_FILES},
     {"added_tokens.json", TN_TOKENIZER_FILES},
     {"vocab.json", TN_TOKENIZER_FILES},
+    {"vocab.txt", TN_TOKENIZER_FILES},
+    {"sentencepiece.bpe.model", TN_TOKENIZER_FILES},
     {"merges.txt", TN_TOKENIZER_FILES},
     {"chat_template.jinja", TN_TOKENIZER_FILES},
     {"chat_template.json", TN_TOKENIZER_FILES},

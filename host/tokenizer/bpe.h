@@ -31,6 +31,8 @@ typedef struct tn_bpe {
     bool cuts_at_spaces; // no merge joins a word to the space mark after it
 } tn_bpe;
 
+// `read_vocabulary` fills only the tokens, which is all that the other ways of splitting a word use.
+tn_status tn_bpe_read_vocabulary(tn_arena *arena, tn_bpe *bpe, json_t *vocabulary);
 tn_status tn_bpe_read(tn_arena *arena, tn_bpe *bpe, const json_t *model);
 // Each gives the slot that holds the key, or the free one where it belongs.
 tn_token *tn_bpe_token(const tn_bpe *bpe, tn_slice text);

@@ -10,7 +10,7 @@ static uint64_t mask_for(size_t count) {
     return slots - 1;
 }
 
-static tn_status read_vocabulary(tn_arena *arena, tn_bpe *bpe, json_t *vocabulary) {
+tn_status tn_bpe_read_vocabulary(tn_arena *arena, tn_bpe *bpe, json_t *vocabulary) {
     if (!json_is_object(vocabulary)) return tn_refuse(arena->error, "model.vocab must map tokens to ids");
     const char *key;
     size_t length;
@@ -68,11 +68,6 @@ static tn_status read_merges(tn_arena *arena, tn_bpe *bpe, const json_t *merges)
 
 static tn_status check_settings(const json_t *model, tn_error *error) {
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
-    // Old files name no type.
-    if (json_object_get(model, "type") ? !tn_spells(tn_json_text(model, "type"), "BPE")
-                                       : !json_object_get(model, "merges"))
-        return tn_refuse(error, "the model \"%s\" is not implemented (there is BPE)",
-                         json_object_get(model, "type") ? tn_json_text(model, "type").at : "without merges");
     for (int64_t i = 0; i < TN_COUNT(affixes); i++)
         if (tn_json_text(model, affixes[i]).bytes) return tn_refuse(error, "model.%s is not implemented", affixes[i]);
     if (json_number_value(json_object_get(model, "dropout")) != 0)
@@ -82,7 +77,7 @@ static tn_status check_settings(const json_t *model, tn_error *error) {
 
 tn_status tn_bpe_read(tn_arena *arena, tn_bpe *bpe, const json_t *model) {
     TN_TRY(check_settings(model, arena->error));
-    TN_TRY(read_vocabulary(arena, bpe, json_object_get(model, "vocab")));
+    TN_TRY(tn_bpe_read_vocabulary(arena, bpe, json_object_get(model, "vocab")));
     const tn_slice unknown = tn_json_text(model, "unk_token");
     bpe->unknown = unknown.bytes ? tn_bpe_id(bpe, unknown) : -1;
     bpe->fuse_unknown = json_is_true(json_object_get(model, "fuse_unk"));

@@ -30,7 +30,8 @@ static uint64_t add_tokens(uint64_t sum, const tn_added_set *set) {
 static uint64_t add_steps(uint64_t sum, const tn_text_steps *steps) {
     for (const tn_text_step *step = steps->items; step < steps->items + steps->count; step++)
         sum = ADD_NUMBERS(add_text(tn_pattern_checksum(step->pattern, sum), step->text), step->action, step->compose,
-                          step->compatible, step->unless_there, step->only_first, step->invert, step->delimiter);
+                          step->compatible, step->unless_there, step->only_first, step->invert, step->delimiter,
+                          step->change);
     return tn_key(sum, (uint64_t)steps->count);
 }
 
@@ -38,7 +39,7 @@ static uint64_t add_steps(uint64_t sum, const tn_text_steps *steps) {
 static uint64_t add_vocabulary(uint64_t sum, const tn_bpe *bpe) {
     for (uint64_t slot = 0; slot <= bpe->token_mask; slot++)
         if (bpe->tokens[slot].text.at) sum += add_text((uint64_t)bpe->tokens[slot].id, bpe->tokens[slot].text);
-    sum = tn_checksum_add(sum, bpe->merges, (int64_t)((bpe->merge_mask + 1) * sizeof *bpe->merges));
+    if (bpe->merges) sum = tn_checksum_add(sum, bpe->merges, (int64_t)((bpe->merge_mask + 1) * sizeof *bpe->merges));
     sum = tn_checksum_add(sum, bpe->fallback, sizeof bpe->fallback);
     return ADD_NUMBERS(sum, bpe->unknown, bpe->fuse_unknown, bpe->ignore_merges);
 }
@@ -55,10 +56,17 @@ tn_status tn_tokenizer_checksum(const tn_tokenizer *tokenizer, uint64_t *sum, tn
     *sum = ADD_NUMBERS(0, tokenizer->kind, tokenizer->size);
     if (tokenizer->id_plus_one) *sum = tn_checksum_add(*sum, tokenizer->id_plus_one, CODE_POINTS * sizeof(int32_t));
     if (tokenizer->bpe.tokens) *sum = add_vocabulary(*sum, &tokenizer->bpe);
+    const tn_word_piece *pieces = tokenizer->word_piece;
+    if (pieces) *sum = ADD_NUMBERS(add_text(*sum, pieces->prefix), pieces->most_characters);
+    if (tokenizer->unigram)
+        *sum = tn_checksum_add(*sum, tokenizer->unigram->scores, tokenizer->bpe.size * (int64_t)sizeof(double));
     for (int32_t id = 0; id < tokenizer->size; id++) *sum = add_text(*sum, tn_tokenizer_bytes(tokenizer, id));
     *sum = add_tokens(add_tokens(*sum, &tokenizer->raw_tokens), &tokenizer->normalized_tokens);
     *sum = add_steps(add_steps(*sum, &tokenizer->normalizer), &tokenizer->pre_tokenizer);
     *sum = add_ids(add_ids(add_ids(*sum, &tokenizer->before), &tokenizer->after), &tokenizer->stops);
+    const tn_pair_wrapping *pair = &tokenizer->pair;
+    *sum = ADD_NUMBERS(add_ids(add_ids(add_ids(*sum, &pair->ids[0]), &pair->ids[1]), &pair->ids[2]), pair->typed,
+                       pair->early, pair->is_exotic);
     TN_TRY(add_json(sum, tokenizer->named, error));
     return add_json(sum, tokenizer->config, error);
 }

@@ -1,8 +1,8 @@
 // What AutoTokenizer makes of tokenizer_config.json, written into the tree of tokenizer.json before that is read.
 //
 // transformers 5 also throws a known class's normalizer and splitting away, and builds them anew. That is followed only
-// for Llama's class, where `legacy` and `add_prefix_space` have no other meaning. Elsewhere it would lose steps that
-// the model was trained with, such as SmolLM2's splitting of digits.
+// for the classes of Llama and BERT, where keys such as `legacy` and `do_lower_case` have no other meaning. Elsewhere
+// it would lose steps that the model was trained with, such as SmolLM2's splitting of digits.
 #include <stdlib.h>
 
 #include "host/base/encoding.h"
@@ -19,14 +19,25 @@ static const char *const roles[] = {"bos_token", "eos_token", "unk_token", "sep_
                                     "pad_token", "cls_token", "mask_token"};
 
 #define END_OF_TEXT "<|endoftext|>"
+#define ROBERTA_TOKENS \
+    { "<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>" }
 static const struct tokenizer_class {
     const char *names, *model_types; // the types that get it if no class is named
-    bool sentence_pieces;
+    enum { BYTE_LEVEL, SENTENCE_PIECES, WORD_PIECES, AS_IT_IS } pipeline;
     const char *defaults[TN_COUNT(roles)];
 } classes[] = {
-    {"LlamaTokenizer|LlamaTokenizerFast", NULL, true, {"<s>", "</s>", "<unk>"}},
-    {"GPT2Tokenizer|GPT2TokenizerFast", "gpt2", false, {END_OF_TEXT, END_OF_TEXT, END_OF_TEXT}},
-    {"Qwen2Tokenizer|Qwen2TokenizerFast", "qwen2|qwen3", false, {NULL, END_OF_TEXT, END_OF_TEXT, NULL, END_OF_TEXT}},
+    {"LlamaTokenizer|LlamaTokenizerFast", NULL, SENTENCE_PIECES, {"<s>", "</s>", "<unk>"}},
+    {"GPT2Tokenizer|GPT2TokenizerFast", "gpt2", BYTE_LEVEL, {END_OF_TEXT, END_OF_TEXT, END_OF_TEXT}},
+    {"Qwen2Tokenizer|Qwen2TokenizerFast",
+     "qwen2|qwen3",
+     BYTE_LEVEL,
+     {NULL, END_OF_TEXT, END_OF_TEXT, NULL, END_OF_TEXT}},
+    {"BertTokenizer|BertTokenizerFast|DistilBertTokenizer|DistilBertTokenizerFast",
+     "bert|distilbert",
+     WORD_PIECES,
+     {NULL, NULL, "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"}},
+    {"RobertaTokenizer|RobertaTokenizerFast", "roberta", BYTE_LEVEL, ROBERTA_TOKENS},
+    {"XLMRobertaTokenizer|XLMRobertaTokenizerFast", "xlm-roberta", AS_IT_IS, ROBERTA_TOKENS},
 };
 
 typedef struct amending {
@@ -207,9 +218,32 @@ static void set_prefix(const amending *job, const struct tokenizer_class *class)
     json_t *byte_level = find_byte_level(json_object_get(job->json, "pre_tokenizer"));
     const bool stated =
         json_object_get(job->config, "add_prefix_space") || json_object_get(job->config, "tokenizer_class");
-    if (class->sentence_pieces && !byte_level && get(vocabulary(job), TN_SPACE_MARK)) use_metaspace(job);
-    if (!class->sentence_pieces && byte_level && stated)
+    if (class->pipeline == SENTENCE_PIECES && !byte_level && get(vocabulary(job), TN_SPACE_MARK)) use_metaspace(job);
+    if (class->pipeline == BYTE_LEVEL && byte_level && stated)
         put(job, byte_level, tn_slice_of("add_prefix_space"), json_boolean(is_set(job->config, "add_prefix_space")));
+}
+
+// ---- BERT's pipeline ----
+
+static void use_bert_pipeline(const amending *job) {
+    json_t *model = json_object_get(job->json, "model"), *named = job->tokenizer->named;
+    json_t *strips = json_object_get(job->config, "strip_accents"), *unknown = json_object_get(named, "unk_token");
+    if (!json_object_get(model, "max_input_chars_per_word")) return;
+    check(
+        job,
+        json_object_update_new(
+            job->json,
+            json_pack("{s:{s:s,s:b,s:b,s:O?},s:{s:s},s:{s:s,s:s}}", "normalizer", "type", "BertNormalizer", "lowercase",
+                      !json_is_false(json_object_get(job->config, "do_lower_case")), "handle_chinese_chars",
+                      !json_is_false(json_object_get(job->config, "tokenize_chinese_chars")), "strip_accents", strips,
+                      "pre_tokenizer", "type", "BertPreTokenizer", "decoder", "type", "WordPiece", "prefix", "##")));
+    if (unknown) check(job, json_object_set(model, "unk_token", unknown));
+    const tn_slice first = tn_json_text(named, "cls_token"), last = tn_json_text(named, "sep_token");
+    json_t *first_id = get(vocabulary(job), first), *last_id = get(vocabulary(job), last);
+    if (first_id && last_id)
+        put(job, job->json, tn_slice_of("post_processor"),
+            json_pack("{s:s,s:[s,O],s:[s,O]}", "type", "BertProcessing", "cls", first.at, first_id, "sep", last.at,
+                      last_id));
 }
 
 // ---- The chat template, and the run's changes ----
@@ -281,6 +315,7 @@ tn_status tn_config_apply(tn_tokenizer *tokenizer, tn_arena *files, json_t *json
     if (files->error->status == TN_OK) add_tokens(&job, class);
     if (files->error->status == TN_OK) make_changes(&job, changes);
     if (class) set_prefix(&job, class);
+    if (class && class->pipeline == WORD_PIECES) use_bert_pipeline(&job);
     json_decref(model);
     json_decref(job.added);
     return files->error->status;

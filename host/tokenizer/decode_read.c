@@ -8,6 +8,7 @@ enum { SPELLINGS = 512 };
 
 typedef struct decoder {
     tn_slice space; // what stands for one, if not empty
+    tn_slice joins; // of WordPiece: what a token starts with unless a space goes before it
     bool byte_level, byte_fallback, fused, drops_first_space;
     int byte_plus_one[SPELLINGS]; // by ByteLevel's spelling
 } decoder;
@@ -25,6 +26,9 @@ static tn_status read_decoder(decoder *to, const json_t *component, tn_error *er
         for (int byte = 0; byte < 256; byte++) to->byte_plus_one[tn_byte_spelling((uint8_t)byte)] = byte + 1;
     } else if (tn_spells(type, "ByteFallback")) {
         to->byte_fallback = true;
+    } else if (tn_spells(type, "WordPiece") && tn_json_text(component, "prefix").bytes) {
+        to->joins = tn_json_text(component, "prefix");
+        to->drops_first_space = true;
     } else if (tn_spells(type, "Fuse")) {
         to->fused = true;
     } else if (tn_spells(type, "Metaspace") && !to->space.bytes) {
@@ -37,9 +41,10 @@ static tn_status read_decoder(decoder *to, const json_t *component, tn_error *er
                json_integer_value(json_object_get(component, "stop")) == 0) {
         to->drops_first_space |= json_integer_value(json_object_get(component, "start")) == 1;
     } else {
-        return tn_refuse_component(error, "decoder", component,
-                                   "ByteFallback, ByteLevel, Fuse, Metaspace, one Replace of a string by a space, "
-                                   "and after Fuse a Strip of the first space");
+        return tn_refuse_component(
+            error, "decoder", component,
+            "ByteFallback, ByteLevel, Fuse, Metaspace, WordPiece, one Replace of a string by a space, "
+            "and after Fuse a Strip of the first space");
     }
     return TN_OK;
 }
@@ -55,7 +60,7 @@ static int64_t unspell(const decoder *how, tn_slice token, char *out) {
     return count;
 }
 
-// Gives the count of bytes, which is at most the token's.
+// Gives the count of bytes, which is at most one more than the token's.
 static int64_t decode_token(const decoder *how, tn_slice token, char *out) {
     if (how->byte_fallback && token.bytes == 6 && tn_starts_with(token, tn_slice_of("<0x")) &&
         isxdigit((uint8_t)token.at[3]) && isxdigit((uint8_t)token.at[4]) && token.at[5] == '>') {
@@ -64,8 +69,10 @@ static int64_t decode_token(const decoder *how, tn_slice token, char *out) {
     }
     int64_t count = how->byte_level ? unspell(how, token, out) : -1;
     if (count >= 0) return count;
+    const bool joins = how->joins.bytes && tn_starts_with(token, how->joins);
     count = 0;
-    for (int64_t at = 0; at < token.bytes; count++) {
+    if (how->joins.bytes && !joins) out[count++] = ' ';
+    for (int64_t at = joins ? how->joins.bytes : 0; at < token.bytes; count++) {
         const bool space = how->space.bytes && tn_starts_with(tn_between(token, at, token.bytes), how->space);
         out[count] = (char)(space ? ' ' : token.at[at]);
         at += space ? how->space.bytes : 1;
@@ -77,7 +84,8 @@ static void decode_added(tn_tokenizer *tokenizer, const tn_added_set *set, const
     for (const tn_added_token *token = set->tokens; token < set->tokens + set->count; token++) {
         // Some vocabularies list their byte tokens as added ones too.
         const bool byte = how->byte_fallback && tokenizer->decoded[token->id].bytes == 1;
-        if (!byte) tokenizer->decoded[token->id] = token->content;
+        const bool word = how->joins.bytes && tokenizer->decoded[token->id].at;
+        if (!byte && !word) tokenizer->decoded[token->id] = token->content;
     }
 }
 
@@ -90,13 +98,13 @@ tn_status tn_decoded_read(tn_tokenizer *tokenizer, const json_t *component) {
     tokenizer->drops_first_space = how.drops_first_space;
     const tn_token *tokens = tokenizer->bpe.tokens, *end = tokens + tokenizer->bpe.token_mask + 1;
     int64_t bytes = 0;
-    for (const tn_token *token = tokens; token < end; token++) bytes += token->text.bytes;
+    for (const tn_token *token = tokens; token < end; token++) bytes += token->text.at ? token->text.bytes + 1 : 0;
     char *out = tn_arena_allocate(arena, bytes, 1);
     if (!out || !(tokenizer->decoded = tn_arena_allocate(arena, tokenizer->size, sizeof(tn_slice)))) return TN_FAILED;
     for (const tn_token *token = tokens; token < end; token++) {
         if (!token->text.at) continue;
         tokenizer->decoded[token->id] = (tn_slice){out, decode_token(&how, token->text, out)};
-        out += token->text.bytes;
+        out += token->text.bytes + 1;
     }
     decode_added(tokenizer, &tokenizer->raw_tokens, &how);
     decode_added(tokenizer, &tokenizer->normalized_tokens, &how);

@@ -1,4 +1,4 @@
-// added tokens -> normalizer -> normalized added tokens -> pre-tokenizer -> merges
+// added tokens -> normalizer -> normalized added tokens -> pre-tokenizer -> merges, or another model
 #include <stdlib.h>
 
 #include "host/base/scalar.h"
@@ -67,7 +67,10 @@ static tn_status take_word(void *context, tn_slice word, bool first) {
     (void)first;
     encoder *job = context;
     if ((job->room -= word.bytes) < 0) return tn_refuse_growth(job->error);
-    return tn_bpe_encode(&job->tokenizer->bpe, word, &job->work, job->error);
+    const tn_tokenizer *tokenizer = job->tokenizer;
+    if (tokenizer->word_piece) return tn_word_piece_encode(tokenizer->word_piece, word, &job->work, job->error);
+    if (tokenizer->unigram) return tn_unigram_encode(tokenizer->unigram, word, &job->work, job->error);
+    return tn_bpe_encode(&tokenizer->bpe, word, &job->work, job->error);
 }
 
 static tn_status add_text(encoder *job, const tn_text *text) {

@@ -144,6 +144,7 @@ static tn_status put_bytes(vocabulary *tokens, tn_gguf *file) {
 
 static tn_status put_tokenizer(const tn_tokenizer *tokenizer, int64_t rows, tn_gguf *file) {
     tn_arena *arena = file->arena;
+    if (tokenizer->word_piece || tokenizer->unigram) return tn_refuse(arena->error, "only BPE is implemented for it");
     if (tokenizer->kind == TN_BY_CHARACTER)
         return tn_refuse(arena->error, "llama.cpp has none of characters; train with \"tokenizer: bytes\" instead");
     if (tokenizer->size > rows)

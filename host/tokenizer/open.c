@@ -8,8 +8,6 @@
 #include "host/tokenizer/changes.h"
 #include "host/tokenizer/state.h"
 
-enum { MOST_IDS_AROUND = 256 }; // that the post-processor adds to each text
-
 typedef struct seeker {
     tn_arena *arena;
     tn_added_token *token;
@@ -68,47 +66,31 @@ static tn_status read_added_tokens(tn_tokenizer *tokenizer, const json_t *list) 
     return TN_OK;
 }
 
-static tn_status read_template(tn_tokenizer *tokenizer, const json_t *component) {
-    tn_error *error = tokenizer->arena.error;
-    const json_t *parts = json_object_get(component, "single"), *tokens = json_object_get(component, "special_tokens");
-    if (tokenizer->before.count || tokenizer->after.count)
-        return tn_refuse(error, "a second TemplateProcessing is not implemented");
-    int texts = 0;
-    for (size_t i = 0; i < json_array_size(parts); i++) {
-        const json_t *token = json_object_get(json_array_get(parts, i), "SpecialToken");
-        const char *name = tn_json_text(token, "id").at;
-        const json_t *ids = json_object_get(json_object_get(tokens, name), "ids");
-        texts += !token;
-        for (size_t j = 0; token && (j == 0 || j < json_array_size(ids)); j++) {
-            const json_t *id = json_array_get(ids, j);
-            if (!json_is_integer(id) || json_integer_value(id) < 0 || json_integer_value(id) >= tokenizer->size)
-                return tn_refuse(error, "TemplateProcessing's \"%.200s\" has no id in the vocabulary", name);
-            if (tokenizer->before.count + tokenizer->after.count == MOST_IDS_AROUND)
-                return tn_refuse(error, "TemplateProcessing adds more than %d ids to a text", MOST_IDS_AROUND);
-            TN_TRY(tn_pile_add(texts ? &tokenizer->after : &tokenizer->before,
-                               &(int32_t){(int32_t)json_integer_value(id)}, 1, sizeof(int32_t), error));
-        }
-    }
-    return texts == 1 ? TN_OK : tn_refuse(error, "TemplateProcessing's \"single\" must hold the text once");
-}
-
-static tn_status read_post_processor(tn_tokenizer *tokenizer, const json_t *component) {
-    const tn_slice type = tn_json_text(component, "type");
-    if (!component || json_is_null(component) || tn_spells(type, "ByteLevel")) return TN_OK; // that only moves offsets
-    if (tn_spells(type, "TemplateProcessing")) return read_template(tokenizer, component);
-    if (!tn_spells(type, "Sequence"))
-        return tn_refuse_component(tokenizer->arena.error, "post_processor", component,
-                                   "ByteLevel and TemplateProcessing");
-    const json_t *parts = json_object_get(component, "processors");
-    for (size_t i = 0; i < json_array_size(parts); i++)
-        TN_TRY(read_post_processor(tokenizer, json_array_get(parts, i)));
-    return TN_OK;
+// Old files name no type.
+static tn_status read_model(tn_tokenizer *tokenizer, const json_t *model) {
+    tn_arena *arena = &tokenizer->arena;
+    const char *type = json_object_get(model, "type")                       ? tn_json_text(model, "type").at
+                       : json_object_get(model, "merges")                   ? "BPE"
+                       : json_object_get(model, "max_input_chars_per_word") ? "WordPiece"
+                       : json_is_array(json_object_get(model, "vocab"))     ? "Unigram"
+                                                                            : "without merges";
+    if (strcmp(type, "BPE") == 0) return tn_bpe_read(arena, &tokenizer->bpe, model);
+    if (strcmp(type, "WordPiece") == 0)
+        tokenizer->word_piece = tn_word_piece_read(arena, &tokenizer->bpe, model);
+    else if (strcmp(type, "Unigram") == 0)
+        tokenizer->unigram = tn_unigram_read(arena, &tokenizer->bpe, model);
+    else
+        return tn_refuse(arena->error, "the model \"%s\" is not implemented (there are BPE, Unigram and WordPiece)",
+                         type);
+    return arena->error->status;
 }
 
 // The library refuses a flag of another type, which would here be taken for its default.
 static tn_status check_flags(const json_t *value, tn_error *error) {
-    static const char flags[] = "add_prefix_space|byte_fallback|fuse_unk|ignore_merges|individual_digits|invert|legacy|"
-                                "lstrip|normalized|rstrip|single_word|special|split|split_special_tokens|use_regex";
+    static const char flags[] =
+        "add_prefix_space|byte_fallback|fuse_unk|ignore_merges|individual_digits|invert|legacy|"
+        "lstrip|normalized|rstrip|single_word|special|split|split_special_tokens|use_regex|"
+        "clean_text|handle_chinese_chars|strip_accents|lowercase|do_lower_case|tokenize_chinese_chars";
     for (size_t i = 0; i < json_array_size(value); i++) TN_TRY(check_flags(json_array_get(value, i), error));
     for (void *entry = json_object_iter((json_t *)value); entry;
          entry = json_object_iter_next((json_t *)value, entry)) {
@@ -126,12 +108,12 @@ static tn_status read_components(tn_tokenizer *tokenizer, const json_t *json) {
     TN_TRY(check_flags(json, arena->error));
     TN_TRY(tn_builtin_adopt(tokenizer, json));
     if (tokenizer->kind != TN_BY_MERGES) return TN_OK;
-    TN_TRY(tn_bpe_read(arena, &tokenizer->bpe, json_object_get(json, "model")));
+    TN_TRY(read_model(tokenizer, json_object_get(json, "model")));
     tokenizer->size = tokenizer->bpe.size;
     TN_TRY(tn_steps_read_normalizer(arena, &tokenizer->normalizer, json_object_get(json, "normalizer")));
     TN_TRY(tn_steps_read_pre_tokenizer(arena, &tokenizer->pre_tokenizer, json_object_get(json, "pre_tokenizer")));
     TN_TRY(read_added_tokens(tokenizer, json_object_get(json, "added_tokens")));
-    TN_TRY(read_post_processor(tokenizer, json_object_get(json, "post_processor")));
+    TN_TRY(tn_wrapping_read(tokenizer, json_object_get(json, "post_processor")));
     return tn_decoded_read(tokenizer, json_object_get(json, "decoder"));
 }
 
@@ -144,17 +126,30 @@ static tn_status read_config(tn_tokenizer *tokenizer, tn_arena *files, json_t *j
     return tn_failure(files->error);
 }
 
+bool tn_folder_has_tokenizer(const char *folder) {
+    tn_arena paths = {.error = &(tn_error){0}};
+    const bool has = tn_path_is_listed(tn_path_join(&paths, folder, "tokenizer.json")) ||
+                     tn_path_is_listed(tn_path_join(&paths, folder, "vocab.txt"));
+    tn_arena_free(&paths);
+    return has;
+}
+
 static tn_status read_folder(tn_tokenizer *tokenizer, const char *folder, const tn_tokenizer_changes *changes,
                              tn_arena *files) {
     const char *path = tn_path_join(files, folder, "tokenizer.json");
     if (!path || !(tokenizer->folder = tn_arena_format(&tokenizer->arena, "%s", folder))) return TN_FAILED;
     if (!tn_path_is_folder(folder))
         return tn_refuse(files->error, "%s is not a folder; name the one that holds tokenizer.json", folder);
-    if (!tn_path_is_listed(path))
+    const bool bare = !tn_path_is_listed(path); // the config must then say all but the vocabulary
+    if (!tn_folder_has_tokenizer(folder) || (bare && tn_changes_tokenizer(changes)))
         return tn_refuse(files->error, "%s has no tokenizer.json; transformers' save_pretrained writes one", folder);
-    json_t *json = tn_json_read_with_nul(files, path);
+    if (bare) path = tn_path_join(files, folder, "vocab.txt");
+    json_t *json = bare ? tn_word_piece_describe(files, path) : tn_json_read_with_nul(files, path);
     if (!json) return tn_failure(files->error);
     tn_status status = read_config(tokenizer, files, json, changes);
+    if (status == TN_OK && bare && !json_object_get(json, "normalizer"))
+        status =
+            tn_refuse(files->error, "%s has no tokenizer.json, and its vocab.txt is not for BertTokenizer", folder);
     if (status == TN_OK && (status = read_components(tokenizer, json)) != TN_OK) tn_locate(files->error, "%s", path);
     if (status == TN_OK && tn_changes_tokenizer(changes))
         status = tokenizer->kind == TN_BY_MERGES
@@ -209,7 +204,7 @@ static tn_tokenizer_kind kind_in(tn_arena *files, const char *path) {
 }
 
 tn_tokenizer *tn_tokenizer_built_in(bool characters, const char *folder, bool *replaces, tn_error *error) {
-    static const char *const other_files[] = {"tokenizer.json", "tokenizer.model", "vocab.json"};
+    static const char *const other_files[] = {"tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt"};
     const tn_tokenizer_kind kind = characters ? TN_BY_CHARACTER : TN_BY_BYTE;
     // A damaged file is an error: it may be one of characters, and new ids would then scramble the model.
     tn_arena files = {.error = error};
@@ -229,6 +224,7 @@ void tn_tokenizer_free(tn_tokenizer *tokenizer) {
     tn_steps_free(&tokenizer->pre_tokenizer);
     free(tokenizer->before.items);
     free(tokenizer->after.items);
+    for (int64_t i = 0; i < TN_COUNT(tokenizer->pair.ids); i++) free(tokenizer->pair.ids[i].items);
     free(tokenizer->stops.items);
     json_decref(tokenizer->config);
     json_decref(tokenizer->named);

@@ -8,8 +8,19 @@
 #include "host/tokenizer/bpe.h"
 #include "host/tokenizer/steps.h"
 #include "host/tokenizer/tokenizer.h"
+#include "host/tokenizer/unigram.h"
+#include "host/tokenizer/word_piece.h"
 
+// The last is any that a folder describes, whether or not its model has merges.
 typedef enum tn_tokenizer_kind { TN_BY_BYTE, TN_BY_CHARACTER, TN_BY_MERGES } tn_tokenizer_kind;
+
+// What the post-processor puts around two texts.
+typedef struct tn_pair_wrapping {
+    tn_pile ids[3];    // before, between and after them
+    int64_t typed;     // whether the second text, and all after it, has the token type 1
+    int64_t early;     // how many of the ids between them have that type too
+    int64_t is_exotic; // it has another order or other types, which are not implemented
+} tn_pair_wrapping;
 
 struct tn_tokenizer {
     tn_arena arena; // its error is set only while a call allocates
@@ -25,8 +36,11 @@ struct tn_tokenizer {
     tn_text_steps normalizer;
     tn_added_set normalized_tokens;
     tn_text_steps pre_tokenizer;
-    tn_bpe bpe;
-    tn_pile before, after; // the ids that the post-processor puts around a text
+    tn_bpe bpe;                // has no merges if one of the next two splits the words
+    tn_word_piece *word_piece; // or NULL
+    tn_unigram *unigram;       // or NULL
+    tn_pile before, after;     // the ids that the post-processor puts around a text
+    tn_pair_wrapping pair;
 
     tn_slice *decoded; // by id
     bool drops_first_space;
@@ -60,6 +74,9 @@ tn_status tn_config_apply(tn_tokenizer *tokenizer, tn_arena *files, json_t *json
 
 // changes.c: fills `changed_tokens`, and lists them in `config`, once the tokens have their ids.
 tn_status tn_changes_record(tn_tokenizer *tokenizer, const json_t *json, tn_error *error);
+
+// wrapping.c: fills `before`, `after` and `pair`.
+tn_status tn_wrapping_read(tn_tokenizer *tokenizer, const json_t *component);
 
 // special.c: fills `stops`.
 tn_status tn_special_read(tn_tokenizer *tokenizer, tn_arena *files);

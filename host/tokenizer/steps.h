@@ -13,9 +13,19 @@ typedef enum tn_text_action {
     TN_TEXT_UNICODE,     // a normal form
     TN_TEXT_PREPEND,     // `text`
     TN_TEXT_REPLACE,     // `pattern` by `text`
+    TN_TEXT_CHARACTERS,  // `change` to each
+    TN_TEXT_CHARSMAP,    // by SentencePiece's table, which is `text`
     TN_TEXT_SPELL_BYTES, // as ByteLevel does
     TN_TEXT_SPLIT        // by `pattern`; the only one that gives several pieces
 } tn_text_action;
+
+// The parts of BertNormalizer.
+typedef enum tn_character_change {
+    TN_CLEAN,         // control characters go, and all white space becomes a space
+    TN_SPACE_OUT_CJK, // each Chinese character is a word
+    TN_DROP_ACCENTS,
+    TN_LOWER_CASE
+} tn_character_change;
 
 // What becomes of the matches of a split.
 typedef enum tn_delimiter { TN_ISOLATED, TN_REMOVED, TN_WITH_PREVIOUS, TN_WITH_NEXT, TN_CONTIGUOUS } tn_delimiter;
@@ -28,6 +38,7 @@ typedef struct tn_text_step {
     bool unless_there, only_first; // of a prefix; the first piece is the one that starts the text
     bool invert;                   // of a split
     tn_delimiter delimiter;
+    tn_character_change change;
 } tn_text_step;
 
 typedef struct tn_text_steps {
@@ -59,6 +70,12 @@ void tn_flow_finish(tn_flow *flow);
 
 // Appends the text in a Unicode normal form.
 tn_status tn_normal_form(tn_slice text, bool compose, bool compatible, tn_pile *out, tn_error *error);
+
+// Each appends the changed text.
+tn_status tn_change_characters(tn_slice text, tn_character_change change, tn_pile *out, tn_error *error);
+tn_status tn_apply_charsmap(tn_slice text, tn_slice charsmap, tn_pile *out, tn_error *error);
+// From the base64 of a Precompiled normalizer. Its `at` is NULL after a failure.
+tn_slice tn_read_charsmap(tn_arena *arena, tn_slice base64);
 
 // Steps that each multiply a text could otherwise fill the memory. The largest real growth is NFKD's, 11 times. The
 // limit holds for each piece, and for all of a text's pieces together.

@@ -18,6 +18,23 @@ static tn_status add(tn_arena *arena, tn_text_steps *steps, tn_text_step step) {
     return arena->error->status;
 }
 
+static tn_status add_change(tn_arena *arena, tn_text_steps *steps, tn_character_change change, bool wanted) {
+    return wanted ? add(arena, steps, (tn_text_step){TN_TEXT_CHARACTERS, .change = change}) : TN_OK;
+}
+
+// strip_accents follows lowercase unless it is given.
+static tn_status read_bert_normalizer(tn_arena *arena, tn_text_steps *steps, const json_t *component) {
+    const json_t *strips = json_object_get(component, "strip_accents");
+    const bool lower = !json_is_false(json_object_get(component, "lowercase")),
+               bare = json_is_boolean(strips) ? json_is_true(strips) : lower;
+    TN_TRY(add_change(arena, steps, TN_CLEAN, !json_is_false(json_object_get(component, "clean_text"))));
+    TN_TRY(
+        add_change(arena, steps, TN_SPACE_OUT_CJK, !json_is_false(json_object_get(component, "handle_chinese_chars"))));
+    if (bare) TN_TRY(add(arena, steps, (tn_text_step){.action = TN_TEXT_UNICODE}));
+    TN_TRY(add_change(arena, steps, TN_DROP_ACCENTS, bare));
+    return add_change(arena, steps, TN_LOWER_CASE, lower);
+}
+
 tn_status tn_steps_read_normalizer(tn_arena *arena, tn_text_steps *steps, const json_t *component) {
     if (!component || json_is_null(component)) return TN_OK;
     const tn_slice type = tn_json_text(component, "type");
@@ -37,13 +54,26 @@ tn_status tn_steps_read_normalizer(tn_arena *arena, tn_text_steps *steps, const 
         return add(arena, steps,
                    (tn_text_step){TN_TEXT_REPLACE, tn_pattern_read(component, arena->error),
                                   .text = tn_json_text(component, "content")});
-    return tn_refuse_component(arena->error, "normalizer", component, "NFC, NFD, NFKC, NFKD, Prepend and Replace");
+    if (tn_spells(type, "BertNormalizer")) return read_bert_normalizer(arena, steps, component);
+    if (tn_spells(type, "Lowercase")) return add_change(arena, steps, TN_LOWER_CASE, true);
+    if (tn_spells(type, "Precompiled"))
+        return add(arena, steps,
+                   (tn_text_step){TN_TEXT_CHARSMAP,
+                                  .text = tn_read_charsmap(arena, tn_json_text(component, "precompiled_charsmap"))});
+    return tn_refuse_component(arena->error, "normalizer", component,
+                               "BertNormalizer, Lowercase, NFC, NFD, NFKC, NFKD, Precompiled, Prepend and Replace");
 }
 
 static tn_status add_isolating(tn_arena *arena, tn_text_steps *steps, const char *regex) {
     return add(arena, steps,
                (tn_text_step){TN_TEXT_SPLIT, tn_pattern_new(tn_slice_of(regex), true, arena->error),
                               .delimiter = TN_ISOLATED});
+}
+
+static tn_status split_at_spaces(tn_arena *arena, tn_text_steps *steps) {
+    return add(arena, steps,
+               (tn_text_step){TN_TEXT_SPLIT, tn_pattern_new(tn_slice_of("\\s+"), true, arena->error),
+                              .delimiter = TN_REMOVED});
 }
 
 static tn_status read_byte_level(tn_arena *arena, tn_text_steps *steps, const json_t *component) {
@@ -101,10 +131,14 @@ tn_status tn_steps_read_pre_tokenizer(tn_arena *arena, tn_text_steps *steps, con
     if (tn_spells(type, "ByteLevel")) return read_byte_level(arena, steps, component);
     if (tn_spells(type, "Metaspace")) return read_metaspace(arena, steps, component);
     if (tn_spells(type, "Split")) return read_split(arena, steps, component);
+    if (tn_spells(type, "WhitespaceSplit")) return split_at_spaces(arena, steps);
+    if (tn_spells(type, "BertPreTokenizer")) // all of ASCII's symbols count as punctuation
+        return split_at_spaces(arena, steps) ?: add_isolating(arena, steps, "[\\p{P}$+<=>^`|~]");
     if (tn_spells(type, "Digits"))
         return add_isolating(arena, steps,
                              json_is_true(json_object_get(component, "individual_digits")) ? "\\p{N}" : "\\p{N}+");
-    return tn_refuse_component(arena->error, "pre_tokenizer", component, "ByteLevel, Digits, Metaspace and Split");
+    return tn_refuse_component(arena->error, "pre_tokenizer", component,
+                               "BertPreTokenizer, ByteLevel, Digits, Metaspace, Split and WhitespaceSplit");
 }
 
 void tn_steps_free(tn_text_steps *steps) {

@@ -93,6 +93,8 @@ static tn_status run_from(tn_flow *flow, int index, piece in) {
     case TN_TEXT_SPLIT: return split(flow, index, in);
     case TN_TEXT_UNICODE: TN_TRY(tn_normal_form(in.text, step->compose, step->compatible, out, flow->error)); break;
     case TN_TEXT_REPLACE: TN_TRY(replace(step, flow->matcher, in, out, flow->error)); break;
+    case TN_TEXT_CHARACTERS: TN_TRY(tn_change_characters(in.text, step->change, out, flow->error)); break;
+    case TN_TEXT_CHARSMAP: TN_TRY(tn_apply_charsmap(in.text, step->text, out, flow->error)); break;
     case TN_TEXT_SPELL_BYTES: TN_TRY(spell_bytes(in.text, out, flow->error)); break;
     case TN_TEXT_PREPEND:
         if ((in.first ? flow->continues : step->only_first) ||

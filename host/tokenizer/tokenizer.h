@@ -20,6 +20,8 @@ typedef struct tn_ids {
     int64_t count;
 } tn_ids;
 
+// tokenizer.json, or the vocab.txt of BERT's older folders. The folder may be NULL.
+bool tn_folder_has_tokenizer(const char *folder);
 tn_tokenizer *tn_tokenizer_open(const char *folder, tn_error *error);
 void tn_tokenizer_free(tn_tokenizer *tokenizer); // accepts NULL
 
@@ -46,6 +48,15 @@ tn_status tn_tokenizer_encode(tn_tokenizer *tokenizer, const tn_text *text, uint
 // The ids that TN_ADD_SPECIAL_TOKENS puts around a text. They stay the tokenizer's.
 tn_ids tn_tokenizer_before(const tn_tokenizer *tokenizer);
 tn_ids tn_tokenizer_after(const tn_tokenizer *tokenizer);
+// Two texts as one input, with what goes around them.
+typedef struct tn_text_pair {
+    tn_ids ids;
+    int64_t typed; // how many at the end have the token type 1
+    bool truncated;
+} tn_text_pair;
+// To fit into `most` ids, the longer text loses its end first, as with transformers' truncation="longest_first".
+tn_status tn_tokenizer_join(const tn_tokenizer *tokenizer, tn_ids first, tn_ids second, int64_t most,
+                            tn_text_pair *pair, tn_error *error);
 // Of all that decides the ids of a text, whether a file or the run set it.
 tn_status tn_tokenizer_checksum(const tn_tokenizer *tokenizer, uint64_t *sum, tn_error *error);
 

@@ -97,11 +97,11 @@ def test_an_empty_file_has_no_ids(work):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"normalizer": {"type": "BertNormalizer"}}, 'the normalizer "BertNormalizer" is not implemented'),
+        ({"normalizer": {"type": "Nmt"}}, 'the normalizer "Nmt" is not implemented'),
         ({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Whitespace"}]}}, '"Whitespace" is not'),
-        ({"post_processor": {"type": "RobertaProcessing"}}, 'the post_processor "RobertaProcessing" is not'),
+        ({"post_processor": {"type": "T5Processing"}}, 'the post_processor "T5Processing" is not'),
         ({"decoder": {"type": "CTC"}}, 'the decoder "CTC" is not implemented'),
-        ({"model": {"type": "Unigram"}}, 'the model "Unigram" is not implemented'),
+        ({"model": {"type": "WordLevel"}}, 'the model "WordLevel" is not implemented'),
         ({"model": {"dropout": 0.1}}, "model.dropout is not implemented"),
         ({"model": {"end_of_word_suffix": "</w>"}}, "model.end_of_word_suffix is not implemented"),
         ({"model": {"vocab": {"a": 2**40}}}, 'the id of "a" must be from 0 to'),

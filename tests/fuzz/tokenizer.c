@@ -4,6 +4,8 @@
 #include "host/chat/chat.h"
 #include "tests/fuzz/fuzz.h"
 
+enum { MOST_IN_PAIR = 11 };
+
 static void decode(const tn_tokenizer *tokenizer, const tn_ids *ids, tn_error *error) {
     tn_decoder *decoder = tn_decoder_new(tokenizer, false, error);
     for (int64_t i = 0; i <= ids->count; i++) {
@@ -23,6 +25,10 @@ static void use(tn_tokenizer *tokenizer, tn_slice content, tn_error *error) {
     tn_ids ids, targets;
     if (tn_tokenizer_encode(tokenizer, &text, TN_ADD_SPECIAL_TOKENS | TN_ADD_END, &ids, error) != TN_OK) return;
     decode(tokenizer, &ids, error);
+    tn_text_pair pair;
+    if (tn_tokenizer_join(tokenizer, ids, ids, MOST_IN_PAIR, &pair, &(tn_error){0}) == TN_OK)
+        FUZZ_REQUIRE(pair.ids.count <= MOST_IN_PAIR && pair.typed <= pair.ids.count);
+    free(pair.ids.items);
     free(ids.items);
     tn_chat_template *template = tn_chat_template_new(tokenizer, error);
     const tn_status status = tn_chat_encode(template, &chat, &ids, &targets, error);
@@ -37,12 +43,13 @@ static void use(tn_tokenizer *tokenizer, tn_slice content, tn_error *error) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     tn_slice input = {(const char *)data, (int64_t)size};
     tn_arena arena = {.error = &(tn_error){0}};
-    fuzz_file(&arena, "tokenizer.json", fuzz_part(&input));
+    fuzz_optional_file(&arena, "tokenizer.json", fuzz_part(&input));
     const tn_slice text = fuzz_part(&input);
     fuzz_optional_file(&arena, "tokenizer_config.json", fuzz_part(&input));
     fuzz_optional_file(&arena, "config.json", fuzz_part(&input));
     fuzz_optional_file(&arena, "special_tokens_map.json", fuzz_part(&input));
     fuzz_optional_file(&arena, "added_tokens.json", fuzz_part(&input));
+    fuzz_optional_file(&arena, "vocab.txt", fuzz_part(&input));
     tn_tokenizer *tokenizer = tn_tokenizer_open(fuzz_folder(), arena.error);
     if (tokenizer) use(tokenizer, text, arena.error);
     tn_tokenizer_free(tokenizer);
