@@ -31,6 +31,10 @@ static const struct workload {
       "intermediate_size: 256}",
       DATA("classes: 10, image_size: 28, channels: 1"), "batch_size=128"}},
     {"resnet", {"model={model_type: resnet}", DATA("classes: 1000, image_size: 224, channels: 3"), "batch_size=16"}},
+    {"bert",
+     {"model={model_type: bert, task: sequence-classification, hidden_dropout_prob: 0, "
+      "attention_probs_dropout_prob: 0}",
+      DATA("classes: 30522, seq_len: 128, min_seq_len: 72"), "batch_size=8"}},
     {"gpt2", {GPT2(""), DATA("classes: 50257, seq_len: 256"), "batch_size=4"}},
     {"llama", {SMOLLM2}},
     {"lora", {SMOLLM2, LORA, "frozen_dtype=bf16"}},

@@ -223,10 +223,7 @@ static tn_tokenizer *choose_tokenizer(const tn_settings *settings, tn_error *err
                               settings->tree->origin.place, wanted);
     if (built_in) return choose_built_in(wanted, model, error);
     const char *folder = wanted ? wanted : model;
-    tn_arena paths = {.error = error};
-    const bool present = tn_path_is_listed(tn_path_join(&paths, folder, "tokenizer.json"));
-    tn_arena_free(&paths);
-    if (present) return open_for_model(folder, model, &changes, error);
+    if (tn_folder_has_tokenizer(folder)) return open_for_model(folder, model, &changes, error);
     return tn_refuse_null(error, "%s has no tokenizer.json; set tokenizer to a folder that has, or to bytes or chars",
                           folder);
 }

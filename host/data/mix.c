@@ -45,11 +45,11 @@ static tn_status read_share(tn_instance *self, tn_plugin_instance *dataset, shar
 static tn_tensor *implied(tn_engine *engine, const tn_batch *batch, const char *name) {
     const tn_tensor *ids = tn_batch_field(batch, "input_ids");
     const bool positions = strcmp(name, "position_ids") == 0;
-    if (!ids || ids->rank != 2 || !(positions || !strcmp(name, "attention_mask") || !strcmp(name, "label_weights")))
-        return NULL;
+    const bool ones = !strcmp(name, "attention_mask") || !strcmp(name, "label_weights");
+    if (!ids || ids->rank != 2 || !(positions || ones || !strcmp(name, "token_type_ids"))) return NULL;
     tn_tensor *field = tn_host_tensor(engine, TN_I64, ids->rank, ids->shape);
     for (int64_t i = 0; field && i < field->count; i++)
-        ((int64_t *)tn_data(field))[i] = positions ? i % ids->shape[1] : 1;
+        ((int64_t *)tn_data(field))[i] = positions ? i % ids->shape[1] : ones;
     return field;
 }
 

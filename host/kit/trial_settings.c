@@ -47,6 +47,10 @@ static const struct size {
     const char *option, *value;
 } small_sizes[] = {{"n_layer", "2"},
                    {"n_head", "2"},
+                   {"n_layers", "2"},
+                   {"n_heads", "2"},
+                   {"dim", "16"},
+                   {"hidden_dim", "32"},
                    {"n_embd", "16"},
                    {"num_hidden_layers", "2"},
                    {"num_attention_heads", "2"},

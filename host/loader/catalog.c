@@ -94,19 +94,24 @@ void tn_catalog_free(tn_catalog *catalog) {
     *catalog = (tn_catalog){0};
 }
 
-static const tn_found *refuse_missing(tn_arena *arena, const tn_catalog *catalog, const char *name, uint32_t tables) {
-    tn_guess guess = {.word = name};
-    const char *folders = "", *others = "";
+static const char *folders_of(tn_arena *arena, const tn_catalog *catalog) {
+    const char *folders = "";
     for (const tn_folder *folder = catalog->folders; folder && folders; folder = folder->next)
         folders = tn_arena_format(arena, "%s%s%s", folders, *folders ? ", " : "", folder->path);
+    return folders && *folders ? folders : "no folder";
+}
+
+static const tn_found *refuse_missing(tn_arena *arena, const tn_catalog *catalog, const char *name, uint32_t tables) {
+    tn_guess guess = {.word = name};
+    const char *others = "";
     for (const tn_found *found = catalog->found; found < catalog->found + catalog->count && others; found++) {
         if (!(found->about.tables & tables) || found->shadowed_by) continue;
         tn_guess_offer(&guess, found->about.name);
         others = tn_arena_format(arena, "%s%s%s", others, *others ? ", " : "", found->about.name);
     }
-    if (!folders || !others) return NULL;
+    if (!others) return NULL;
     return tn_refuse_null(arena->error, "there is no plugin \"%s\"%s\n  looked in: %s\n  of this kind there are: %s",
-                          name, guess.hint, *folders ? folders : "no folder", *others ? others : "none");
+                          name, guess.hint, folders_of(arena, catalog), *others ? others : "none");
 }
 
 const tn_found *tn_catalog_find(tn_arena *arena, const tn_catalog *catalog, const char *name, const char *tables) {
@@ -120,10 +125,28 @@ const tn_found *tn_catalog_find(tn_arena *arena, const tn_catalog *catalog, cons
                           tables);
 }
 
-const char *tn_catalog_model_plugin(const tn_catalog *catalog, const char *model_type) {
+static const char *refuse_model_type(tn_arena *arena, const tn_catalog *catalog, const char *model_type) {
+    tn_guess guess = {.word = model_type};
+    char *types = NULL;
+    for (const tn_found *found = catalog->found; found < catalog->found + catalog->count; found++) {
+        const char *others = found->about.model_types;
+        if (!(found->about.tables & tn_table_set("model")) || found->shadowed_by) continue;
+        if (!(types = tn_arena_format(arena, "%s%s%s%s%s", types ? types : "", types ? "|" : "", found->about.name,
+                                      *others ? "|" : "", others)))
+            return NULL;
+    }
+    tn_guess_offer_list(&guess, types);
+    for (char *bar = types; bar && (bar = strchr(bar, '|'));) *bar = ' ';
+    return tn_refuse_null(
+        arena->error,
+        "there is no plugin \"%s\"%s for that model type\n  looked in: %s\n  the model types are: %s\n"
+        "  docs/models.md says how to add a family, which is usually a page of C",
+        model_type, guess.hint, folders_of(arena, catalog), types ? types : "none");
+}
+
+const char *tn_catalog_model_plugin(tn_arena *arena, const tn_catalog *catalog, const char *model_type) {
+    if (first_named(catalog, model_type)) return model_type;
     for (const tn_found *found = catalog->found; found < catalog->found + catalog->count; found++)
-        if (!found->shadowed_by && tn_word_in(model_type, found->about.model_types) &&
-            !first_named(catalog, model_type))
-            return found->about.name;
-    return model_type;
+        if (!found->shadowed_by && tn_word_in(model_type, found->about.model_types)) return found->about.name;
+    return refuse_model_type(arena, catalog, model_type);
 }

@@ -19,5 +19,6 @@ void tn_catalog_free(tn_catalog *catalog);
 
 // The first plugin of that name, which must load and have one of `tables` ("step|callback").
 const tn_found *tn_catalog_find(tn_arena *arena, const tn_catalog *catalog, const char *name, const char *tables);
-// The name of the plugin for a model type: the type itself, unless only another plugin serves it.
-const char *tn_catalog_model_plugin(const tn_catalog *catalog, const char *model_type);
+// The name of the plugin for a model type: the type itself, unless only another plugin serves it. Refuses a
+// type that none has, with a list of those that there are.
+const char *tn_catalog_model_plugin(tn_arena *arena, const tn_catalog *catalog, const char *model_type);

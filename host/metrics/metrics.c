@@ -41,8 +41,10 @@ static tn_metric *find(const tn_metrics *metrics, const char *name) {
 tn_metric *tn_metrics_declare(tn_metrics *metrics, const char *name, int32_t reduction) {
     tn_error *error = metrics->engine->error;
     tn_metric *metric = find(metrics, name);
-    if (reduction < TN_MEAN || reduction > TN_PER_STEP)
+    if (reduction < TN_MEAN || reduction > TN_MACRO_MEAN)
         return tn_fail_null(error, "there is no reduction %d", reduction);
+    if (reduction == TN_MACRO_MEAN && !strchr(name, '/'))
+        return tn_fail_null(error, "a part of a macro mean is named as in \"f1/3\", not \"%s\"", name);
     if (metric)
         return metric->reduction == reduction ? metric
                                               : tn_fail_null(error, "metric %s already has another reduction", name);
@@ -159,8 +161,24 @@ tn_tally tn_metrics_tally(const tn_metrics *metrics, tn_period period, const cha
     return metric ? metric->periods[period] : (tn_tally){0};
 }
 
+static bool are_parts_of_one(const tn_metric *a, const tn_metric *b) {
+    return b->reduction == TN_MACRO_MEAN && strncmp(a->name, b->name, strcspn(a->name, "/") + 1) == 0;
+}
+
+// The first part stands for all. Parts come in another order with each layout, which changes only the last bits.
+static double macro_mean(const tn_metrics *metrics, const tn_metric *metric, tn_period period) {
+    double sum = 0, parts = 0;
+    for (const tn_metric *part = metrics->metrics; part < metrics->metrics + metrics->count; part++) {
+        if (!are_parts_of_one(metric, part)) continue;
+        if (part < metric) return NAN;
+        if (part->periods[period].weight > 0) sum += part->periods[period].sum / part->periods[period].weight, parts++;
+    }
+    return sum / parts;
+}
+
 static double reduce(const tn_metrics *metrics, const tn_metric *metric, tn_period period) {
     const tn_tally *total = &metric->periods[period];
+    if (metric->reduction == TN_MACRO_MEAN) return macro_mean(metrics, metric, period);
     if (!total->seen) return NAN;
     switch (metric->reduction) {
     case TN_MEAN: return total->sum / total->weight;
@@ -182,7 +200,13 @@ const tn_figures *tn_metrics_figures(tn_metrics *metrics, tn_period period, cons
         if (metric && !isnan(tn_figure(first, metric->name))) continue;
         names[figures->count] = metric ? metric->name : first->names[i];
         values[figures->count] = metric ? reduce(metrics, metric, period) : first->values[i];
-        figures->count += isfinite(values[figures->count]) != 0;
+        if (!isfinite(values[figures->count])) continue;
+        if (metric && metric->reduction == TN_MACRO_MEAN) {
+            char *stem = tn_scope_allocate(engine, (int64_t)strlen(metric->name), 1);
+            if (!stem) return NULL;
+            names[figures->count] = memcpy(stem, metric->name, strcspn(metric->name, "/"));
+        }
+        figures->count++;
     }
     return figures;
 }

@@ -114,7 +114,9 @@ static json_t *config_of(const tn_model *model, tn_arena *arena) {
 static json_t *base_of(const tn_model *model) {
     json_t *changes = tn_json_from_node(model->instance->choice.options),
            *labels = json_object_get(model->config, "id2label");
-    if (tn_labels_are_new(&model->labels) && json_object_set(changes, "id2label", labels) != 0)
+    json_t *problem = model->labels.decided ? json_object_get(model->config, "problem_type") : NULL;
+    if ((tn_labels_are_new(&model->labels) && json_object_set(changes, "id2label", labels) != 0) ||
+        (problem && json_object_set(changes, "problem_type", problem) != 0))
         json_decref(changes), changes = NULL;
     return json_pack("{s:O,s:o}", "weights", model->adapter.base, "config", changes);
 }

@@ -120,12 +120,10 @@ static tn_status list_in_config(tn_instance *self, const char *key, const char *
 }
 
 static tn_status mark_new_heads(tn_model *model) {
-    bool any = false;
-    TN_EACH(weight, &model->weights) any |= weight->spec.flags & TN_HEAD;
-    for (int64_t i = 0; any && i < model->submodules->count; i++) {
+    for (int64_t i = 0; i < model->submodules->count; i++) {
         tn_use *use = tn_use_of(model->submodules->items[i]);
         bool is_new = false;
-        if (use->weight->spec.flags & TN_HEAD) TN_TRY(tn_model_renews(model, use->weight, &is_new));
+        if (use->weight->spec.flags & (TN_HEAD | TN_OPTIONAL)) TN_TRY(tn_model_renews(model, use->weight, &is_new));
         use->submodule.flags |= is_new ? TN_NEW_HEAD : 0;
     }
     return TN_OK;

@@ -9,7 +9,6 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <tenter/model_config.h>
 #include <utf8proc.h>
 
 enum { MOST_LABELS = 1000 * 1000, DEFAULT_LABELS = 2 };
@@ -156,6 +155,15 @@ tn_status tn_labels_of_classes(tn_labels *own, bool first, const char *place, co
     return adopt(own, place, names, count, labels);
 }
 
+// As in decide_problem_type, the folder's says nothing of a head that starts anew.
+tn_status tn_labels_want_numbers(tn_labels *own, bool *wanted) {
+    TN_TRY(read_sources(own));
+    const char *type = json_string_value(json_object_get(own->config, "problem_type"));
+    const bool holds = tn_node_find(own->options, "problem_type") || !tn_labels_are_new(own);
+    *wanted = own->count == 1 || (type && holds && strcmp(type, "regression") == 0);
+    return TN_OK;
+}
+
 static tn_status make_up_names(tn_labels *own) {
     if (!(own->names = tn_arena_allocate(own->arena, own->count, sizeof *own->names))) return TN_FAILED;
     for (int64_t i = 0; i < own->count; i++)
@@ -213,9 +221,6 @@ static tn_status decide_problem_type(tn_labels *own, const tn_data_info *data) {
     if (data->classes && real != (type != TN_SINGLE_LABEL))
         return tn_refuse(error, "the labels (%s) are %s, which do not suit problem_type %s with num_labels %" PRId64,
                          data->classes_place, real ? "real numbers" : "single classes", names[type], own->count);
-    if (real && data->classes != own->count)
-        return tn_refuse(error, "the labels (%s) have %" PRId64 " numbers each, and num_labels is %" PRId64,
-                         data->classes_place, data->classes, own->count);
     own->problem_type = (tn_problem_type)type;
     if (!data->classes || json_object_set_new(own->config, "problem_type", json_string(names[type])) == 0) return TN_OK;
     return tn_fail(error, "out of memory");

@@ -6,7 +6,7 @@
 #include "host/model/task.h"
 
 #include <jansson.h>
-#include <tenter/dataset.h>
+#include <tenter/model.h>
 
 // transformers' problem_type. Only a sequence classifier has another than the first.
 typedef enum tn_problem_type { TN_SINGLE_LABEL, TN_MULTI_LABEL, TN_REGRESSION } tn_problem_type;
@@ -33,6 +33,8 @@ typedef struct tn_labels {
 // As tn_model_config_services.label_classes. Only the `first` dataset may bring new classes.
 tn_status tn_labels_of_classes(tn_labels *own, bool first, const char *place, const char *const *names, int64_t count,
                                int64_t *labels);
+// Before they are decided: whether the model is one for regression, so that whole numbers are no classes.
+tn_status tn_labels_want_numbers(tn_labels *own, bool *wanted);
 // Fixes `count`, and writes the config's keys.
 tn_status tn_labels_decide(tn_labels *own, const tn_data_info *data);
 // Whether they are others than the folder's head is for.
@@ -41,6 +43,7 @@ static inline bool tn_labels_are_new(const tn_labels *own) {
 }
 // Whether a parameter of a pretrained model's head starts anew. The loss of a head that nothing has trained would mean
 // nothing, so it does so only in training.
-static inline bool tn_labels_renew(const tn_labels *own, bool in_folder) {
-    return own->training && (!in_folder || tn_labels_are_new(own));
+static inline bool tn_labels_renew(const tn_labels *own, uint64_t flags, bool in_folder) {
+    return own->training && flags & (TN_HEAD | TN_OPTIONAL) &&
+           (!in_folder || (flags & TN_HEAD && tn_labels_are_new(own)));
 }

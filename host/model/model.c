@@ -61,7 +61,10 @@ tn_status tn_model_open(tn_model *model, tn_instances *instances, tn_choice choi
     if (!config || !tn_node_put(config, "model_type", tn_node_scalar(arena, choice.id, true, config->origin)))
         return tn_failure(arena->error);
     TN_TRY(tn_vocabulary_decide(&model->vocabulary, arena, model->config, choice.options, folder, adapter));
-    choice.name = tn_catalog_model_plugin(instances->catalog, choice.id);
+    if (!(choice.name = tn_catalog_model_plugin(arena, instances->catalog, choice.id))) {
+        tn_locate(arena->error, "%s", config->origin.place);
+        return tn_failure(arena->error);
+    }
     if (!(model->instance = tn_instance_open(instances, &choice, "model", "model"))) return tn_failure(arena->error);
     const char *own_keys = model->instance->module.tables.model.passive_keys;
     const char *keys = tn_arena_format(arena, "%s|%s", passive_keys, own_keys ? own_keys : "dtype");

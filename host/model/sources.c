@@ -7,10 +7,21 @@
 #include "host/formats/model_folder.h"
 #include "host/model/submodules.h"
 
+// The first BERT folders have TensorFlow's names for a norm's weight and bias.
+static bool is_called(const char *stored, const char *name) {
+    const char *norm = strstr(name, "LayerNorm.");
+    const size_t module = norm ? (size_t)(norm - name) + strlen("LayerNorm.") : 0;
+    const char *old = strcmp(name + module, "weight") == 0 ? "gamma"
+                      : strcmp(name + module, "bias") == 0 ? "beta"
+                                                           : NULL;
+    return strcmp(stored, name) == 0 ||
+           (norm && old && strncmp(stored, name, module) == 0 && strcmp(stored + module, old) == 0);
+}
+
 // Takes the tensor for a parameter out of the list.
 static const tn_stored *take(tn_stored **list, const char *name, const char *prefix) {
     const char *bare = prefix && strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : name;
-    while (*list && strcmp((*list)->name, name) != 0 && strcmp((*list)->name, bare) != 0) list = &(*list)->next;
+    while (*list && !is_called((*list)->name, name) && !is_called((*list)->name, bare)) list = &(*list)->next;
     const tn_stored *found = *list;
     if (found) *list = found->next;
     return found;
@@ -41,7 +52,7 @@ tn_status tn_model_renews(const tn_model *model, const tn_weight *weight, bool *
     tn_arena files = {.error = model->instance->arena.error};
     tn_stored *all = NULL;
     *renews = model->folder && tn_folder_read_weights(&files, model->folder, &all) == TN_OK &&
-              tn_labels_renew(&model->labels,
+              tn_labels_renew(&model->labels, weight->spec.flags,
                               take(&all, weight->parameter.name, model->instance->module.tables.model.optional_prefix));
     tn_arena_free(&files);
     return files.error->status;
@@ -63,7 +74,7 @@ static tn_status find_in_folder(tn_source *source, const tn_model *model, const 
     // Old folders have no counters, and PyTorch starts those at zero.
     const bool optional = !exact && (weight->declarer || weight->spec.flags & TN_COUNTER);
     if (error->status != TN_OK || replaced || (!stored && optional)) return error->status;
-    if (!exact && weight->spec.flags & TN_HEAD && tn_labels_renew(&model->labels, stored)) {
+    if (!exact && tn_labels_renew(&model->labels, weight->spec.flags, stored)) {
         *source = (tn_source){0};
         tn_say("head    %s is new, since %s %s", name, folder, stored ? "has it for other labels" : "has none");
         return weight->parameter.fixed ? tn_refuse(error, "%s is new, and the adapter leaves it fixed", name) : TN_OK;

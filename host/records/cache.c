@@ -76,6 +76,7 @@ tn_status tn_cache_key_make(tn_arena *arena, const char *folder, const char *cod
     }
     key->name =
         add_node(tn_key_text(tn_key(key->name, recipe->classifies + 2 * recipe->prompts), options.owner), given);
+    if (recipe->task) key->name = tn_key_text(key->name, recipe->task);
     key->stamp = tn_key_text(tn_key(key->stamp, key->name), TN_VERSION);
     key->folder = tn_path_join(arena, folder ? folder : usual_folder(arena), "datasets");
     return arena->error->status;

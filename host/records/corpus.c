@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <tenter/model_config.h>
 
 #include "host/base/scalar.h"
 #include "host/records/forms.h"
@@ -38,6 +37,8 @@ tn_status tn_corpus_create(tn_corpus *corpus) {
                 (tn_steady_file){options->path.texts[i], corpus->sizes[i] = about.st_size, about.st_mtim};
     }
     const tn_tokenizer *tokenizer = corpus->recipe.tokenizer;
+    if (tokenizer && tn_corpus_window(corpus) < 1)
+        return tn_refuse(arena->error, "seq_len leaves no room for a text between the tokenizer's special tokens");
     return tokenizer && tn_tokenizer_is_learning(tokenizer) ? tn_teach(&corpus->recipe, feed_of(corpus)) : TN_OK;
 }
 
@@ -99,23 +100,63 @@ static tn_status label_names(tn_corpus *corpus, tn_data_info *info) {
     return TN_OK;
 }
 
+// Lists of numbers are a value for each output if they can be: all of one length, and with fractions or just 0 and 1.
 static tn_status describe_labels(tn_corpus *corpus, tn_data_info *info) {
     const tn_store_summary *summary = &corpus->store.summary;
-    const bool named = tn_corpus_has(corpus, TN_NOTE_NAME);
-    corpus->is_regression =
-        summary->kind == TN_LABELLED && !named && (corpus->is_regression || tn_corpus_has(corpus, TN_NOTE_REAL));
-    info->classes = corpus->is_regression ? 1 : named ? 2 : tn_max(summary->largest_label + 1, 2);
+    const bool named = tn_corpus_has(corpus, TN_NOTE_NAME), real = tn_corpus_has(corpus, TN_NOTE_REAL),
+               even = summary->fewest_labels == summary->most_labels,
+               flags = even && summary->most_labels > 1 && summary->largest_label <= 1;
+    corpus->is_regression = summary->kind == TN_LABELLED && !named && (corpus->is_regression || real || flags);
+    corpus->has_class_sets = !corpus->is_regression && tn_corpus_has(corpus, TN_NOTE_LIST);
+    info->real_labels = corpus->is_regression || corpus->has_class_sets;
+    info->classes = corpus->is_regression ? summary->most_labels : named ? 2 : tn_max(summary->largest_label + 1, 2);
     if (!(info->classes_place = spell_place(corpus, summary->largest_label < 0 ? summary->notes[TN_NOTE_NUMBER].first
                                                                                : summary->largest_label_place)))
         return TN_FAILED;
+    if (corpus->is_regression && (!even || !summary->most_labels))
+        return tn_refuse(corpus->arena->error,
+                         "%s: a number for each output needs lists of one length, and they have from %" PRId64
+                         " to %" PRId64,
+                         info->classes_place, summary->fewest_labels, summary->most_labels);
+    if (!corpus->is_regression && tn_corpus_has(corpus, TN_NOTE_NEGATIVE))
+        return tn_refuse(corpus->arena->error,
+                         "%s: a class cannot be negative; leave out records that have no label, or for regression "
+                         "write the labels with a decimal point",
+                         spell_place(corpus, summary->notes[TN_NOTE_NEGATIVE].first));
     return named ? label_names(corpus, info) : TN_OK;
+}
+
+// Only `host predict` has a use for a classifier's records without labels.
+static tn_status check_task(const tn_corpus *corpus) {
+    const tn_recipe *recipe = &corpus->recipe;
+    const int64_t kind = corpus->store.summary.kind;
+    const bool masked = tn_recipe_is_for(recipe, TN_MASKED_LM),
+               of_tokens = tn_recipe_is_for(recipe, TN_TOKEN_CLASSIFICATION);
+    const bool fits = kind == TN_UNLABELLED ? masked || !corpus->reader->run->training
+                      : masked ? kind == TN_STRETCH || (kind == TN_TAGGED && !tn_corpus_has(corpus, TN_NOTE_WORDS))
+                               : kind == (of_tokens ? TN_TAGGED : TN_LABELLED);
+    if (fits || !recipe->task || !corpus->store.summary.documents) return TN_OK;
+    return tn_refuse(corpus->arena->error,
+                     "the model's task is %s, for which the records of %s need %s; give the dataset `columns` if they "
+                     "have other names, or the model another `task`",
+                     recipe->task, recipe->options.path.texts[0],
+                     masked      ? "\"text\" or \"input_ids\""
+                     : of_tokens ? "\"tokens\" and \"ner_tags\""
+                                 : "\"text\" and \"label\"");
+}
+
+int64_t tn_corpus_window(const tn_corpus *corpus) {
+    const tn_tokenizer *tokenizer = corpus->recipe.tokenizer;
+    const int64_t around =
+        corpus->recipe.task ? tn_tokenizer_before(tokenizer).count + tn_tokenizer_after(tokenizer).count : 0;
+    return corpus->recipe.options.seq_len - around;
 }
 
 static tn_status describe_samples(tn_corpus *corpus, tn_data_info *info) {
     const tn_token_store *store = &corpus->store;
     if (store->summary.kind == TN_STRETCH) {
         info->longest = corpus->recipe.options.seq_len;
-        info->samples = (store->summary.tokens - 1) / info->longest;
+        info->samples = (store->summary.tokens - !corpus->recipe.task) / tn_corpus_window(corpus);
         return TN_OK;
     }
     TN_TRY(tn_pack(&corpus->packing, store, &corpus->recipe.options, corpus->arena->error));
@@ -124,6 +165,7 @@ static tn_status describe_samples(tn_corpus *corpus, tn_data_info *info) {
         const int64_t tokens = tn_packing_tokens(&corpus->packing, store, sample);
         if (tokens > info->longest) info->longest = tokens, info->longest_sample = sample;
     }
+    if (tn_recipe_is_for(&corpus->recipe, TN_MASKED_LM)) return TN_OK;
     return store->summary.kind == TN_LABELLED || store->summary.kind == TN_TAGGED ? describe_labels(corpus, info)
                                                                                   : TN_OK;
 }
@@ -131,11 +173,16 @@ static tn_status describe_samples(tn_corpus *corpus, tn_data_info *info) {
 tn_status tn_corpus_open(tn_corpus *corpus, tn_data_info *info) {
     const tn_store_summary *summary = &corpus->store.summary;
     TN_TRY(tn_cache_open(&corpus->key, &corpus->store, fill, corpus, corpus->arena->error));
+    TN_TRY(check_task(corpus));
     TN_TRY(tn_summary_report(summary, &corpus->recipe.options, corpus->reader, corpus->arena->error));
     TN_TRY(read_again(corpus, TN_NOTE_CHAT, TN_FIRST_CHAT));
     TN_TRY(read_again(corpus, TN_NOTE_LEFT_OUT, TN_FIRST_LEFT_OUT));
-    info->largest_id = summary->largest_id;
-    if (!(info->largest_id_place = spell_place(corpus, summary->largest_id_place))) return TN_FAILED;
+    const bool by_label =
+        tn_recipe_is_for(&corpus->recipe, TN_MASKED_LM) && summary->largest_label > summary->largest_id;
+    info->largest_id = by_label ? summary->largest_label : summary->largest_id;
+    if (!(info->largest_id_place =
+              spell_place(corpus, by_label ? summary->largest_label_place : summary->largest_id_place)))
+        return TN_FAILED;
     return describe_samples(corpus, info);
 }
 

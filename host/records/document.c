@@ -8,6 +8,7 @@ void tn_document_free(tn_document *document) {
         free(row->targets);
     }
     free(document->record);
+    free(document->labels.items);
     json_decref(document->names);
     *document = (tn_document){0};
 }

@@ -7,8 +7,9 @@
 typedef enum tn_document_kind {
     TN_NEXT_TOKENS, // a language model's
     TN_PAIR,        // two such rows, the chosen first
-    TN_LABELLED,    // one label
-    TN_TAGGED,      // a label for each word
+    TN_LABELLED,    // one label, or a list of them
+    TN_TAGGED,      // a label for each word or token
+    TN_UNLABELLED,  // to be masked, or for a classifier to predict on. Its targets are the tokens that start a word
     TN_STRETCH,     // a part of a plain text
     TN_PROMPT       // what a completion is to be generated from
 } tn_document_kind;
@@ -29,6 +30,9 @@ typedef enum tn_note {
     TN_NOTE_NUMBER,   // or this
     TN_NOTE_REAL,     // which has a decimal point
     TN_NOTE_NEGATIVE, // or a sign
+    TN_NOTE_LIST,     // it has a list of labels
+    TN_NOTE_TYPES,    // some of its tokens have the type 1
+    TN_NOTE_WORDS,    // it came as a list of words
     TN_NOTES
 } tn_note;
 
@@ -44,8 +48,9 @@ typedef struct tn_document {
     tn_document_kind kind;
     tn_row rows[2];
     char *record;     // of TN_PROMPT: all of it as JSON; malloc'ed
-    double label;     // of TN_LABELLED
-    json_t *names;    // owned. If it is set, the label and the tags are places in this list of class names
+    tn_pile labels;   // of TN_LABELLED, as doubles
+    int64_t typed;    // how many of the last tokens have the type 1, as the second of two texts does
+    json_t *names;    // owned. If it is set, the labels and the tags are places in this list of class names
     int64_t odd_line; // of TN_NOTE_NOT_UTF8
     uint32_t notes;
     char unread[TN_REMARK_SIZE];
@@ -58,6 +63,10 @@ static inline void tn_note_on(tn_document *document, tn_note note, bool applies)
 }
 static inline bool tn_has_note(const tn_document *document, tn_note note) { return document->notes >> note & 1; }
 static inline int tn_rows_of(tn_document_kind kind) { return kind == TN_PAIR ? 2 : 1; }
+// Whether its targets are the tokens that follow. If not, it may have token types.
+static inline bool tn_is_causal(tn_document_kind kind) {
+    return kind != TN_LABELLED && kind != TN_TAGGED && kind != TN_UNLABELLED;
+}
 static inline int32_t tn_row_target(const tn_row *row, int64_t at) {
     return row->targets ? row->targets[at] : row->ids.items[at];
 }

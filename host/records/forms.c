@@ -8,6 +8,9 @@
 #include "host/records/labelled.h"
 
 static tn_status read_text(tn_parsed_record *record, tn_document *document) {
+    if (record->recipe->task) return tn_read_unlabelled_text(record, document);
+    if (record->columns_found && tn_field_of(record->fields, "text_pair"))
+        return tn_record_refuse(record, "\"text_pair\" is for a classifier or a masked language model");
     return tn_document_encode(record, document, tn_json_text(record->fields, "text"),
                               TN_ADD_SPECIAL_TOKENS | TN_ADD_END, &document->rows->ids);
 }
@@ -32,13 +35,14 @@ static const struct form {
     tn_status (*read)(tn_parsed_record *record, tn_document *document);
 } forms[] = {
     {{"input_ids"},
-     "input_ids|labels|label|attention_mask|completion_mask|assistant_masks|loss_mask",
+     "input_ids|labels|label|attention_mask|token_type_ids|completion_mask|assistant_masks|loss_mask",
      TN_OF_A_TEXT,
      tn_read_ids},
     {{"messages"}, "messages|" TN_CHAT_FIELDS, TN_OF_AN_ANSWER, read_messages},
     {{"completion"}, "prompt|completion|" TN_CHAT_FIELDS, TN_OF_AN_ANSWER, tn_read_completion},
-    {{"label", "text"}, "text|label", TN_OF_A_TEXT, tn_read_labelled_text},
-    {{"text"}, "text", TN_OF_A_TEXT, read_text},
+    {{"label", "text"}, "text|text_pair|label", TN_OF_A_TEXT, tn_read_labelled_text},
+    {{"labels", "text"}, "text|text_pair|labels", TN_OF_A_TEXT, tn_read_labelled_text},
+    {{"text"}, "text|text_pair", TN_OF_A_TEXT, read_text},
     {{"chosen", "rejected"}, "prompt|chosen|rejected|" TN_CHAT_FIELDS, TN_OF_AN_ANSWER, tn_read_pair},
     {{"conversations"}, "conversations|system|" TN_CHAT_FIELDS, TN_OF_AN_ANSWER, read_sharegpt},
     {{"output", "instruction"},
@@ -46,6 +50,7 @@ static const struct form {
      TN_OF_AN_ANSWER,
      read_alpaca},
     {{"ner_tags", "tokens"}, "tokens|ner_tags", TN_OF_A_TEXT, tn_read_tagged_words},
+    {{"tokens"}, "tokens", TN_OF_A_TEXT, tn_read_tagged_words},
 };
 // The one form of a run that generates its completions. A label is then for a reward to read.
 static const struct form prompt_form = {{"prompt"}, "prompt|label|" TN_CHAT_FIELDS, TN_OF_AN_ANSWER, tn_read_prompt};
@@ -68,14 +73,27 @@ tn_status tn_forms_check_columns(const tn_list *columns, tn_error *error) {
     return TN_OK;
 }
 
-// A label of true or false is a judgement on the text, and no class. An empty cell counts only if nothing else does.
+// Fields that mean nothing to the model's task are just other columns. To a language model, a label of true or false is
+// a judgement on the text, and no class.
+static bool suits_task(const tn_parsed_record *record, const char *name, const json_t *value) {
+    const tn_recipe *recipe = record->recipe;
+    const bool of_sequences = tn_recipe_is_for(recipe, TN_SEQUENCE_CLASSIFICATION),
+               of_tokens = tn_recipe_is_for(recipe, TN_TOKEN_CLASSIFICATION);
+    if (strcmp(name, "label") == 0)
+        return of_sequences || (recipe->classifies && !recipe->task && !json_is_boolean(value));
+    if (strcmp(name, "labels") == 0) return of_sequences;
+    if (strcmp(name, "text") == 0)
+        return json_is_string(value) && !(of_tokens && tn_field_of(record->fields, "tokens"));
+    return strcmp(name, "tokens") != 0 || of_tokens || tn_field_of(record->fields, "ner_tags");
+}
+
+// An empty cell counts only if nothing else does.
 static bool has(const tn_parsed_record *record, const char *name, bool empty_cells) {
     const json_t *value = tn_field_of(record->fields, name);
-    if (!value || (strcmp(name, "text") == 0 && !json_is_string(value))) return false;
-    if (strcmp(name, "label") == 0 && (json_is_boolean(value) || !record->recipe->classifies)) return false;
+    if (!value || !suits_task(record, name, value)) return false;
     if (strcmp(name, "input_ids") == 0) return !tn_field_is_empty(value);
     if (!record->untyped || json_string_length(value)) return true;
-    return empty_cells && strcmp(name, "label") != 0;
+    return empty_cells && !tn_word_in(name, "label|labels");
 }
 
 static bool fits(const tn_parsed_record *record, const struct form *form, bool empty_cells) {
@@ -99,7 +117,9 @@ static const struct form *form_of(const tn_parsed_record *record) {
 }
 
 static void truncate_rows(tn_document *document, int64_t most) {
-    bool targeted = document->kind == TN_LABELLED || document->kind == TN_PROMPT;
+    bool targeted = document->kind == TN_LABELLED || document->kind == TN_UNLABELLED || document->kind == TN_PROMPT;
+    document->typed = tn_max(document->typed - tn_max(document->rows->ids.count - most, 0), 0);
+    tn_note_on(document, TN_NOTE_TYPES, document->typed);
     for (tn_row *row = document->rows; row < document->rows + tn_rows_of(document->kind); row++) {
         tn_note_on(document, TN_NOTE_TRUNCATED, row->ids.count > most);
         row->ids.count = tn_min(row->ids.count, most);
@@ -133,7 +153,7 @@ static tn_status teach(const tn_parsed_record *record, const json_t *value) {
 tn_status tn_forms_teach(tn_parsed_record *record) {
     const struct form *form = form_of(record);
     const bool pair = form && form->read == tn_read_pair, tagged = form && form->read == tn_read_tagged_words;
-    const char *const names[] = {"text", "prompt", "completion", pair ? "chosen" : NULL, "rejected", NULL};
+    const char *const names[] = {"text", "text_pair", "prompt", "completion", pair ? "chosen" : NULL, "rejected", NULL};
     for (const char *const *name = names; *name; name++) TN_TRY(teach(record, tn_field_of(record->fields, *name)));
     const json_t *words = tagged ? tn_record_list(record, record->fields, "tokens") : NULL;
     for (size_t i = 0; i < json_array_size(words); i++) TN_TRY(teach(record, json_array_get(words, i)));

@@ -45,8 +45,8 @@ static tn_status apply_mask(tn_parsed_record *record, const char *name, tn_row *
     return status;
 }
 
-// Batches get padding of their own.
-static tn_status drop_padding(tn_parsed_record *record, tn_row *row) {
+// Batches get padding of their own. *first is how many tokens are dropped at the start.
+static tn_status drop_padding(tn_parsed_record *record, tn_row *row, int64_t *first) {
     tn_ids mask = {0};
     tn_status status = read_list(record, "attention_mask", row->ids.count, &mask);
     int64_t kept = 0;
@@ -54,6 +54,7 @@ static tn_status drop_padding(tn_parsed_record *record, tn_row *row) {
         if (!mask.items[i]) continue;
         if (mask.items[i] != 1 || (kept && !mask.items[i - 1]))
             status = tn_record_refuse(record, "\"attention_mask\" must be a run of ones, with zeros only at its ends");
+        if (!kept) *first = i;
         if (row->targets) row->targets[kept] = row->targets[i];
         row->ids.items[kept++] = row->ids.items[i];
     }
@@ -80,48 +81,96 @@ static bool is_name(const json_t *value) {
     return json_string_length(value) && strlen(json_string_value(value)) == json_string_length(value);
 }
 
-static tn_status read_label(tn_parsed_record *record, const char *name, tn_document *document) {
-    json_t *value = tn_field_of(record->fields, name);
-    const tn_node cell = {TN_NODE_SCALAR, .text = record->untyped ? json_string_value(value) : NULL};
-    document->kind = TN_LABELLED;
-    document->label = json_number_value(value);
-    if (json_is_number(value) || (cell.text && tn_node_number(&cell, &document->label) && isfinite(document->label))) {
+// The record has `all` of them, and the row's start at `first`.
+static tn_status read_types(tn_parsed_record *record, int64_t all, int64_t first, tn_document *document) {
+    tn_ids types = {0};
+    tn_status status = read_list(record, "token_type_ids", all, &types);
+    for (int64_t i = first; status == TN_OK && i < first + document->rows->ids.count; i++) {
+        if (types.items[i] > 1 || (document->typed && !types.items[i]))
+            status = tn_record_refuse(
+                record, "\"token_type_ids\" must be zeros and then ones; for others, use the dataset `arrays`");
+        document->typed += types.items[i];
+    }
+    free(types.items);
+    return status;
+}
+
+// A cell of a table may spell a number.
+static tn_status add_label(tn_parsed_record *record, const char *name, json_t *value, bool in_cell,
+                           tn_document *document) {
+    const tn_node cell = {TN_NODE_SCALAR, .text = in_cell ? json_string_value(value) : NULL};
+    double label = json_is_true(value) ? 1 : json_number_value(value);
+    if (json_is_number(value) || (json_is_boolean(value) && record->recipe->task) ||
+        (cell.text && tn_node_number(&cell, &label) && isfinite(label))) {
         tn_note_on(document, TN_NOTE_NUMBER, true);
         tn_note_on(document, TN_NOTE_REAL, json_is_real(value) || (cell.text && strpbrk(cell.text, ".eE")));
-        tn_note_on(document, TN_NOTE_NEGATIVE, document->label < 0);
-        return TN_OK;
+        tn_note_on(document, TN_NOTE_NEGATIVE, label < 0);
+        return tn_pile_add(&document->labels, &label, 1, sizeof label, record->error);
     }
     if (cell.text && *tn_node_comma_advice(&cell))
         return tn_record_refuse(record, "the label is %.40s" TN_COMMA_ADVICE, cell.text);
     if (!is_name(value) || (cell.text && *cell.text == '['))
         return tn_record_refuse(record,
-                                "\"%s\" must be one name or number; to train without it, set the dataset's "
+                                "\"%s\" must be one name or number%s; to train without it, set the dataset's "
                                 "ignore_fields: [%s]",
-                                name, name);
-    document->label = 0;
+                                name, record->recipe->task ? ", or a list of them" : "", name);
     tn_note_on(document, TN_NOTE_NAME, true);
-    return (document->names = json_pack("[O]", value)) ? TN_OK : tn_fail(record->error, "out of memory");
+    if (!document->names) document->names = json_array();
+    if (json_array_append(document->names, value) != 0) return tn_fail(record->error, "out of memory");
+    return tn_pile_add(&document->labels, &(double){0}, 1, sizeof label, record->error);
+}
+
+static bool is_list(const json_t *value) {
+    return json_is_array(value) || tn_starts_with(tn_json_slice(value), tn_slice_of("["));
+}
+
+static tn_status read_label(tn_parsed_record *record, const char *name, tn_document *document) {
+    json_t *value = tn_field_of(record->fields, name);
+    document->kind = TN_LABELLED;
+    if (!record->recipe->task || !(json_is_array(value) || (record->untyped && is_list(value))))
+        return add_label(record, name, value, record->untyped, document);
+    if (!(value = tn_record_list(record, record->fields, name))) return tn_failure(record->error);
+    tn_note_on(document, TN_NOTE_LIST, true);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        TN_TRY(add_label(record, name, json_array_get(value, i), false, document));
+    return TN_OK;
 }
 
 // As in transformers, `labels` are not shifted, and one number in their place is a class.
+static tn_status read_labels_of_ids(tn_parsed_record *record, tn_document *document) {
+    const tn_recipe *recipe = record->recipe;
+    const bool of_sequences = tn_recipe_is_for(recipe, TN_SEQUENCE_CLASSIFICATION);
+    const json_t *given = tn_field_of(record->fields, "labels"),
+                 *labels = has(record, "labels") || (of_sequences && is_list(given)) ? given : NULL;
+    if (is_list(labels) && !of_sequences) {
+        tn_ids targets = {0};
+        const tn_status status = read_list(record, "labels", document->rows->ids.count, &targets);
+        document->rows->targets = targets.items;
+        document->kind = recipe->task ? TN_TAGGED : TN_NEXT_TOKENS;
+        return status;
+    }
+    if (labels || (recipe->classifies && (has(record, "label") || is_list(tn_field_of(record->fields, "label")))))
+        return read_label(record, labels ? "labels" : "label", document);
+    document->kind = recipe->task ? TN_UNLABELLED : TN_NEXT_TOKENS;
+    return TN_OK;
+}
+
 tn_status tn_read_ids(tn_parsed_record *record, tn_document *document) {
     tn_row *row = document->rows;
-    const json_t *labels = has(record, "labels") ? tn_field_of(record->fields, "labels") : NULL;
     TN_TRY(read_list(record, "input_ids", -1, &row->ids));
-    if (json_is_array(labels) || tn_starts_with(tn_json_slice(labels), tn_slice_of("["))) {
-        tn_ids targets = {0};
-        const tn_status status = read_list(record, "labels", row->ids.count, &targets);
-        row->targets = targets.items;
-        TN_TRY(status);
-    } else if (labels || (record->recipe->classifies && has(record, "label"))) {
-        TN_TRY(read_label(record, labels ? "labels" : "label", document));
-    }
+    TN_TRY(read_labels_of_ids(record, document));
     for (const char *const *name = (const char *[]){"completion_mask", "assistant_masks", "loss_mask", NULL}; *name;
-         name++)
+         name++) {
+        if (has(record, *name) && document->kind == TN_UNLABELLED)
+            return tn_record_refuse(record, "\"%s\" needs \"labels\" for this model's task", *name);
         if (has(record, *name)) TN_TRY(apply_mask(record, *name, row));
+    }
     TN_TRY(check_assumed(record, "position_ids", 1));
-    TN_TRY(check_assumed(record, "token_type_ids", 0));
-    return has(record, "attention_mask") ? drop_padding(record, row) : TN_OK;
+    const int64_t all = row->ids.count;
+    int64_t first = 0;
+    if (has(record, "attention_mask")) TN_TRY(drop_padding(record, row, &first));
+    if (!record->recipe->task) return check_assumed(record, "token_type_ids", 0);
+    return has(record, "token_type_ids") ? read_types(record, all, first, document) : TN_OK;
 }
 
 // As a classifier's tokenizer truncates: the tokens that it puts after a text stay.
@@ -137,12 +186,39 @@ static void truncate_inside(const tn_parsed_record *record, tn_document *documen
     tn_note_on(document, TN_NOTE_TRUNCATED, true);
 }
 
-tn_status tn_read_labelled_text(tn_parsed_record *record, tn_document *document) {
-    TN_TRY(read_label(record, "label", document));
+static tn_status read_two_texts(tn_parsed_record *record, const json_t *other, tn_document *document) {
+    const tn_recipe *recipe = record->recipe;
+    tn_ids first = {0}, second = {0};
+    tn_text_pair pair = {0};
+    if (!json_is_string(other)) return tn_record_refuse(record, "\"text_pair\" must be a string");
+    tn_status status = tn_document_encode(record, document, tn_json_text(record->fields, "text"), 0, &first)
+                           ?: tn_document_encode(record, document, tn_json_slice(other), 0, &second);
+    if (status == TN_OK)
+        status = tn_tokenizer_join(recipe->tokenizer, first, second, recipe->options.seq_len, &pair, record->error);
+    free(first.items);
+    free(second.items);
+    document->rows->ids = pair.ids;
+    document->typed = pair.typed;
+    tn_note_on(document, TN_NOTE_TRUNCATED, pair.truncated);
+    return status;
+}
+
+static tn_status read_texts(tn_parsed_record *record, tn_document *document) {
+    const json_t *other = tn_field_of(record->fields, "text_pair");
+    if (other) return read_two_texts(record, other, document);
     TN_TRY(tn_document_encode(record, document, tn_json_text(record->fields, "text"), TN_ADD_SPECIAL_TOKENS,
                               &document->rows->ids));
     truncate_inside(record, document);
     return TN_OK;
+}
+
+tn_status tn_read_labelled_text(tn_parsed_record *record, tn_document *document) {
+    return read_label(record, document->decided_by, document) ?: read_texts(record, document);
+}
+
+tn_status tn_read_unlabelled_text(tn_parsed_record *record, tn_document *document) {
+    document->kind = TN_UNLABELLED;
+    return read_texts(record, document);
 }
 
 typedef struct tagged {
@@ -166,8 +242,8 @@ static tn_status add_words(tn_parsed_record *record, const json_t *words, json_t
     tn_note_on(document, document->names ? TN_NOTE_NAME : TN_NOTE_NUMBER, json_array_size(tags));
     for (size_t i = 0; i < json_array_size(words); i++) {
         const json_t *word = json_array_get(words, i), *given = json_array_get(tags, i);
-        int32_t tag = (int32_t)i;
-        if (!json_is_string(word) || !(document->names ? is_name(given) : read_id(given, &tag)))
+        int32_t tag = tags ? (int32_t)i : 0;
+        if (!json_is_string(word) || (tags && !(document->names ? is_name(given) : read_id(given, &tag))))
             return tn_record_refuse(record,
                                     "word %zu must be a string, and its tag a name, or a whole number from 0 "
                                     "up, as the first is",
@@ -183,14 +259,16 @@ static tn_status add_words(tn_parsed_record *record, const json_t *words, json_t
 
 tn_status tn_read_tagged_words(tn_parsed_record *record, tn_document *document) {
     json_t *words = tn_record_list(record, record->fields, "tokens");
-    json_t *tags = words ? tn_record_list(record, record->fields, "ner_tags") : NULL;
-    if (!tags) return tn_failure(record->error);
-    if (json_array_size(words) != json_array_size(tags))
+    const bool has_tags = strcmp(document->decided_by, "ner_tags") == 0;
+    json_t *tags = words && has_tags ? tn_record_list(record, record->fields, "ner_tags") : NULL;
+    TN_TRY(record->error->status);
+    if (tags && json_array_size(words) != json_array_size(tags))
         return tn_record_refuse(record, "there are %zu \"tokens\" and %zu \"ner_tags\"", json_array_size(words),
                                 json_array_size(tags));
     tagged made = {0};
     const tn_status status = add_words(record, words, tags, document, &made);
-    document->kind = TN_TAGGED;
+    document->kind = tags ? TN_TAGGED : TN_UNLABELLED;
+    tn_note_on(document, TN_NOTE_WORDS, true);
     document->rows[0] = (tn_row){{made.ids.items, made.ids.count}, .targets = made.tags.items};
     if (status == TN_OK) truncate_inside(record, document);
     return status;

@@ -2,6 +2,7 @@
 // between records, so each thread may work on its own.
 #pragma once
 
+#include <tenter/model_config.h>
 #include <tenter/records.h>
 
 #include "host/chat/chat.h"
@@ -14,7 +15,12 @@ typedef struct tn_recipe {
     tn_error no_tokenizer; // why it has none
     bool classifies;       // the model does; otherwise a text's label is just another column
     bool prompts;          // the run generates its completions, so every record is read as a prompt
+    const char *task;      // the model's, unless that is to predict the next token or is unknown here
 } tn_recipe;
+
+static inline bool tn_recipe_is_for(const tn_recipe *recipe, const char *task) {
+    return recipe->task && strcmp(recipe->task, task) == 0;
+}
 
 typedef struct tn_parsed_record {
     const tn_recipe *recipe;

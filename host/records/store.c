@@ -1,6 +1,7 @@
 // A row is a word with its length, then its ids, each with a bit that makes it a target. Only if some target is not its
-// own id do the targets follow. A label comes last, as a double. So does a prompt's record, as a word that says
-// whether it is a chat, and its JSON with a terminator.
+// own id do the targets follow. A document that is not a language model's ends with its count of tokens that have
+// the type 1, and its labels as doubles.
+// A prompt ends with a word that says whether it is a chat, and its record as JSON with a terminator.
 #include "host/records/store.h"
 
 #include <errno.h>
@@ -11,7 +12,7 @@
 #include "host/base/scalar.h"
 #include "host/formats/checksum.h"
 
-enum { WORD = sizeof(uint32_t), WRITTEN_AT_ONCE = 64 << 10 };
+enum { WORD = sizeof(uint32_t), LABEL_WORDS = sizeof(double) / WORD, WRITTEN_AT_ONCE = 64 << 10 };
 #define TOP_BIT (UINT32_C(1) << 31)
 
 void tn_store_start(tn_token_store *store, int descriptor, uint64_t stamp) {
@@ -104,7 +105,10 @@ tn_status tn_store_add(tn_token_store *store, const tn_document *document, tn_er
     if (tokens > INT32_MAX) return tn_refuse(error, "a text has more than 2^31 tokens and no place to cut it");
     for (int row = 0; row < tn_rows_of(document->kind); row++)
         TN_TRY(add_row(words, &document->rows[row], document->kind == TN_TAGGED, error));
-    if (document->kind == TN_LABELLED) TN_TRY(tn_pile_add(words, &document->label, sizeof(double) / WORD, WORD, error));
+    if (!tn_is_causal(document->kind))
+        TN_TRY(tn_pile_add(words, &(uint32_t){(uint32_t)document->typed}, 1, WORD, error));
+    if (document->labels.count)
+        TN_TRY(tn_pile_add(words, document->labels.items, document->labels.count * LABEL_WORDS, WORD, error));
     if (document->kind == TN_PROMPT) TN_TRY(add_record(words, document, error));
     const int64_t count = words->count - start;
     const tn_store_entry entry = {store->summary.words, (int32_t)tokens,
@@ -151,7 +155,10 @@ tn_status tn_store_get(const tn_token_store *store, int64_t number, tn_document 
     tn_status status = TN_OK;
     for (int row = 0; !*damaged && row < tn_rows_of(document->kind) && status == TN_OK; row++)
         status = take_row(&next, &document->rows[row], error);
-    if (!*damaged && document->kind == TN_LABELLED) memcpy(&document->label, next, sizeof document->label);
+    if (!*damaged && status == TN_OK && !tn_is_causal(document->kind)) {
+        document->typed = *next++;
+        status = tn_pile_add(&document->labels, next, (words + count - next) / LABEL_WORDS, sizeof(double), error);
+    }
     if (!*damaged && document->kind == TN_PROMPT && status == TN_OK) {
         tn_note_on(document, TN_NOTE_CHAT, *next);
         if (!(document->record = strdup((const char *)(next + 1)))) status = tn_fail(error, "out of memory");

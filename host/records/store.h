@@ -29,6 +29,7 @@ typedef struct tn_store_summary {
     uint64_t stamp; // of the files and the code that it was made from
     int64_t kind, documents, tokens, words;
     int64_t largest_id, largest_label;
+    int64_t fewest_labels, most_labels; // of a document
     tn_record_place largest_id_place, largest_label_place;
     uint64_t columns_found, record_flags;
     tn_note_tally notes[TN_NOTES];
@@ -59,6 +60,6 @@ void tn_store_close(tn_token_store *store);
 tn_status tn_store_add(tn_token_store *store, const tn_document *document, tn_error *error);
 tn_status tn_store_finish(tn_token_store *store, tn_error *error);
 
-// Fills the rows, the label and the record of a document that is all zero, unless it sets *damaged.
+// Fills all but the names and notes of a document that is all zero, unless it sets *damaged.
 tn_status tn_store_get(const tn_token_store *store, int64_t number, tn_document *document, bool *damaged,
                        tn_error *error);

@@ -4,9 +4,13 @@
 
 #include "host/base/scalar.h"
 
-static const char *const kind_names[] = {
-    [TN_NEXT_TOKENS] = "text or a chat", [TN_PAIR] = "a preference pair", [TN_LABELLED] = "labelled text",
-    [TN_TAGGED] = "tagged words",        [TN_STRETCH] = "plain text",     [TN_PROMPT] = "a prompt"};
+static const char *const kind_names[] = {[TN_NEXT_TOKENS] = "text or a chat",
+                                         [TN_PAIR] = "a preference pair",
+                                         [TN_LABELLED] = "labelled text",
+                                         [TN_TAGGED] = "tagged words",
+                                         [TN_UNLABELLED] = "text with no label",
+                                         [TN_STRETCH] = "plain text",
+                                         [TN_PROMPT] = "a prompt"};
 
 // Gives -1 after a failure.
 static int64_t class_number(tn_token_store *store, json_t *classes, const json_t *name, tn_error *error) {
@@ -22,8 +26,9 @@ static int64_t class_number(tn_token_store *store, json_t *classes, const json_t
 
 static tn_status number_classes(tn_token_store *store, json_t *classes, tn_document *document, tn_error *error) {
     const tn_row *row = document->rows;
-    if (document->kind == TN_LABELLED)
-        document->label = (double)class_number(store, classes, json_array_get(document->names, 0), error);
+    double *labels = document->labels.items;
+    for (int64_t i = 0; i < document->labels.count; i++)
+        labels[i] = (double)class_number(store, classes, json_array_get(document->names, (size_t)i), error);
     for (int64_t at = 0; document->kind == TN_TAGGED && at < row->ids.count; at++)
         if (row->targets[at] != TN_IGNORED_LABEL)
             row->targets[at] =
@@ -38,7 +43,12 @@ static void note_largest(int64_t *largest, tn_record_place *where, int64_t value
 }
 
 static void note_largest_values(tn_store_summary *summary, const tn_document *document, tn_record_place place) {
-    int64_t id = -1, label = document->kind == TN_LABELLED ? (int64_t)fmax(fmin(document->label, 1e15), -1) : -1;
+    const int64_t count = document->labels.count;
+    int64_t id = -1, label = -1;
+    for (int64_t i = 0; i < count; i++)
+        label = tn_max(label, (int64_t)fmax(fmin(((const double *)document->labels.items)[i], 1e15), -1));
+    summary->fewest_labels = summary->documents ? tn_min(summary->fewest_labels, count) : count;
+    summary->most_labels = tn_max(summary->most_labels, count);
     for (const tn_row *row = document->rows; row < document->rows + 2; row++) {
         int64_t target = -1;
         for (int64_t at = 0; at < row->ids.count; at++) id = tn_max(id, row->ids.items[at]);
@@ -83,7 +93,7 @@ tn_status tn_summary_add(tn_token_store *store, json_t *classes, const tn_parsed
         return tn_record_refuse(record,
                                 "this record is %s, and those before it are %s; a dataset must be of one kind%s",
                                 kind_names[document->kind], kind_names[summary->kind],
-                                document->kind == TN_LABELLED || summary->kind == TN_LABELLED
+                                !record->recipe->task && (document->kind == TN_LABELLED || summary->kind == TN_LABELLED)
                                     ? ". To train on the text alone, set the dataset's ignore_fields: [label]"
                                     : "");
     summary->kind = document->kind;
@@ -136,7 +146,7 @@ static void warn(const tn_store_summary *summary, const tn_records *options, tn_
 tn_status tn_summary_report(const tn_store_summary *summary, const tn_records *options, tn_instance *reader,
                             tn_error *error) {
     const char *path = options->path.texts[0];
-    const tn_note_tally *notes = summary->notes, *negative = &notes[TN_NOTE_NEGATIVE];
+    const tn_note_tally *notes = summary->notes;
     if (!summary->documents) return TN_OK;
     for (int64_t i = 0; i < options->columns.count; i++)
         if (!(summary->columns_found >> i & 1))
@@ -149,11 +159,6 @@ tn_status tn_summary_report(const tn_store_summary *summary, const tn_records *o
     if (options->packing && summary->kind != TN_NEXT_TOKENS)
         return tn_refuse(error, "a record of %s is %s, which cannot be packed; leave packing out", path,
                          kind_names[summary->kind]);
-    if (negative->count && !notes[TN_NOTE_REAL].count)
-        return tn_refuse(error,
-                         "%s:%" PRId64 ": a class cannot be negative; leave out records that have no label, or for "
-                         "regression write the labels with a decimal point",
-                         options->path.texts[negative->first.file], negative->first.line);
     if (summary->kind == TN_STRETCH && summary->tokens <= options->seq_len)
         return tn_refuse(error, "%s has %" PRId64 " tokens, and one window needs seq_len + 1", path, summary->tokens);
     return TN_OK;

@@ -190,6 +190,11 @@ static const char *decode(tn_instance *self, const int32_t *ids, int64_t count) 
     return tokenizer ? tn_decode(tn_engine_of(self), tokenizer, ids, count, false, &(int64_t){0}) : NULL;
 }
 
+static int32_t special_token(tn_instance *self, const char *role) {
+    const tn_tokenizer *tokenizer = tokenizer_of(self);
+    return tokenizer ? tn_tokenizer_id(tokenizer, tn_json_text(tn_tokenizer_named_tokens(tokenizer), role)) : -1;
+}
+
 const tn_data_services tn_data_service_table = {
     .size = sizeof tn_data_service_table,
     .map_file = map_file,
@@ -204,4 +209,5 @@ const tn_data_services tn_data_service_table = {
     .free_tokens = free_tokens,
     .vocabulary = vocabulary,
     .decode = decode,
+    .special_token = special_token,
 };

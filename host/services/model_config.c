@@ -58,5 +58,12 @@ static tn_status label_classes(tn_instance *self, const char *place, const char 
 
 static const char *task(tn_instance *self) { return tn_context_of(self)->model->task.name; }
 
-const tn_model_config_services tn_model_config_service_table = {sizeof tn_model_config_service_table, read_file,
-                                                                write_file, label_classes, task};
+static const char *text(tn_instance *self, const char *key) {
+    const json_t *value = tn_context_of(self)->model->config;
+    for (const char *dot; key && (dot = strchr(key, '.')); key = dot + 1)
+        value = json_object_getn(value, key, (size_t)(dot - key));
+    return json_string_value(json_object_get(value, key));
+}
+
+const tn_model_config_services tn_model_config_service_table = {
+    sizeof tn_model_config_service_table, read_file, write_file, label_classes, task, text};

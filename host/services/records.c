@@ -1,5 +1,7 @@
 // "records/1": the dataset of a plugin that only reads records.
 #include "host/base/versioned.h"
+#include "host/base/words.h"
+#include "host/formats/json.h"
 #include "host/records/batch.h"
 #include "host/services/context.h"
 #include "host/services/services.h"
@@ -21,7 +23,15 @@ static tn_status find_tokenizer(tn_datasets *data, tn_recipe *recipe, tn_error *
     return tn_failure(error);
 }
 
-static tn_status create(tn_instance *self, const tn_records *options, tn_record_scan *scan) {
+// As with transformers' truncation=True, so that a long text does not stop a model with a table of positions.
+static void limit_length(const tn_plugin_instance *reader, tn_records *options, tn_recipe *recipe) {
+    int64_t most;
+    if (recipe->task && recipe->tokenizer && !tn_node_find(reader->choice.options, "seq_len") &&
+        tn_json_integer(json_object_get(tn_tokenizer_config(recipe->tokenizer), "model_max_length"), &most) && most > 1)
+        options->seq_len = recipe->options.seq_len = tn_min(options->seq_len, most);
+}
+
+static tn_status create(tn_instance *self, tn_records *options, tn_record_scan *scan) {
     tn_plugin_instance *instance = tn_instance_of(self);
     tn_error *error = tn_error_of(self);
     tn_corpus *corpus = tn_arena_allocate(&instance->arena, 1, sizeof *corpus);
@@ -36,7 +46,13 @@ static tn_status create(tn_instance *self, const tn_records *options, tn_record_
         model->task.name ? tn_task_keys(&model->task) : model->instance->module.tables.model.passive_keys;
     corpus->recipe.classifies = model_keys && strstr(model_keys, "num_labels");
     corpus->recipe.prompts = tn_instance_with_flag(instance->home, TN_TRAINS_ON_PROMPTS);
-    return find_tokenizer(tn_context_of(self)->data, &corpus->recipe, error) ?: tn_corpus_create(corpus);
+    if (model->task.name &&
+        tn_word_in(model->task.name, TN_MASKED_LM "|" TN_SEQUENCE_CLASSIFICATION "|" TN_TOKEN_CLASSIFICATION))
+        corpus->recipe.task = model->task.name;
+    corpus->outputs = &model->labels.count;
+    TN_TRY(find_tokenizer(tn_context_of(self)->data, &corpus->recipe, error));
+    limit_length(instance, options, &corpus->recipe);
+    return tn_corpus_create(corpus);
 }
 
 static tn_status open_records(tn_instance *self, tn_data_info *info) {
@@ -45,7 +61,9 @@ static tn_status open_records(tn_instance *self, tn_data_info *info) {
     const tn_settings *settings = data->settings;
     tn_corpus *corpus = instance->corpus;
     if (!corpus) return tn_fail(tn_error_of(self), "the plugin's `create` must call tn_records_create");
-    corpus->is_regression = data->info.classes == 1;
+    if (tn_recipe_is_for(&corpus->recipe, TN_SEQUENCE_CLASSIFICATION))
+        TN_TRY(tn_labels_want_numbers(&tn_context_of(self)->model->labels, &corpus->is_regression));
+    corpus->is_regression |= data->info.classes == 1;
     TN_TRY(tn_cache_key_make(&instance->arena, settings->cache_dir, instance->path, instance->module.options,
                              self->state, &corpus->recipe, &corpus->key));
     TN_TRY(tn_corpus_open(corpus, info));

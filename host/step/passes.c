@@ -92,6 +92,8 @@ static tn_status run_criterion(tn_passes *passes, tn_chunk_pass *chunk, double *
     const tn_run *run = passes->instances->run;
     tn_tensor *outputs = chunk->outputs;
     TN_TRY(TN_FIRE(passes->instances, step, post_helper_func, outputs, &chunk->batch));
+    if (passes->predicting && !tn_batch_field(&chunk->batch, "labels") && !tn_batch_field(&chunk->batch, "targets"))
+        return TN_OK;
     TN_TRY(TN_FIRE_WITH(passes->instances, &outputs, NULL, step, before_criterion, &outputs, &chunk->batch));
     TN_TRY(hold_outputs(engine, chunk, outputs, true));
     tn_loss loss = {.size = sizeof loss, .outputs = chunk->outputs, .labels = &chunk->batch};

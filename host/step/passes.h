@@ -12,7 +12,8 @@ typedef struct tn_passes {
     tn_model *model;
     tn_plugin_instance *criterion;
     tn_metrics *metrics;
-    bool recompute; // gradient checkpointing
+    bool recompute;  // gradient checkpointing
+    bool predicting; // a micro-batch that has no labels gets no loss
 
     double loss_seed; // the gradient that backward gives each loss's sum; step.c says why it is not 1
     bool alone;       // of the data replicas, only this one has rows

@@ -87,8 +87,18 @@ static tn_status check_rewards(tn_worker *worker) {
     return TN_OK;
 }
 
+// First, so that other hooks see the labels that it makes.
+static tn_status start_masking(tn_trainer *trainer) {
+    static const char name[] = "mask-tokens";
+    if (!tn_task_is(&trainer->worker.model.task, TN_MASKED_LM) || is_in_run(trainer, name)) return TN_OK;
+    const tn_choice choice = {name, name,
+                              .options = tn_node_new(&trainer->arena, TN_NODE_MAP, trainer->settings.tree->origin)};
+    return choice.options ? start_hook(trainer, &choice) : TN_FAILED;
+}
+
 tn_status tn_start_hooks(tn_trainer *trainer) {
     TN_TRY(check_removed(trainer));
+    TN_TRY(start_masking(trainer));
     for (const tn_choice *hook = trainer->settings.hooks; hook; hook = hook->next) TN_TRY(start_hook(trainer, hook));
     TN_TRY(check_rewards(&trainer->worker));
     TN_TRY(tn_adapter_start(&trainer->worker.model));

@@ -43,8 +43,7 @@ static tn_status find_adapter(tn_trainer *trainer) {
     const bool as_model = tn_folder_is_adapter(settings->model_path);
     const char *adapter = settings->adapter_path = as_model ? settings->model_path : tn_hooks_adapter(trainer);
     if (as_model) settings->model_path = tn_adapter_base(&trainer->arena, adapter);
-    if (!settings->tokenizer && tn_path_is_listed(tn_path_join(&trainer->arena, adapter, "tokenizer.json")))
-        settings->tokenizer = adapter;
+    if (!settings->tokenizer && tn_folder_has_tokenizer(adapter)) settings->tokenizer = adapter;
     return trainer->error.status;
 }
 

@@ -5,6 +5,8 @@
 #ifndef TENTER_MODEL_H
 #define TENTER_MODEL_H
 
+#include <stdlib.h>
+
 #include "dataset.h"
 #include "gguf.h"
 #include "model_config.h"
@@ -23,7 +25,9 @@ enum {
     // one's values. Since ABI 1.1.
     TN_BUFFER = 1 << 4,
     // Of a buffer: it is int64 on disk. In a run it is fp32 like the rest, and so counts up to 2^24. Since ABI 1.1.
-    TN_COUNTER = 1 << 5
+    TN_COUNTER = 1 << 5,
+    // Of a head, but not of its labels: in training it starts anew only if the folder lacks it. Since ABI 1.1.
+    TN_OPTIONAL = 1 << 6
 };
 
 // How tensor parallelism may cut a parameter; all zero leaves it whole on each rank. Cutting a weight's outputs makes
@@ -223,6 +227,23 @@ static inline tn_status tn_size_vocabulary(tn_instance *self, const tn_model_bui
     // transformers' defaults for these are ids of the original vocabulary.
     builder->default_config(self, "bos_token_id", "null");
     return builder->default_config(self, "eos_token_id", "null");
+}
+
+// For a size that transformers also takes under another key, which then wins. That key must be a passive one.
+typedef struct tn_other_name {
+    const char *other, *own;
+    int64_t value;
+} tn_other_name;
+
+static inline tn_status tn_check_other_names(tn_instance *self, const tn_model_builder *builder,
+                                             const tn_other_name *sizes, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        const char *other = builder->config(self, sizes[i].other);
+        if (other && strtoll(other, NULL, 10) != sizes[i].value)
+            return self->host->fail(self, TN_BAD_INPUT, "%s (%s) is another name for %s (%lld); make them equal",
+                                    sizes[i].other, other, sizes[i].own, (long long)sizes[i].value);
+    }
+    return TN_OK;
 }
 
 static inline int tn_name_ends_with(const char *text, const char *end) {

@@ -27,6 +27,9 @@ typedef struct tn_model_config_services {
                                int64_t *labels);
     // Since ABI 1.1: the model's task, or NULL if its plugin lists none. Any plugin but the model may ask, at any time.
     const char *(*task)(tn_instance *self);
+    // Likewise, once the model is built: a text in its config by its dotted key, as "problem_type" or "id2label.3".
+    // NULL if there is none.
+    const char *(*text)(tn_instance *self, const char *key);
 } tn_model_config_services;
 
 static inline const tn_model_config_services *tn_get_model_config(tn_instance *self) {

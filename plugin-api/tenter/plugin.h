@@ -94,7 +94,9 @@ enum {
     TN_MEAN = 1, // sum / weight
     TN_EXP_MEAN, // exp(sum / weight)
     TN_TOTAL,    // sum
-    TN_PER_STEP  // sum / number of batches
+    TN_PER_STEP, // sum / number of batches
+    // Since ABI 1.1, for metrics with names such as "f1/3": the one figure "f1" is the mean of their means.
+    TN_MACRO_MEAN
 };
 enum { TN_INFO = 1, TN_WARNING };
 enum { TN_STOP = 1, TN_EVALUATE, TN_SAVE };

@@ -71,7 +71,7 @@ typedef struct tn_records {
 // Each is the whole of the plugin's function of the same name.
 typedef struct tn_record_services {
     uint64_t size;
-    tn_status (*create)(tn_instance *self, const tn_records *options, tn_record_scan *scan);
+    tn_status (*create)(tn_instance *self, tn_records *options, tn_record_scan *scan);
     tn_status (*open)(tn_instance *self, tn_data_info *info);
     tn_status (*read)(tn_instance *self, const int64_t *indices, int64_t count, tn_batch *batch);
 } tn_record_services;

@@ -63,7 +63,7 @@ static void keep_classes(tn_instance *self, tn_tensor *labels) {
 static tn_status open_text_classes(tn_instance *self, int of_sequences, tn_data_info *info) {
     arrays *dataset = self->state;
     tn_tensor *labels = self->host->field(self, dataset->all, "labels");
-    if (!labels) return self->host->fail(self, TN_BAD_INPUT, "%s has no labels for the classifier", dataset->path);
+    if (!labels) return TN_OK; // the criterion may read another field, and `host predict` needs none
     info->classes_place = dataset->classes_place;
     info->real_labels = of_sequences && is_float(labels);
     if (of_sequences && (info->real_labels ? labels->rank > 2 || !labels->count : labels->count != info->samples))

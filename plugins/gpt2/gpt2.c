@@ -2,7 +2,6 @@
 // norm.
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <tenter/blocks/score.h>
 
 typedef struct block {
@@ -57,28 +56,13 @@ static tn_status create(tn_instance *self) {
                             model->n_embd, model->n_head);
 }
 
-// transformers also takes the names that other models have for GPT-2's sizes, and lets those win.
-static tn_status check_other_names(tn_instance *self, const tn_model_builder *builder) {
-    const gpt2 *model = self->state;
-    const struct {
-        const char *other, *own;
-        int64_t value;
-    } sizes[] = {{"hidden_size", "n_embd", model->n_embd},
-                 {"max_position_embeddings", "n_positions", model->n_positions},
-                 {"num_attention_heads", "n_head", model->n_head},
-                 {"num_hidden_layers", "n_layer", model->n_layer}};
-    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
-        const char *other = builder->config(self, sizes[i].other);
-        if (other && strtoll(other, NULL, 10) != sizes[i].value)
-            return self->host->fail(self, TN_BAD_INPUT, "%s (%s) is another name for %s (%" PRId64 "); make them equal",
-                                    sizes[i].other, other, sizes[i].own, sizes[i].value);
-    }
-    return TN_OK;
-}
-
 static tn_status build(tn_instance *self, const tn_model_builder *builder, const tn_data_info *data) {
     gpt2 *model = self->state;
-    if (check_other_names(self, builder) != TN_OK) return TN_BAD_INPUT;
+    const tn_other_name others[] = {{"hidden_size", "n_embd", model->n_embd},
+                                    {"max_position_embeddings", "n_positions", model->n_positions},
+                                    {"num_attention_heads", "n_head", model->n_head},
+                                    {"num_hidden_layers", "n_layer", model->n_layer}};
+    if (tn_check_other_names(self, builder, others, sizeof others / sizeof *others) != TN_OK) return TN_BAD_INPUT;
     model->blocks = self->host->allocate(self, model->n_layer, sizeof *model->blocks);
     if (!model->blocks || tn_size_vocabulary(self, builder, data, 50257, &model->vocab_size) != TN_OK) return TN_FAILED;
     if (data->longest > model->n_positions)

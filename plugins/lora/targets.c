@@ -46,6 +46,13 @@ static int ends_as(const tn_list *patterns, int64_t i, const tn_submodule *submo
     return matches("(.*\\.)?", patterns->keys[i], "", submodule->name);
 }
 
+// PEFT trains these modules whole in any classifier of text, and looks for them in its folder.
+static const tn_list *task_heads(tn_instance *self) {
+    static const char *const names[] = {"classifier", "score", "pre_classifier"};
+    static const tn_list heads = {sizeof names / sizeof *names, .texts = names}, none = {0};
+    return tn_has_task(self, TN_SEQUENCE_CLASSIFICATION) || tn_has_task(self, TN_TOKEN_CLASSIFICATION) ? &heads : &none;
+}
+
 typedef int rule(const tn_list *list, int64_t i, const tn_submodule *submodule);
 
 static int any(const tn_list *list, rule *test, const tn_submodule *submodule) {
@@ -120,9 +127,11 @@ const char *lora_choose(tn_instance *self, const tn_extender *extender, const lo
         return NULL;
     for (int64_t i = 0; i < targets->modules_to_save.count; i++)
         extender->list_in_config(self, "modules_to_save", targets->modules_to_save.texts[i]);
+    const tn_list *heads = task_heads(self);
+    for (int64_t i = 0; i < heads->count; i++) extender->list_in_config(self, "modules_to_save", heads->texts[i]);
     for (int64_t i = 0; i < extender->count; i++) {
         const tn_submodule *submodule = extender->submodules[i];
-        const int listed = any(&targets->modules_to_save, lies_in, submodule);
+        const int listed = any(&targets->modules_to_save, lies_in, submodule) || any(heads, lies_in, submodule);
         const int targeted = submodule->kind && any(&targets->target_modules, fits, submodule) &&
                              !any(&targets->exclude_modules, fits, submodule) && is_in_layers(targets, submodule->name);
         // A folder that has adapted a resized embedding has factors for it, which must find their place.

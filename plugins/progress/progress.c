@@ -90,7 +90,8 @@ static tn_status on_batch_end(tn_instance *self, const tn_figures *step) {
 }
 
 static tn_status on_log(tn_instance *self, const tn_figures *figures) {
-    static const char *const shown[] = {"loss", "accuracy", "perplexity", "rewards/accuracies", "reward"};
+    static const char *const shown[] = {"loss",       "accuracy",           "f1",    "entity_f1",
+                                        "perplexity", "rewards/accuracies", "reward"};
     progress *bar = self->state;
     line out = {0};
     if (self->run->world.rank != 0) return TN_OK;

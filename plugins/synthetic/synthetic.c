@@ -1,12 +1,17 @@
 // Random tokens, or random images and classes: for timing a model, or trying a plugin, with no data at hand.
 #include <tenter/dataset.h>
+#include <tenter/model_config.h>
 
 typedef struct synthetic {
-    int64_t samples, classes, seq_len, image_size, channels;
+    int64_t samples, classes, seq_len, min_seq_len, image_size, channels;
+    int of_sequences, of_tokens; // the model classifies those, into two classes
 } synthetic;
 
 static tn_status open_dataset(tn_instance *self, tn_data_info *info) {
-    const synthetic *data = self->state;
+    synthetic *data = self->state;
+    data->of_sequences = tn_has_task(self, TN_SEQUENCE_CLASSIFICATION);
+    data->of_tokens = tn_has_task(self, TN_TOKEN_CLASSIFICATION);
+    if (data->min_seq_len > data->seq_len) return self->host->fail(self, TN_BAD_INPUT, "min_seq_len is above seq_len");
     if (!data->seq_len == !data->image_size)
         return self->host->fail(self, TN_BAD_INPUT, "give seq_len for tokens, or image_size for images");
     info->samples = data->samples;
@@ -28,16 +33,25 @@ static int32_t draw_class(tn_instance *self, tn_random *random) {
 }
 
 static tn_status read_tokens(tn_instance *self, const int64_t *indices, int64_t count, tn_batch *batch) {
-    const int64_t length = ((const synthetic *)self->state)->seq_len, shape[] = {count, length};
+    const synthetic *data = self->state;
+    const int64_t length = data->seq_len, shape[] = {count, length};
     int32_t *ids = add_field(self, batch, "input_ids", TN_I32, 2, shape),
-            *labels = add_field(self, batch, "labels", TN_I32, 2, shape);
-    if (!ids || !labels) return TN_FAILED;
+            *labels = add_field(self, batch, "labels", TN_I32, data->of_sequences ? 1 : 2, shape),
+            *mask = data->min_seq_len ? add_field(self, batch, "attention_mask", TN_I32, 2, shape) : NULL;
+    if (!ids || !labels || (data->min_seq_len && !mask)) return TN_FAILED;
     for (int64_t row = 0; row < count; row++) {
         tn_random random = {(uint64_t)indices[row], 0};
+        const int64_t padding =
+            mask ? (int64_t)(self->host->uniform(&random) * (double)(length - data->min_seq_len + 1)) : 0;
+        int32_t next = draw_class(self, &random);
         for (int64_t t = 0, i = row * length; t < length; t++, i++) {
-            ids[i] = t ? labels[i - 1] : draw_class(self, &random);
-            labels[i] = draw_class(self, &random);
+            ids[i] = next;
+            next = draw_class(self, &random);
+            if (mask) mask[i] = t < length - padding;
+            if (!data->of_sequences)
+                labels[i] = t >= length - padding ? TN_IGNORED_LABEL : data->of_tokens ? next % 2 : next;
         }
+        if (data->of_sequences) labels[row] = next % 2;
     }
     return TN_OK;
 }
@@ -65,6 +79,7 @@ static const tn_option options[] = {
     TN_INTEGER(synthetic, samples, "1000000", 1, 1e15, "how many there are"),
     TN_INTEGER(synthetic, classes, NULL, 1, 1e9, "token ids, or classes of images"),
     TN_INTEGER(synthetic, seq_len, "", 1, 1e9, "tokens in a sample"),
+    TN_INTEGER(synthetic, min_seq_len, "", 1, 1e9, "with this, a sample has from that many on, and is padded"),
     TN_INTEGER(synthetic, image_size, "", 1, 1e5, "the height and width of an image"),
     TN_INTEGER(synthetic, channels, "3", 1, 1e4, "of an image"),
 };

@@ -31,6 +31,8 @@ def main(name, data, dtype, mode, device):
     workload = WORKLOADS[name]
     config = transformers.AutoConfig.for_model(**workload.config, use_cache=False)
     kind = transformers.AutoModelForCausalLM if workload.length else transformers.AutoModelForImageClassification
+    if workload.classifies_text:
+        kind = transformers.AutoModelForSequenceClassification
     model = kind.from_config(config)
     model = (adapted(model, workload.frozen_dtype, dtype) if workload.frozen_dtype else model).to(device).train()
     if config.model_type == "resnet":  # the faster layout, which each convolution's output then has too

@@ -40,7 +40,12 @@ def one_batch(work, workload):
     random, config = np.random.default_rng(0), workload.config
     if workload.length:
         ids = random.integers(config["vocab_size"], size=(workload.batch, workload.length))
-        return work.dataset(input_ids=ids, labels=ids)
+        if not workload.classifies_text:
+            return work.dataset(input_ids=ids, labels=ids)
+        lengths = np.linspace(workload.length, 0.56 * workload.length, workload.batch)  # a fifth is padding
+        mask = (np.arange(workload.length) < lengths[:, None]).astype(np.int64)
+        labels = random.integers(config["num_labels"], size=workload.batch)
+        return work.dataset(input_ids=ids * mask, attention_mask=mask, labels=labels)
     side = workload.side or config["image_size"]
     shape = (workload.batch, config["num_channels"], side, side)
     labels = random.integers(config["num_labels"], size=workload.batch)
@@ -50,7 +55,7 @@ def one_batch(work, workload):
 def time_tenter(work, workload, dataset, options, launcher=(), environment=None):
     output = work.path("-out")
     settings = {
-        "model": workload.config,
+        "model": workload.config | ({"task": "sequence-classification"} if workload.classifies_text else {}),
         "train_dataset": dataset,
         "batch_size": workload.batch,
         "max_steps": workload.warm_up + workload.steps,

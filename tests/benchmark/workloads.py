@@ -24,9 +24,14 @@ class Workload:
         length = self.length or (size["image_size"] // size["patch_size"]) ** 2 + 1
         kv_share = size.get("num_key_value_heads", 1) / size["num_attention_heads"] if self.is_llama else 1
         mlp = (3 if self.is_llama else 2) * size.get("intermediate_size", 4 * width)
-        matrices = width * (layers * ((2 + 2 * kv_share) * width + mlp) + size.get("vocab_size", 0))
+        head = 0 if "num_labels" in size else size["vocab_size"]  # a classifier's sees one token
+        matrices = width * (layers * ((2 + 2 * kv_share) * width + mlp) + head)
         per_parameter = 4 if self.frozen_dtype else 6  # a frozen matrix gets no gradient; the adapter is not counted
         return self.batch * length * (per_parameter * matrices + 12 * layers * width * length)
+
+    @property
+    def classifies_text(self):
+        return bool(self.length) and "num_labels" in self.config
 
     @property
     def is_llama(self):
@@ -63,12 +68,16 @@ SMOLLM2 = {
     "tie_word_embeddings": True,
 }
 
+BERT = {"model_type": "bert", "vocab_size": 30522, "num_labels": 2}
+BERT |= {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+
 LORA = {"r": 16, "lora_alpha": 32, "target_modules": "all-linear"}
 
 WORKLOADS = {
     "char": Workload(gpt2(n_layer=4, n_head=4, n_embd=128, n_positions=64, vocab_size=65), 12, 64, 10, 60),
     "vit": Workload(VIT, 128, 0, 3, 12),
     "resnet": Workload(RESNET_50, 16, 0, 2, 3, side=224),
+    "bert": Workload(BERT, 8, 128, 2, 5),
     "gpt2": Workload(gpt2(vocab_size=50257), 4, 256, 2, 3),
     "llama": Workload(SMOLLM2, 2, 512, 2, 3),
     # SmolLM2 is published in bf16, so that is what Tenter keeps by default.
@@ -86,5 +95,5 @@ NEARBY = {
     "gpt2-one": Workload(gpt2(vocab_size=50257), 1, 256, 2, 5),
     "llama-long": Workload(SMOLLM2, 1, 2048, 1, 2),
 }
-USUAL = ["char", "vit", "resnet", "gpt2", "llama", "lora", "qlora"]
+USUAL = ["char", "vit", "resnet", "bert", "gpt2", "llama", "lora", "qlora"]
 WORKLOADS |= NEARBY

@@ -49,7 +49,7 @@ def test_the_criterion_follows_the_labels(work, labels, problem_type, criterion)
         ({"task": "causal-lm", "num_labels": 2}, [0, 1], 'no option "num_labels"'),
         ({"problem_type": "ranking"}, [0, 1], 'not "ranking"'),
         ({"problem_type": "multi_label_classification"}, [0, 1], "are single classes"),
-        ({"num_labels": 3}, [[0.0, 1], [1, 1]], "have 2 numbers each, and num_labels is 3"),
+        ({"num_labels": 3}, [[0.0, 1], [1, 1]], "has 2 values for each sample, and the model gives 3"),
         ({"num_labels": 2}, [0, 2], "label 2"),
         ({}, [[0, 1], [1, 1]], "a class for each sample"),
     ],

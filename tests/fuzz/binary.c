@@ -22,7 +22,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     tn_elf_symbol *symbols;
     int64_t count = 0;
     if (formats[chosen].plugin)
-        fuzz_dataset(formats[chosen].plugin, formats[chosen].options, NULL, arena.error);
+        fuzz_dataset(formats[chosen].plugin, formats[chosen].options, NULL, NULL, arena.error);
     else if (tn_elf_symbols(&arena, first, &symbols, &count) != TN_OK)
         tn_locate(arena.error, "%s", first);
     else

@@ -1,5 +1,6 @@
 """Writes each target's first inputs, as FOLDER/TARGET/N: small valid files that use every part of their format."""
 
+import base64
 import gzip
 import io
 import json
@@ -48,6 +49,29 @@ def sequence(key, *steps):
     return {"type": "Sequence", key: list(steps)}
 
 
+def other_tokenizers(sample):
+    vocabulary = {token: i for i, token in enumerate(["[UNK]", "[CLS]", "[SEP]", "a", "##b", "1"])}
+    pieces = {"unk_token": "[UNK]", "continuing_subword_prefix": "##", "max_input_chars_per_word": 9}
+    model = {"model": pieces | {"vocab": vocabulary}}
+    yield parts(model, sample, {"tokenizer_class": "BertTokenizer", "strip_accents": True})
+    yield parts(model | {"post_processor": {"type": "RobertaProcessing", "cls": ["", 1], "sep": ["", 2]}}, sample)
+    yield parts("", sample, {}, {"model_type": "bert"}, "", "", "\n".join(vocabulary))
+    first, second = ({"Sequence": {"id": name, "type_id": i}} for i, name in enumerate("AB"))
+    between = {"SpecialToken": {"id": "s", "type_id": 0}}
+    template = {"single": [first], "pair": [first, between, second], "special_tokens": {"s": {"ids": [2]}}}
+    # A trie in which "a" leads to the replacement "b".
+    units = [0] * 98
+    units[ord("a")] = 1 << 10 | 1 << 8 | ord("a")
+    charsmap = base64.b64encode(struct.pack("<99I", 4 * len(units), *units) + b"b\0").decode()
+    unigram = {
+        "model": {"type": "Unigram", "unk_id": 0, "vocab": [["<unk>", 0], ["b", -1.5], ["bb", -2], ["1", -1]]},
+        "normalizer": {"type": "Precompiled", "precompiled_charsmap": charsmap},
+        "pre_tokenizer": {"type": "WhitespaceSplit"},
+        "post_processor": template | {"type": "TemplateProcessing"},
+    }
+    yield parts(unigram, sample)
+
+
 def tokenizer():
     sample = "ab a1  é\u0301ﬁ<s> 12\n"
     letters = ["a", "b", "ab", "Ġ", "Ġa", "1", "\0"]
@@ -79,6 +103,7 @@ def tokenizer():
     for source in (CHATML, [{"name": "default", "template": inst}]):
         config = {"eos_token": {"content": "</s>"}, "chat_template": source}
         yield parts(bpe(TOKENS, ["a b"], ADDED, post_processor=sequence("processors", BEGIN)), "ab", config)
+    yield from other_tokenizers(sample)
     nothing = dict.fromkeys(["normalizer", "pre_tokenizer", "post_processor"])
     yield parts(bpe(["a", "b"], version="1.0", decoder={"type": "Fuse"}, **nothing), "abba")
 
@@ -152,6 +177,15 @@ def text():
         yield b"\1" + json.dumps(record).encode()
         cells = (value if isinstance(value, str) else json.dumps(value) for value in record.values())
         yield b"\x41" + (";".join(record) + "\r\n" + ";".join('"' + c.replace('"', '""') + '"' for c in cells)).encode()
+    yield b"\x08" + b"a aa " * 9
+    for task, record in [
+        (1, {"text": "a aa", "text_pair": "a a a a a a a a a"}),
+        (1, {"input_ids": [0, 2], "labels": [-100, 4], "token_type_ids": [0, 1]}),
+        (2, {"text": "a", "labels": ["x", "y"]}),
+        (2, {"input_ids": [1], "label": [0.5, 1]}),
+        (3, {"tokens": ["a", "aaa"]}),
+    ]:
+        yield bytes([1 + 8 * task]) + json.dumps(record).encode()
     yield b"\x43sep=,\n\n,Prompt, completion\r0,a, aa\r,,\r"
 
 

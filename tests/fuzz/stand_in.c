@@ -11,13 +11,15 @@
 #include "host/records/batch.h"
 #include "tests/fuzz/fuzz.h"
 
-enum { MOST_FIELDS = 16, LARGEST_SIDE_READ = 64 };
+enum { MOST_FIELDS = 16, LARGEST_SIDE_READ = 64, MOST_OUTPUTS = 1000 };
 
 typedef struct instance {
     tn_instance instance;
     tn_arena arena;
     tn_tokenizer *tokenizer;
     tn_chat_template *template;
+    const char *task;
+    int64_t outputs; // of the model
     tn_corpus corpus;
 } instance;
 
@@ -132,15 +134,23 @@ static int64_t vocabulary(tn_instance *self) { return tn_tokenizer_size(((instan
 
 // ---- records/1 ----
 
-static tn_status create_records(tn_instance *self, const tn_records *options, tn_record_scan *scan) {
+static tn_status create_records(tn_instance *self, tn_records *options, tn_record_scan *scan) {
     instance *own = (instance *)self;
-    own->corpus = (tn_corpus){
-        self, scan, &own->arena, {*options, own->tokenizer, .chat_template = own->template}, .key.small = true};
+    own->corpus = (tn_corpus){self,
+                              scan,
+                              &own->arena,
+                              {*options, own->tokenizer, .chat_template = own->template, .task = own->task},
+                              .key.small = true,
+                              .outputs = &own->outputs};
     return tn_corpus_create(&own->corpus);
 }
 
 static tn_status open_records(tn_instance *self, tn_data_info *info) {
-    return tn_corpus_open(&((instance *)self)->corpus, info);
+    instance *own = (instance *)self;
+    TN_TRY(tn_corpus_open(&own->corpus, info));
+    own->outputs = info->classes;
+    if (info->real_labels && info->classes > MOST_OUTPUTS) info->samples = 0; // as the model would refuse them
+    return TN_OK;
 }
 
 static tn_status read_records(tn_instance *self, const int64_t *indices, int64_t count, tn_batch *batch) {
@@ -164,10 +174,7 @@ static tn_status write_config(tn_instance *self, const char *file, const char *j
     return TN_OK;
 }
 
-static const char *task(tn_instance *self) {
-    (void)self;
-    return NULL;
-}
+static const char *task(tn_instance *self) { return ((instance *)self)->task; }
 
 static tn_status label_classes(tn_instance *self, const char *place, const char *const *names, int64_t count,
                                int64_t *labels) {
@@ -178,8 +185,8 @@ static tn_status label_classes(tn_instance *self, const char *place, const char 
 
 static const void *service(tn_instance *self, const char *id) {
     (void)self;
-    static const tn_model_config_services model_config = {sizeof model_config, read_config, write_config, label_classes,
-                                                          task};
+    static const tn_model_config_services model_config = {sizeof model_config, read_config, write_config,
+                                                          label_classes,       task,        NULL};
     static const tn_data_services data = {
         .size = sizeof data, .map_arrays = map_arrays, .copy_rows = copy_rows, .vocabulary = vocabulary};
     static const tn_record_services records = {sizeof records, create_records, open_records, read_records};
@@ -202,7 +209,7 @@ static void open_and_read(tn_instance *self, const tn_dataset_table *dataset) {
         FUZZ_REQUIRE(batch.fields[i]->shape[0] == TN_COUNT(indices));
         if (strcmp(batch.names[i], "input_ids") != 0 && strcmp(batch.names[i], "labels") != 0) continue;
         const bool are_classes = info.classes && strcmp(batch.names[i], "labels") == 0;
-        if (are_classes && (info.classes == 1 || info.classes > INT32_MAX)) continue; // real, or refused with the model
+        if (are_classes && (info.real_labels || info.classes > INT32_MAX)) continue; // real, or refused with the model
         const int64_t largest = are_classes ? info.classes - 1 : tn_max(info.largest_id, 0);
         const int64_t *ids = read_values(self, batch.fields[i], TN_I64);
         for (int64_t at = 0; at < batch.fields[i]->count; at++)
@@ -210,7 +217,9 @@ static void open_and_read(tn_instance *self, const tn_dataset_table *dataset) {
     }
 }
 
-void fuzz_dataset(const tn_plugin *plugin, const char *options, tn_tokenizer *tokenizer, tn_error *error) {
+void fuzz_dataset(const tn_plugin *plugin, const char *options, tn_tokenizer *tokenizer, const char *model_task,
+                  tn_error *error) {
+    static const tn_run run = {.size = sizeof run};
     static const tn_host host = {.size = sizeof host,
                                  .service = service,
                                  .fail = fail,
@@ -225,7 +234,11 @@ void fuzz_dataset(const tn_plugin *plugin, const char *options, tn_tokenizer *to
                                  .field = field,
                                  .set_field = set_field};
     tn_tokenizer *used = tokenizer ? tokenizer : tn_tokenizer_built_in(false, NULL, &(bool){0}, error);
-    instance own = {{&host, .id = plugin->name}, {.error = error}, used, .template = tn_chat_template_new(used, error)};
+    instance own = {{&host, &run, .id = plugin->name},
+                    {.error = error},
+                    used,
+                    .template = tn_chat_template_new(used, error),
+                    .task = model_task};
     tn_instance *self = &own.instance;
     self->state = allocate(self, 1, (int64_t)plugin->state_size);
     const tn_node *given = tn_yaml_read_value(&own.arena, options, (tn_origin){"options", fuzz_folder()});

@@ -1,4 +1,6 @@
 // A byte that chooses the dataset and the tokenizer, then a file of plain text, JSONL or CSV.
+#include <tenter/model_config.h>
+
 #include "host/base/encoding.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/stand_in.h"
@@ -9,7 +11,7 @@ enum {
     OF_RECORDS = 1 << 0,
     OTHER_OPTIONS = 1 << 1,
     OF_BYTES = 1 << 2,
-    LONG = 7 << 3,
+    LONG = 7 << 3, // other values of these bits choose a task
     AS_A_TABLE = 1 << 6,
     BEST_FIT = 1 << 7
 };
@@ -45,6 +47,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                                           "{path: [a, a], seq_len: 40, packing: true}"};
     static const char best_fit[] =
         "{path: [a, a], seq_len: 70, packing: true, packing_strategy: bfd, columns: {text: body}}";
+    static const char *const tasks[8] = {NULL, TN_MASKED_LM, TN_SEQUENCE_CLASSIFICATION, TN_TOKEN_CLASSIFICATION};
     tn_slice input = {(const char *)data, (int64_t)size};
     tn_arena arena = {.error = &(tn_error){0}};
     const uint8_t choice = fuzz_choice(&input);
@@ -52,7 +55,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const tn_plugin *reader = !(choice & OF_RECORDS) ? &fuzz_text : choice & AS_A_TABLE ? &fuzz_csv : &fuzz_jsonl;
     fuzz_dataset(reader,
                  choice & OF_RECORDS && choice & BEST_FIT ? best_fit : options[choice & (OF_RECORDS | OTHER_OPTIONS)],
-                 choice & OF_BYTES ? NULL : chat_tokenizer(&arena), arena.error);
+                 choice & OF_BYTES ? NULL : chat_tokenizer(&arena), tasks[(choice & LONG) >> 3], arena.error);
     fuzz_check_outcome(arena.error, fuzz_folder());
     tn_arena_free(&arena);
     return 0;

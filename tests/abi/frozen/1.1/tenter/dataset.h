@@ -116,6 +116,8 @@ typedef struct tn_data_services {
     int64_t (*vocabulary)(tn_instance *self);
     // Since ABI 1.1: the text of token ids.
     const char *(*decode)(tn_instance *self, const int32_t *ids, int64_t count);
+    // Also since 1.1: the id of one of the tokenizer's special tokens by its role, such as "mask_token"; or -1.
+    int32_t (*special_token)(tn_instance *self, const char *role);
 } tn_data_services;
 
 static inline const tn_data_services *tn_get_data(tn_instance *self) {
