@@ -19,9 +19,10 @@ typedef struct tn_pass {
     tn_tensor *seed;        // held; the gradient that backward will give the loss
     double seed_value;      // that gradient, and so the factor on all others
     int64_t layer;
-    bool training;   // dropout is on
-    bool alone;      // of the data replicas, only this one has rows
-    bool postponing; // products that give weights their gradients wait in `postponed`
+    int64_t head_layer; // once that layer has been given only the tokens that have labels, and otherwise 0
+    bool training;      // dropout is on
+    bool alone;         // of the data replicas, only this one has rows
+    bool postponing;    // products that give weights their gradients wait in `postponed`
     struct tn_postponed *postponed;
     int64_t postponed_count;
     struct tn_kv_cache *kv_cache; // while text is generated, or NULL

@@ -109,8 +109,8 @@ static tn_tensor *rows_at(tn_instance *self, tn_tensor *x, tn_tensor *places) {
              : NULL;
 }
 
-// From [1,H,N] to [R,H,T]. Padding takes the first token's, which no token sees there.
-static tn_tensor *bias_by_sequence(tn_instance *self, tn_tensor *bias, const tn_tensor *sequences,
+// A bias or a mask, from [1,H,N] to [R,H,T]. Padding takes the first token's, which no token sees there.
+static tn_tensor *keys_by_sequence(tn_instance *self, tn_tensor *bias, const tn_tensor *sequences,
                                    const int32_t *places) {
     const int64_t tokens = tn_width(bias), shape[] = {bias->count / tokens, sequences->shape[0], sequences->shape[1]};
     tn_tensor *indices = tn_host_tensor(tn_engine_of(self), TN_I32, 2, (int64_t[]){shape[0], sequences->count});
@@ -119,14 +119,19 @@ static tn_tensor *bias_by_sequence(tn_instance *self, tn_tensor *bias, const tn_
     return tn_op_permute(self, tn_op_reshape(self, tn_op_take(self, bias, indices), 3, shape), (int32_t[]){1, 0, 2});
 }
 
+static tn_tensor *refuse_head(tn_engine *engine) {
+    return tn_refuse_null(engine->error, "the criterion needs a model whose head is a layer of its own");
+}
+
 tn_tensor *tn_attend_flattened(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_tensor *v, const tn_attention *how,
                                int64_t first_head) {
     tn_engine *engine = tn_engine_of(self);
     const tn_tensor *field = tn_batch_field(engine->pass->batch, "sequence_tokens");
     if (!q) return tn_materialize(engine, q);
-    if (!how->causal || !how->positions || how->key_mask || q->rank != 3 || q->shape[0] != 1 || field->rank != 3)
+    if (engine->pass->head_layer && engine->pass->layer == engine->pass->head_layer) return refuse_head(engine);
+    if (!how->causal || !how->positions || q->rank != 3 || q->shape[0] != 1 || field->rank != 3)
         return tn_refuse_null(engine->error, "the criterion needs a causal language model that gives attention the "
-                                             "batch's position_ids, and no mask");
+                                             "batch's position_ids");
     tn_tensor *sequences = tn_op_reshape(self, (tn_tensor *)field, 2, field->shape + 1);
     const int32_t *places = tn_checked_ids(engine, sequences, q->shape[1] + 1, false, "place");
     tn_tensor *firsts = places ? tn_host_tensor(engine, TN_I32, 2, q->shape) : NULL;
@@ -136,7 +141,8 @@ tn_tensor *tn_attend_flattened(tn_instance *self, tn_tensor *q, tn_tensor *k, tn
     tn_attention by_sequence = *how;
     by_sequence.positions = NULL;
     if (how->key_bias && tn_width(how->key_bias) > 1)
-        by_sequence.key_bias = bias_by_sequence(self, how->key_bias, sequences, places);
+        by_sequence.key_bias = keys_by_sequence(self, how->key_bias, sequences, places);
+    if (how->key_mask) by_sequence.key_mask = keys_by_sequence(self, how->key_mask, sequences, places);
     tn_tensor *in[] = {q, k, v};
     for (int i = 0; i < 3; i++) in[i] = rows_at(self, in[i], sequences);
     if (engine->error->status != TN_OK) return NULL;
@@ -145,6 +151,7 @@ tn_tensor *tn_attend_flattened(tn_instance *self, tn_tensor *q, tn_tensor *k, tn
 
 tn_tensor *tn_keep_labelled(tn_instance *self, tn_tensor *x) {
     tn_engine *engine = tn_engine_of(self);
-    if (!x) return tn_refuse_null(engine->error, "the criterion needs a model whose head is a layer of its own");
+    if (!x) return refuse_head(engine);
+    engine->pass->head_layer = engine->pass->layer;
     return rows_at(self, tn_whole(engine, x), tn_batch_require(engine, engine->pass->batch, "logits_to_keep"));
 }

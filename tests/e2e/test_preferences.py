@@ -149,6 +149,37 @@ def test_padding_and_a_shared_prompt_are_not_run(work):
     assert batch["logits"].shape == (1, 11, WIDE["vocab_size"])
 
 
+ATTENDER = {"model_type": "attender", "packs": True}
+
+
+@pytest.mark.parametrize("options", [{"window": 3, "soft_cap": 1.5}, {"positions": "alibi", "masked_id": 2}], ids=str)
+def test_a_flattened_batch_gives_the_log_probabilities_of_plain_rows(work, options):
+    texts = [("abc", "cab", "bb"), ("abd", "d", "dcbaabc"), ("c", "abcdd", "a")]
+
+    def as_ids(text):
+        return [ord(letter) - ord("a") for letter in text]
+
+    def plain(side):
+        ids, labels = np.zeros((3, 10), np.int64), np.full((3, 10), -100)
+        for row, (prompt, *answers) in enumerate(texts):
+            ids[row, : len(prompt + answers[side])] = as_ids(prompt + answers[side])
+            labels[row, len(prompt) : len(prompt + answers[side])] = as_ids(answers[side])
+        data = work.dataset(input_ids=ids, labels=labels, position_ids=np.tile(np.arange(10), (3, 1)))
+        return -work.evaluate({"model": ATTENDER | options, "eval_dataset": data})["loss"] * np.sum(labels >= 0) / 3
+
+    records = [dict(zip(("prompt", "chosen", "rejected"), three, strict=True)) for three in texts]
+    figures = work.evaluate(dpo_run(work, records=records, model=ATTENDER | options, tokenizer="chars"))
+    assert [figures["logps/chosen"], figures["logps/rejected"]] == pytest.approx([plain(0), plain(1)], rel=TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"packs": False}, "position_ids"), ({"attends_last": True, "positions": "alibi"}, "a layer of its own")],
+)
+def test_a_model_that_cannot_be_flattened_is_refused(work, options, cause):
+    assert cause in work.refusal(dpo_run(work, model=ATTENDER | options, tokenizer="chars"))
+
+
 def plan(work, settings):
     done = host("plan", work.run_file(settings), "--plugin-dir", TEST_PLUGINS)
     assert done.returncode == 0, done.stderr

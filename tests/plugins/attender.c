@@ -5,7 +5,7 @@ enum { VOCABULARY = 61, HEADS = 4, KV_HEADS = 2, HEAD_SIZE = 6, WIDTH = HEADS * 
 
 typedef struct attender {
     const char *positions;
-    int64_t window, masked_id, attends_last, max_position_embeddings, original_max_position_embeddings;
+    int64_t window, masked_id, attends_last, packs, max_position_embeddings, original_max_position_embeddings;
     double soft_cap, scale;
     tn_tensor *tokens, *places, *qkv[BLOCKS], *out[BLOCKS], *head;
 } attender;
@@ -79,6 +79,7 @@ static tn_tensor *run_block(tn_instance *self, int64_t block, tn_batch *inputs, 
         1,
         block ? 0 : it->window,
         it->scale,
+        .positions = it->packs ? positions : NULL,
         .soft_cap = it->soft_cap,
         .key_bias = uses(it, "alibi") ? alibi(self, positions) : NULL,
         .key_mask = it->masked_id ? mask(self, self->host->field(self, inputs, "input_ids"), positions) : NULL};
@@ -107,6 +108,7 @@ static const tn_option options[] = {
     TN_INTEGER(attender, window, "0", 0, LONGEST, "of the first block"),
     TN_INTEGER(attender, masked_id, "0", 0, VOCABULARY, "tokens below it are masked"),
     TN_FLAG(attender, attends_last, "false", "the last block and the head are one layer"),
+    TN_FLAG(attender, packs, "false", "attention is given the position_ids"),
     TN_INTEGER(attender, max_position_embeddings, "64", 1, 1e6, "the context"),
     TN_INTEGER(attender, original_max_position_embeddings, "", 1, LONGEST, "beyond which the frequencies change"),
     TN_NUMBER(attender, soft_cap, "0", 0, 100, "of the scores"),
