@@ -59,6 +59,15 @@ static tn_work work_of_gather(const tn_gather_args *a) {
 static tn_work work_of_scatter(const tn_scatter_args *a) {
     return moving(a->rows * a->columns, size(a->x) + 2 * size(a->table));
 }
+static tn_work work_of_grouped_matmul(const tn_grouped_matmul_args *a) {
+    tn_work total = {0};
+    for (int64_t i = 0; i < a->count; i++) {
+        const tn_work one = work_of_matmul(&a->products[i]);
+        total = (tn_work){total.flops + one.flops, total.bytes + one.bytes};
+    }
+    return total;
+}
+
 static tn_work work_of_dequantize(const tn_dequantize_args *a) {
     return moving(a->rows * a->columns, size(a->codes) + size(a->out));
 }

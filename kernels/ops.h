@@ -66,6 +66,12 @@ typedef struct tn_matmul_args {
     tn_quantization quantization; // of b, if it is TN_4_BIT
 } tn_matmul_args;
 
+// Products whose outputs do not overlap, so that they may run at once.
+typedef struct tn_grouped_matmul_args {
+    const tn_matmul_args *products; // in host memory
+    int64_t count;
+} tn_grouped_matmul_args;
+
 typedef enum tn_map_function {
     TN_MAP_SCALE,               // factor * a; also copies and casts
     TN_MAP_ADD,                 // a + b
@@ -80,8 +86,10 @@ typedef enum tn_map_function {
     TN_MAP_DIVIDE,
     TN_MAP_MAXIMUM,
     TN_MAP_MINIMUM,
-    TN_MAP_EXCEEDS, // 1 if a > b, the factor if they are equal, and otherwise 0
-    TN_MAP_SHIFT,   // a + factor. From here on, b is not read
+    TN_MAP_EXCEEDS,           // 1 if a > b, the factor if they are equal, and otherwise 0
+    TN_MAP_SOFT_CAP_GRADIENT, // a * (1 - (b / factor)^2), where b is the capped value
+    TN_MAP_SHIFT,             // a + factor. From here on, b is not read
+    TN_MAP_SOFT_CAP,          // factor * tanh(a / factor)
     TN_MAP_EXP,
     TN_MAP_LOG,
     TN_MAP_SQRT,
@@ -494,6 +502,7 @@ typedef struct tn_sgd_args {
 // Back ends and the harness are built from this list, so a kernel or a test that is missing does not link.
 #define TN_OPS(X)             \
     X(matmul)                 \
+    X(grouped_matmul)         \
     X(dequantize)             \
     X(map)                    \
     X(fill)                   \

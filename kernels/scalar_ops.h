@@ -12,7 +12,9 @@ TN_PORTABLE static inline float tn_map_element(tn_map_function function, float a
     case TN_MAP_MAXIMUM: return a > b || isnan(a) ? a : b;
     case TN_MAP_MINIMUM: return a < b || isnan(a) ? a : b;
     case TN_MAP_EXCEEDS: return a > b ? 1 : a == b ? factor : 0;
+    case TN_MAP_SOFT_CAP_GRADIENT: return a * (1 - b / factor * (b / factor));
     case TN_MAP_SHIFT: return a + factor;
+    case TN_MAP_SOFT_CAP: return factor * tanhf(a / factor);
     case TN_MAP_EXP: return expf(a);
     case TN_MAP_LOG: return logf(a);
     case TN_MAP_SQRT: return sqrtf(a);

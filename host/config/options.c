@@ -193,7 +193,8 @@ static tn_status read_option(tn_arena *arena, const tn_option *option, const tn_
 }
 
 static bool is_nullable(const tn_option *option) {
-    return option->type == TN_OPTION_INTEGER && tn_word_in("null", option->choices);
+    return (option->type == TN_OPTION_INTEGER || option->type == TN_OPTION_NUMBER) &&
+           tn_word_in("null", option->choices);
 }
 
 tn_status tn_options_read(tn_arena *arena, tn_options options, const tn_node *map, void *values) {
@@ -248,7 +249,9 @@ static tn_node *option_node(tn_arena *arena, const tn_option *option, const void
         if (option->choices && *(const int64_t *)value == 0)
             return tn_node_scalar(arena, option->choices, !is_nullable(option), origin);
         return tn_node_scalar(arena, tn_arena_format(arena, "%" PRId64, *(const int64_t *)value), false, origin);
-    case TN_OPTION_NUMBER: return number_node(arena, *(const double *)value, origin);
+    case TN_OPTION_NUMBER:
+        if (is_nullable(option) && *(const double *)value == 0) return tn_node_scalar(arena, "null", false, origin);
+        return number_node(arena, *(const double *)value, origin);
     case TN_OPTION_TEXT:
     case TN_OPTION_PATH: return tn_node_scalar(arena, *(const char *const *)value, true, origin);
     default: return list_node(arena, option, value, origin);

@@ -95,19 +95,26 @@ tn_tensor *tn_defer_product(tn_engine *engine, int32_t rank, const int64_t *shap
     tn_tensor *tensor = tn_handle(engine, engine->dtype, rank, shape);
     tn_product *product = tensor ? tn_allocate(engine->error, 1, sizeof *product) : NULL;
     if (!product) return NULL;
-    *product = (tn_product){
-        *args, {tn_retain(tn_view(engine, a)), tn_retain(tn_view(engine, b)), tn_retain(tn_view(engine, bias))}};
+    *product = (tn_product){*args, .operands = {tn_retain(tn_view(engine, a)), tn_retain(tn_view(engine, b)),
+                                                tn_retain(tn_view(engine, bias))}};
     tn_body_of(tensor)->pending = product;
     return engine->error->status == TN_OK ? tensor : NULL;
 }
 
 const tn_matmul_args *tn_fusable(const tn_engine *engine, const tn_tensor *tensor) {
-    return tensor && engine->fuse_model && tn_body_of(tensor)->pending ? &tn_body_of(tensor)->pending->args : NULL;
+    const tn_product *product = tensor && engine->fuse_model ? tn_body_of(tensor)->pending : NULL;
+    return product && product->soft_cap == 0 ? &product->args : NULL;
 }
 
 tn_status tn_copy(tn_engine *engine, tn_matrix out, tn_matrix x, int64_t rows, int64_t columns, bool accumulate) {
     const tn_map_args args = {out, x, out, rows, columns, accumulate ? TN_MAP_ADD : TN_MAP_SCALE, .factor = 1};
     return TN_LAUNCH(engine->device, map, &args);
+}
+
+tn_status tn_run_product(tn_device *device, const tn_matmul_args *args, float soft_cap) {
+    const tn_map_args cap = {args->out, args->out, .rows = args->m, args->n, TN_MAP_SOFT_CAP, .factor = soft_cap};
+    TN_TRY(TN_LAUNCH(device, matmul, args));
+    return soft_cap != 0 ? TN_LAUNCH(device, map, &cap) : TN_OK;
 }
 
 tn_status tn_copy_tensor(tn_engine *engine, tn_matrix out, tn_tensor *x, bool accumulate) {
@@ -116,7 +123,7 @@ tn_status tn_copy_tensor(tn_engine *engine, tn_matrix out, tn_tensor *x, bool ac
     tn_matmul_args args = product->args;
     args.out = (tn_matrix){out.data, out.dtype, args.n};
     if (accumulate) args.addend = args.out;
-    return TN_LAUNCH(engine->device, matmul, &args);
+    return tn_run_product(engine->device, &args, product->soft_cap);
 }
 
 tn_tensor *tn_permute(tn_engine *engine, const tn_tensor *x, const int32_t *axes) {

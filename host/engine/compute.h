@@ -29,6 +29,8 @@ tn_tensor *tn_defer_product(tn_engine *engine, int32_t rank, const int64_t *shap
                             tn_tensor *a, tn_tensor *b, tn_tensor *bias);
 // The arguments of the tensor's product if it is pending and may be fused, for the caller to finish and launch.
 const tn_matmul_args *tn_fusable(const tn_engine *engine, const tn_tensor *tensor);
+// Launches a product, and caps its result unless `soft_cap` is 0.
+tn_status tn_run_product(tn_device *device, const tn_matmul_args *args, float soft_cap);
 
 static inline tn_status tn_zero(tn_engine *engine, const tn_tensor *tensor) {
     return engine->device->runtime->zero(engine->device, tn_data(tensor), tn_bytes(tensor));

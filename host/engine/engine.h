@@ -25,7 +25,9 @@ typedef struct tn_pass {
     bool postponing;    // products that give weights their gradients wait in `postponed`
     struct tn_postponed *postponed;
     int64_t postponed_count;
-    struct tn_kv_cache *kv_cache; // while text is generated, or NULL
+    bool keeps_total;                  // of what the model's layers add; a pass that has no loss does not
+    tn_tensor *total, *total_gradient; // held, or NULL
+    struct tn_kv_cache *kv_cache;      // while text is generated, or NULL
 } tn_pass;
 
 typedef struct tn_owned {

@@ -10,7 +10,8 @@ enum {
 };
 
 bool tn_head_is_fusable(const tn_engine *engine, const tn_tensor *logits) {
-    return tn_fusable(engine, tn_local(logits)) && tn_width(logits) >= FEWEST_CLASSES && engine->pass;
+    return logits && engine->fuse_model && tn_body_of(tn_local(logits))->pending &&
+           tn_width(logits) >= FEWEST_CLASSES && engine->pass;
 }
 
 static struct tn_head chunk_of(struct tn_head head, tn_matrix logits, int64_t row, int64_t rows) {
@@ -32,12 +33,27 @@ static tn_status add_product(tn_device *device, tn_matmul_args args, tn_matrix o
     return TN_LAUNCH(device, matmul, &args);
 }
 
+// The logits' gradient takes their place. A cap's derivative needs both at once, so the gradient then starts in
+// `spare`.
+static tn_status turn_into_gradient(tn_device *device, const struct tn_head *chunk, tn_matrix spare,
+                                    const float *seed) {
+    const tn_matrix logits = chunk->product.out;
+    const tn_cross_entropy_backward_args loss = {spare.data ? spare : logits, seed, chunk->loss};
+    const tn_map_args cap = {logits,
+                             spare,
+                             logits,
+                             chunk->product.m,
+                             chunk->product.n,
+                             TN_MAP_SOFT_CAP_GRADIENT,
+                             .factor = chunk->temperature ? chunk->soft_cap / chunk->temperature : chunk->soft_cap};
+    TN_TRY(TN_LAUNCH(device, cross_entropy_backward, &loss));
+    return spare.data ? TN_LAUNCH(device, map, &cap) : TN_OK;
+}
+
 // `of` is where the gradients of the input, the weight and the bias go.
-static tn_status add_gradients(tn_device *device, const struct tn_head *chunk, int64_t row, const tn_target of[3],
-                               const float *seed) {
+static tn_status add_gradients(tn_device *device, const struct tn_head *chunk, int64_t row, const tn_target of[3]) {
     const tn_matmul_args *product = &chunk->product;
     const tn_matrix logits = product->out;
-    TN_TRY(TN_LAUNCH(device, cross_entropy_backward, &(tn_cross_entropy_backward_args){logits, seed, chunk->loss}));
     TN_TRY(add_product(device, tn_input_gradient_product(product, logits), tn_matrix_at(of[0].matrix, row, 0),
                        of[0].accumulate));
     TN_TRY(add_product(device, tn_weight_gradient_product(product, logits), of[1].matrix, of[1].accumulate || row > 0));
@@ -63,7 +79,7 @@ tn_status tn_sum_logits(tn_engine *engine, const tn_cross_entropy_args *loss, tn
 
 static tn_status make_logits(tn_device *device, const struct tn_head *chunk) {
     const tn_matmul_args *product = &chunk->product;
-    TN_TRY(TN_LAUNCH(device, matmul, product));
+    TN_TRY(tn_run_product(device, product, chunk->soft_cap));
     if (!chunk->temperature) return TN_OK;
     const tn_map_args divide = {product->out, product->out, .rows = product->m,
                                 product->n,   TN_MAP_SCALE, .factor = 1 / chunk->temperature};
@@ -81,7 +97,9 @@ static tn_status run_chunks(tn_engine *engine, const tn_entry *entry, const stru
     const int64_t most = tn_max(device->logits_bytes / (width * (engine->dtype == TN_F32 ? 4 : 2)), FEWEST_ROWS);
     const int64_t height = tn_min(tn_round_up(tn_divide_up(rows, tn_divide_up(rows, most)), 8), rows);
     const tn_matrix logits = tn_rows(tn_device_vector(engine, engine->dtype, height * stride), stride);
-    if (!logits.data) return TN_FAILED;
+    const tn_matrix spare =
+        tn_rows(seed && head->soft_cap != 0 ? tn_device_vector(engine, engine->dtype, height * stride) : NULL, stride);
+    if (engine->error->status != TN_OK) return tn_failure(engine->error);
     tn_target of[TN_ENTRY_INPUTS];
     for (int i = 0; i < TN_ENTRY_INPUTS && seed; i++)
         TN_TRY(tn_gradient_target(engine, entry->inputs[i], head->product.k, &of[i]));
@@ -91,7 +109,9 @@ static tn_status run_chunks(tn_engine *engine, const tn_entry *entry, const stru
         TN_TRY(make_logits(device, &chunk));
         TN_TRY(tn_run_losses(engine, &chunk.loss));
         TN_TRY(TN_SCOPED(engine, tn_sum_logits(engine, &chunk.loss, own)));
-        if (seed) TN_TRY(add_gradients(device, &chunk, row, of, tn_data(seed)));
+        if (!seed) continue;
+        TN_TRY(turn_into_gradient(device, &chunk, spare, tn_data(seed)));
+        TN_TRY(add_gradients(device, &chunk, row, of));
     }
     return TN_OK;
 }
@@ -126,6 +146,31 @@ static tn_status rows_backward(tn_engine *engine, const tn_entry *entry, tn_tens
                      tn_upload(engine, &(float){head.temperature ? 1 / head.temperature : 1}, TN_F32, 1));
 }
 
+// For logits that something other than a loss has used. They were not kept, so this makes them again.
+static tn_status capped_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
+    struct tn_head head = entry->record.args.head;
+    tn_tensor *logits = tn_device_vector(engine, entry->dtype, entry->count);
+    if (!logits || !tn_bind_weight(engine, entry->record.saved[1], &head.product)) return tn_failure(engine->error);
+    head.product.out = tn_rows(logits, head.product.n);
+    TN_TRY(tn_run_product(engine->device, &head.product, head.soft_cap));
+    const tn_map_args cap = {.function = TN_MAP_SOFT_CAP_GRADIENT, .factor = head.soft_cap};
+    return tn_gradient_add(engine, entry->inputs[0], tn_map(engine, entry->dtype, gradient, logits, cap));
+}
+
+tn_tensor *tn_head_cap(tn_engine *engine, const tn_tensor *logits, float soft_cap) {
+    const tn_body *body = tn_body_of(logits);
+    tn_tensor *const *operands = body->pending->operands;
+    tn_tensor *out = tn_defer_product(engine, logits->rank, logits->shape, &body->pending->args, operands[0],
+                                      operands[1], operands[2]);
+    if (out) tn_body_of(out)->pending->soft_cap = soft_cap;
+    const bool recorded = engine->tape && body->link.tape == engine->tape->id;
+    const tn_record record = {
+        capped_backward,
+        {operands[0], recorded ? tn_tape_entry(engine, body->link)->record.saved[1] : operands[1], operands[2]},
+        .args.head = {body->pending->args, .soft_cap = soft_cap}};
+    return tn_tape_record(engine, out, &record, logits, NULL, NULL);
+}
+
 // The entry takes the place of the product's own.
 static tn_status run(tn_engine *engine, tn_tensor *out, const tn_tensor *logits, const tn_cross_entropy_args *loss,
                      tn_tensor *labels, tn_tensor *weights, bool by_rows, float temperature, tn_logit_sums sums) {
@@ -133,11 +178,12 @@ static tn_status run(tn_engine *engine, tn_tensor *out, const tn_tensor *logits,
     tn_tensor *const *operands = body->pending->operands;
     tn_entry entry = {.record = {by_rows ? rows_backward : correct,
                                  {operands[0], operands[1], operands[2], labels, weights},
-                                 .args.head = {body->pending->args, *loss, temperature},
+                                 .args.head = {body->pending->args, *loss, temperature, body->pending->soft_cap},
                                  .unconditional = !by_rows}};
     if (!engine->tape || body->link.tape != engine->tape->id)
         return run_chunks(engine, &entry, &entry.record.args.head, NULL, sums);
     const tn_entry *linear = &engine->tape->entries[body->link.entry];
+    if (linear->record.backward == capped_backward) linear = tn_tape_entry(engine, linear->inputs[0]);
     memcpy(entry.inputs, linear->inputs, sizeof entry.inputs);
     entry.record.saved[1] = linear->record.saved[1];
     TN_TRY(run_chunks(engine, &entry, &entry.record.args.head, by_rows ? NULL : engine->pass->seed, sums));

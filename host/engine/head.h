@@ -10,6 +10,8 @@
 
 // Whether the logits are a wide product that nobody has looked at.
 bool tn_head_is_fusable(const tn_engine *engine, const tn_tensor *logits);
+// Such logits under a soft cap, and still pending.
+tn_tensor *tn_head_cap(tn_engine *engine, const tn_tensor *logits, float soft_cap);
 // Fills the outputs of `loss`, whose targets lie in `labels` and `weights`, and records `sum` as its losses' sum.
 tn_status tn_head_run(tn_engine *engine, tn_tensor *sum, const tn_tensor *logits, const tn_cross_entropy_args *loss,
                       tn_tensor *labels, tn_tensor *weights);

@@ -15,6 +15,17 @@ tn_tensor *tn_op_scale(tn_instance *self, tn_tensor *x, double factor);
 tn_tensor *tn_op_cast(tn_instance *self, tn_tensor *x, tn_dtype dtype);
 tn_tensor *tn_op_sum(tn_instance *self, tn_tensor *x);
 
+// ops_grouped.c
+// Runs of rows, each with the matrix that it is to be multiplied by.
+typedef struct tn_groups {
+    tn_tensor *const *weights;
+    const int64_t *rows;
+    int64_t count;
+} tn_groups;
+tn_status tn_check_groups(tn_engine *engine, const tn_tensor *x, tn_groups groups);
+// The groups have passed that check, and their weights are parameters.
+tn_tensor *tn_op_grouped_linear(tn_instance *self, tn_tensor *x, tn_groups groups);
+
 // ops_shape.c
 tn_tensor *tn_op_reshape(tn_instance *self, tn_tensor *x, int32_t rank, const int64_t *shape);
 tn_tensor *tn_op_detach(tn_instance *self, tn_tensor *x);
@@ -45,6 +56,7 @@ tn_tensor *tn_op_unary(tn_instance *self, tn_tensor *x, tn_map_function function
 // From TN_MAP_DIVIDE to TN_MAP_EXCEEDS. Where a maximum or minimum is both, `a` gets that share of its gradient.
 tn_tensor *tn_op_binary(tn_instance *self, tn_tensor *a, tn_tensor *b, tn_map_function function, double share);
 tn_tensor *tn_op_clamp(tn_instance *self, tn_tensor *x, double low, double high);
+tn_tensor *tn_op_soft_cap(tn_instance *self, tn_tensor *x, double cap);
 tn_tensor *tn_op_full(tn_instance *self, int32_t rank, const int64_t *shape, double value);
 tn_tensor *tn_op_normal(tn_instance *self, int32_t rank, const int64_t *shape, tn_random *random);
 tn_tensor *tn_op_uniform(tn_instance *self, int32_t rank, const int64_t *shape, tn_random *random);
@@ -58,6 +70,8 @@ tn_tensor *tn_op_gradient_of(tn_instance *self, tn_tensor *watched);
 tn_tensor *tn_op_all_gather(tn_instance *self, tn_tensor *x, int64_t *first);
 // Gives the term as fp32, for the caller to log.
 tn_tensor *tn_op_add_loss(tn_instance *self, tn_tensor *term);
+tn_status tn_op_add_to_total(tn_instance *self, tn_tensor *term);
+tn_tensor *tn_op_total(tn_instance *self);
 // A new tensor of factor * gradient. NULL gives NULL, with no failure.
 tn_tensor *tn_rescaled(tn_engine *engine, tn_tensor *gradient, tn_dtype dtype, double factor);
 

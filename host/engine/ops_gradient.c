@@ -53,6 +53,46 @@ tn_tensor *tn_op_add_loss(tn_instance *self, tn_tensor *term) {
     return tn_tape_record(engine, end, &(tn_record){seed_term, .unconditional = true}, term, NULL, NULL) ? term : NULL;
 }
 
+// A sum hands its gradient to each term as it is. So a term needs no path through the tape to the total, and may be on
+// an earlier stage or in a layer that runs again.
+static tn_status give_total_gradient(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
+    gradient = engine->pass->total_gradient;
+    return gradient ? tn_gradient_add(engine, entry->inputs[0], tn_rescaled(engine, gradient, TN_F32, 1)) : TN_OK;
+}
+
+tn_status tn_op_add_to_total(tn_instance *self, tn_tensor *term) {
+    tn_engine *engine = tn_engine_of(self);
+    tn_pass *pass = engine->pass;
+    if (!pass || !pass->keeps_total) return engine->error->status;
+    if (!(term = tn_op_cast(self, tn_whole(engine, term), TN_F32))) return tn_failure(engine->error);
+    if (pass->total && pass->total->count != term->count)
+        return tn_fail(engine->error, "`add_to_total` was given %s after %s", TN_SHAPE(term), TN_SHAPE(pass->total));
+    if (!self->run->recomputing)
+        tn_hold(&pass->total, pass->total
+                                  ? tn_map(engine, TN_F32, term, pass->total, (tn_map_args){.function = TN_MAP_ADD})
+                                  : tn_rescaled(engine, term, TN_F32, 1));
+    tn_tape_record(engine, tn_handle(engine, TN_F32, 0, NULL), &(tn_record){give_total_gradient, .unconditional = true},
+                   term, NULL, NULL);
+    return engine->error->status;
+}
+
+static tn_status keep_total_gradient(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
+    (void)entry;
+    tn_tensor **kept = &engine->pass->total_gradient;
+    tn_hold(kept, *kept ? tn_map(engine, TN_F32, gradient, *kept, (tn_map_args){.function = TN_MAP_ADD})
+                        : tn_rescaled(engine, gradient, TN_F32, 1));
+    return engine->error->status;
+}
+
+tn_tensor *tn_op_total(tn_instance *self) {
+    tn_engine *engine = tn_engine_of(self);
+    if (!engine->pass || engine->paused || self->run->recomputing)
+        return tn_fail_null(engine->error, "`total` can be used only in a pass, from the model's last layer on");
+    tn_tensor *total = tn_view(engine, engine->pass->total);
+    return total && engine->tape ? tn_tape_append(engine, total, (tn_entry){.record.backward = keep_total_gradient})
+                                 : total;
+}
+
 // The record has this replica's first element, and how many it has.
 static tn_status sum_over_replicas(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     tn_tensor *all = tn_device_vector(engine, TN_F32, entry->count);

@@ -1,6 +1,7 @@
 // Element-wise functions, constants and reductions, for plugins' own mathematics. Their derivatives are put together
 // from the same few kernels, and nothing here is fused.
 #include "host/engine/exchange.h"
+#include "host/engine/head.h"
 #include "host/engine/ops.h"
 
 // Of operands with one shape. After a failure, any of them may be NULL.
@@ -46,6 +47,21 @@ tn_tensor *tn_op_unary(tn_instance *self, tn_tensor *x, tn_map_function function
         unary_backward, {by_result ? NULL : x, by_result ? y : NULL}, .args.map.function = function};
     return tn_tape_record(engine, y, function == TN_MAP_SHIFT ? &(tn_record){.backward = tn_pass_gradient} : &record, x,
                           NULL, NULL);
+}
+
+static tn_status soft_cap_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
+    const tn_map_args args = {.function = TN_MAP_SOFT_CAP_GRADIENT, .factor = entry->record.args.map.factor};
+    return tn_gradient_add(engine, entry->inputs[0],
+                           tn_map(engine, entry->dtype, gradient, entry->record.saved[0], args));
+}
+
+tn_tensor *tn_op_soft_cap(tn_instance *self, tn_tensor *x, double cap) {
+    tn_engine *engine = tn_engine_of(self);
+    const tn_map_args args = {.function = TN_MAP_SOFT_CAP, .factor = (float)cap};
+    if (cap == 0) return x;
+    if (tn_fusable(engine, x) && tn_head_is_fusable(engine, x)) return tn_head_cap(engine, x, args.factor);
+    tn_tensor *y = (x = tn_operand(engine, x)) ? tn_map(engine, x->dtype, x, NULL, args) : NULL;
+    return tn_tape_record(engine, y, &(tn_record){soft_cap_backward, {y}, .args.map = args}, x, NULL, NULL);
 }
 
 // The record's factor is the share of the gradient that the first operand gets where the two are equal.

@@ -13,6 +13,7 @@ static tn_cut cut_of(tn_instance *self, const tn_tensor *x) {
 }
 
 static bool by_tokens(tn_cut cut) { return cut.parts && cut.axis == TN_BY_TOKENS; }
+static bool on_an_axis(tn_cut cut) { return cut.parts && cut.axis != TN_BY_TOKENS; }
 static bool by_features(tn_cut cut, const tn_tensor *x) { return cut.parts && cut.axis == x->rank - 1; }
 
 static int64_t first_part(tn_instance *self, tn_cut cut) {
@@ -57,6 +58,43 @@ tn_tensor *tn_sharded_linear(tn_instance *self, tn_tensor *x, tn_tensor *weight,
     return (cut.axis == outputs ? column_product : row_product)(self, x, weight, bias, layout);
 }
 
+tn_tensor *tn_sharded_grouped_linear(tn_instance *self, tn_tensor *x, tn_groups groups) {
+    tn_engine *engine = tn_engine_of(self);
+    const tn_tensor *first = groups.weights[0];
+    const tn_cut cut = cut_of(self, first);
+    tn_tensor **shards = tn_scope_allocate(engine, groups.count, sizeof(tn_tensor *));
+    if (!shards) return NULL;
+    for (int64_t i = 0; i < groups.count; i++) {
+        tn_tensor *weight = groups.weights[i];
+        const tn_cut other = cut_of(self, weight);
+        shards[i] = cut.parts ? tn_local(weight) : weight;
+        if (tn_is_sharded(shards[i]) || !tn_leaf_of(weight) || memcmp(&cut, &other, sizeof cut) != 0)
+            return tn_linear_by_group(self, x, groups, tn_sharded_linear);
+    }
+    groups.weights = shards;
+    if (!cut.parts) return tn_op_grouped_linear(self, whole(self, x), groups);
+    if (cut.axis == 1)
+        return tn_reduce_from_ranks(engine, tn_op_grouped_linear(self, tn_shard(engine, x, cut), groups));
+    const tn_tensor like = {.rank = 2, .shape = {x->shape[0], first->shape[0]}};
+    return tn_sharded(engine, &like, (tn_cut){1, cut.parts, cut.sections},
+                      tn_op_grouped_linear(self, tn_copy_to_ranks(engine, x), groups));
+}
+
+// Joining the halves copies each row once for each halving, and not once for each group.
+tn_tensor *tn_linear_by_group(tn_instance *self, tn_tensor *x, tn_groups groups, tn_linear_function *linear) {
+    tn_tensor **results = tn_scope_allocate(tn_engine_of(self), groups.count, sizeof(tn_tensor *));
+    int64_t count = 0;
+    if (by_tokens(cut_of(self, x))) x = whole(self, x);
+    for (int64_t i = 0, row = 0; results && i < groups.count; row += groups.rows[i++])
+        if (groups.rows[i])
+            results[count++] =
+                linear(self, tn_sharded_slice(self, x, 0, row, groups.rows[i]), groups.weights[i], NULL, TN_OUT_IN);
+    for (int64_t apart = 1; apart < count; apart *= 2)
+        for (int64_t i = 0; i + apart < count; i += 2 * apart)
+            results[i] = tn_sharded_concat(self, results[i], results[i + apart], 0);
+    return results ? results[0] : NULL;
+}
+
 tn_tensor *tn_sharded_embedding(tn_instance *self, tn_tensor *table, tn_tensor *ids, int64_t padding_row) {
     const tn_cut cut = cut_of(self, table);
     if (!cut.parts || cut.axis != 0 || cut.sections != 1)
@@ -66,11 +104,12 @@ tn_tensor *tn_sharded_embedding(tn_instance *self, tn_tensor *table, tn_tensor *
                                 tn_embed_rows(self, tn_local(table), first, rows, ids, padding_row));
 }
 
-// Each rank's tokens give the weights a part of their gradient.
+// Each rank's rows, be they tokens or heads, give the weights a part of their gradient.
 static tn_tensor *normalize(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, double epsilon,
                             bool uncentred) {
     tn_engine *engine = tn_engine_of(self);
-    tn_tensor *(*const use)(tn_engine *, tn_tensor *) = by_tokens(cut_of(self, x)) ? tn_copy_to_ranks : tn_whole;
+    const tn_cut cut = cut_of(self, x);
+    tn_tensor *(*const use)(tn_engine *, tn_tensor *) = cut.parts && !by_features(cut, x) ? tn_copy_to_ranks : tn_whole;
     if (use == tn_whole) x = whole(self, x);
     weight = use(engine, weight);
     return as(self, x,
@@ -185,17 +224,50 @@ tn_tensor *tn_sharded_patches(tn_instance *self, tn_tensor *images, int64_t patc
     return tn_op_patches(self, whole(self, images), patch_size);
 }
 
-tn_tensor *tn_sharded_reshape(tn_instance *self, tn_tensor *x, int32_t rank, const int64_t *shape) {
-    return tn_op_reshape(self, whole(self, x), rank, shape);
+// The cut that gives each rank the same elements of a tensor of the shape `like`. It has no parts if there is none.
+static tn_cut same_elements(const tn_tensor *x, tn_cut cut, const tn_tensor *like) {
+    const int64_t rows = tn_grid_of(x, cut).rows;
+    for (int64_t axis = 0, before = 1; axis < like->rank && rows % before == 0; before *= like->shape[axis++])
+        if (like->shape[axis] % (rows / before * cut.parts) == 0) return (tn_cut){axis, cut.parts, rows / before};
+    return (tn_cut){0};
 }
 
+tn_tensor *tn_sharded_reshape(tn_instance *self, tn_tensor *x, int32_t rank, const int64_t *shape) {
+    tn_engine *engine = tn_engine_of(self);
+    tn_cut cut = cut_of(self, x);
+    const tn_tensor *like = on_an_axis(cut) ? tn_handle(engine, x->dtype, rank, shape) : NULL;
+    if (!like || like->count != x->count || !(cut = same_elements(x, cut, like)).parts)
+        return tn_op_reshape(self, whole(self, x), rank, shape);
+    const tn_tensor shard = tn_shard_shape(like, cut, engine->groups[TN_TENSOR_GROUP]);
+    return tn_sharded(engine, like, cut, tn_op_reshape(self, tn_local(x), rank, shard.shape));
+}
+
+// On the axis that is cut, only whole sections stay sharded.
 tn_tensor *tn_sharded_slice(tn_instance *self, tn_tensor *x, int32_t axis, int64_t start, int64_t length) {
-    return tn_op_slice(self, whole(self, x), axis, start, length);
+    tn_cut cut = cut_of(self, x);
+    const int64_t section = on_an_axis(cut) && axis == cut.axis ? x->shape[axis] / cut.sections : 1;
+    if (!on_an_axis(cut) || start % section != 0 || length % section != 0)
+        return tn_op_slice(self, whole(self, x), axis, start, length);
+    const int64_t own = axis == cut.axis ? tn_local(x)->shape[axis] / cut.sections : 1;
+    tn_tensor *part = tn_op_slice(self, tn_local(x), axis, start / section * own, length / section * own);
+    if (!part) return NULL;
+    tn_tensor like = *x;
+    like.shape[axis] = length;
+    if (axis == cut.axis) cut.sections = length / section;
+    return tn_sharded(tn_engine_of(self), &like, cut, part);
 }
 
 tn_tensor *tn_sharded_concat(tn_instance *self, tn_tensor *a, tn_tensor *b, int32_t axis) {
-    a = whole(self, a);
-    return tn_op_concat(self, a, whole(self, b), axis);
+    const tn_cut cut = cut_of(self, a), other = cut_of(self, b);
+    if (!on_an_axis(cut) || axis == cut.axis || memcmp(&cut, &other, sizeof cut) != 0) {
+        a = whole(self, a);
+        return tn_op_concat(self, a, whole(self, b), axis);
+    }
+    tn_tensor *joined = tn_op_concat(self, tn_local(a), tn_local(b), axis);
+    if (!joined) return NULL;
+    tn_tensor like = *joined;
+    like.shape[cut.axis] = a->shape[cut.axis];
+    return tn_sharded(tn_engine_of(self), &like, cut, joined);
 }
 
 tn_tensor *tn_sharded_permute(tn_instance *self, tn_tensor *x, const int32_t *axes) {
@@ -219,4 +291,8 @@ tn_tensor *tn_sharded_binary(tn_instance *self, tn_tensor *a, tn_tensor *b, tn_m
 
 tn_tensor *tn_sharded_clamp(tn_instance *self, tn_tensor *x, double low, double high) {
     return as(self, x, tn_op_clamp(self, own(self, x), low, high));
+}
+
+tn_tensor *tn_sharded_soft_cap(tn_instance *self, tn_tensor *x, double cap) {
+    return as(self, x, tn_op_soft_cap(self, own(self, x), cap));
 }

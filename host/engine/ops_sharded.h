@@ -3,9 +3,14 @@
 // first, so sharding changes speed and never the result. Only the model is given a result that is sharded.
 #pragma once
 
-#include "host/engine/tensor.h"
+#include "host/engine/ops.h"
 
-tn_tensor *tn_sharded_linear(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, int32_t layout);
+typedef tn_tensor *tn_linear_function(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias,
+                                      int32_t layout);
+tn_linear_function tn_sharded_linear;
+// These two take groups that tn_check_groups has passed. The second gives each group to `linear` by itself.
+tn_tensor *tn_sharded_grouped_linear(tn_instance *self, tn_tensor *x, tn_groups groups);
+tn_tensor *tn_linear_by_group(tn_instance *self, tn_tensor *x, tn_groups groups, tn_linear_function *linear);
 tn_tensor *tn_sharded_embedding(tn_instance *self, tn_tensor *table, tn_tensor *ids, int64_t padding_row);
 tn_tensor *tn_sharded_layer_norm(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, double epsilon);
 tn_tensor *tn_sharded_rms_norm(tn_instance *self, tn_tensor *x, tn_tensor *weight, double epsilon);
@@ -28,3 +33,4 @@ tn_tensor *tn_sharded_cast(tn_instance *self, tn_tensor *x, tn_dtype dtype);
 tn_tensor *tn_sharded_unary(tn_instance *self, tn_tensor *x, tn_map_function function, double number);
 tn_tensor *tn_sharded_binary(tn_instance *self, tn_tensor *a, tn_tensor *b, tn_map_function function);
 tn_tensor *tn_sharded_clamp(tn_instance *self, tn_tensor *x, double low, double high);
+tn_tensor *tn_sharded_soft_cap(tn_instance *self, tn_tensor *x, double cap);

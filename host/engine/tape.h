@@ -35,7 +35,7 @@ typedef struct tn_record {
         struct tn_head {
             tn_matmul_args product;
             tn_cross_entropy_args loss;
-            float temperature; // 0 if there is none
+            float temperature, soft_cap; // each 0 if there is none
         } head;
         int64_t sizes[5];
         tn_grid grid;

@@ -30,6 +30,7 @@ typedef struct tn_link {
 typedef struct tn_product {
     tn_matmul_args args;
     tn_tensor *operands[3]; // held
+    float soft_cap;         // unless it is 0, it bounds the result; only a head has one
 } tn_product;
 
 // All but the first two are written in place.

@@ -14,13 +14,6 @@ typedef struct writing {
     const tn_gguf_tensor *tensor; // under way
 } writing;
 
-// Where an index of the first axis, which has `length`, was before the swap.
-static int64_t before_swap(tn_gguf_swap swap, int64_t length, int64_t index) {
-    if (!swap.groups) return index;
-    const int64_t group = length / swap.groups, rest = group / (swap.outer * swap.inner), place = index % group / rest;
-    return index / group * group + (place % swap.outer * swap.inner + place / swap.outer) * rest + index % rest;
-}
-
 static tn_status write_values(const writing *job, const char *name, const float *values, int64_t count, void *encoded) {
     const tn_gguf_type type = job->tensor->entry.type;
     tn_error *error = job->file->arena->error;
@@ -44,8 +37,8 @@ static tn_status write_part(const tn_stored *stored, const void *values, void *c
     const int64_t row_stride = transposed ? 1 : width, stride = transposed ? rows : 1;
     float *row = tn_allocate(job->file->arena->error, 2 * width, sizeof *row); // and room to encode it
     tn_status status = row ? TN_OK : TN_FAILED;
-    for (int64_t index = 0; index < rows && status == TN_OK; index++) {
-        const int64_t start = before_swap(rule->swap, rows, index) * row_stride;
+    for (int64_t index = 0; index < (rule->rows ? rule->row_count : rows) && status == TN_OK; index++) {
+        const int64_t start = (rule->rows ? rule->rows[index] : index) * row_stride;
         for (int64_t i = 0; i < width; i++)
             memcpy(&row[i], (const char *)values + (start + i * stride) * (int64_t)sizeof *row, sizeof *row);
         for (int64_t i = 0; rule->shift != 0 && i < width; i++) row[i] += (float)rule->shift;

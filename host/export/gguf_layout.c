@@ -92,9 +92,13 @@ static tn_status add_rule(tn_instance *self, const tn_gguf_rule *given) {
     describing *it = describing_of(self);
     listed_rule *listed = it ? tn_arena_allocate(it->file->arena, 1, sizeof *listed) : NULL, **end;
     if (!listed) return status_of(self);
-    TN_TRY(TN_COPY_IN(it->file->arena->error, tn_gguf_rule, shift, &listed->rule, given));
+    TN_TRY(TN_COPY_IN(it->file->arena->error, tn_gguf_rule, row_count, &listed->rule, given));
     listed->rule.from = copy_of(it, listed->rule.from);
     listed->rule.to = copy_of(it, listed->rule.to);
+    if (given->rows) {
+        int64_t *rows = tn_arena_allocate(it->file->arena, given->row_count, sizeof *rows);
+        if (rows) listed->rule.rows = memcpy(rows, given->rows, (size_t)given->row_count * sizeof *rows);
+    }
     for (end = &it->rules; *end;) end = &(*end)->next;
     *end = listed;
     return status_of(self);
@@ -138,7 +142,6 @@ static const char *renamed(tn_arena *arena, const tn_gguf_rule *rule, const char
 }
 
 static tn_status shape_after(const tn_gguf_rule *rule, const tn_stored *stored, tn_tensor *shape, tn_error *error) {
-    const tn_gguf_swap swap = rule->swap;
     *shape = stored->tensor;
     if (rule->flags & TN_GGUF_TRANSPOSED && shape->rank > 2)
         return tn_fail(error, "%s is not a matrix, and cannot be transposed for GGUF", stored->name);
@@ -146,12 +149,12 @@ static tn_status shape_after(const tn_gguf_rule *rule, const tn_stored *stored, 
         shape->shape[0] = stored->tensor.shape[1];
         shape->shape[1] = stored->tensor.shape[0];
     }
-    if (!swap.groups && !swap.outer && !swap.inner) return TN_OK;
-    const int64_t factors[] = {swap.groups, swap.outer, swap.inner};
-    int64_t rest = shape->shape[0];
-    for (int64_t i = 0; i < TN_COUNT(factors); rest /= factors[i++])
-        if (factors[i] < 1 || rest < 1 || rest % factors[i] != 0)
-            return tn_fail(error, "the GGUF rule's swap does not divide the first axis of %s", stored->name);
+    if (!rule->rows) return TN_OK;
+    bool inside = shape->rank > 0 && rule->row_count > 0;
+    for (int64_t i = 0; i < rule->row_count; i++) inside &= rule->rows[i] >= 0 && rule->rows[i] < shape->shape[0];
+    if (!inside) return tn_fail(error, "the GGUF rule asks for rows that %s does not have", stored->name);
+    shape->count = shape->count / shape->shape[0] * rule->row_count;
+    shape->shape[0] = rule->row_count;
     return TN_OK;
 }
 
@@ -186,12 +189,8 @@ static tn_gguf_type type_for(const tn_gguf_rule *rule, const tn_tensor *shape, t
     return tn_gguf_is_quantized(wanted) && shape->shape[shape->rank - 1] % TN_GGUF_BLOCK != 0 ? TN_GGML_F16 : wanted;
 }
 
-static tn_status place(const describing *it, const char *plugin, const tn_stored *stored, tn_gguf_type type) {
+static tn_status apply(const describing *it, const tn_gguf_rule *rule, const tn_stored *stored, tn_gguf_type type) {
     tn_arena *arena = it->file->arena;
-    const listed_rule *listed = it->rules;
-    while (listed && !matches(listed->rule.from, stored->name)) listed = listed->next;
-    if (!listed) return tn_refuse(arena->error, "model %s has no name in GGUF for %s", plugin, stored->name);
-    const tn_gguf_rule *rule = &listed->rule;
     const char *name = renamed(arena, rule, stored->name);
     tn_tensor shape;
     TN_TRY(name ? shape_after(rule, stored, &shape, arena->error) : TN_FAILED);
@@ -201,6 +200,18 @@ static tn_status place(const describing *it, const char *plugin, const tn_stored
     tensor->rule = *rule;
     tensor->entry.type = type_for(rule, &shape, type);
     return add_part(arena, tensor, stored);
+}
+
+static tn_status place(const describing *it, const char *plugin, const tn_stored *stored, tn_gguf_type type) {
+    bool named = false;
+    for (const listed_rule *listed = it->rules; listed; listed = listed->next) {
+        if (!matches(listed->rule.from, stored->name)) continue;
+        TN_TRY(apply(it, &listed->rule, stored, type));
+        named = true;
+        if (!listed->rule.rows) break;
+    }
+    return named ? TN_OK
+                 : tn_refuse(it->file->arena->error, "model %s has no name in GGUF for %s", plugin, stored->name);
 }
 
 static void warn_of_ragged_rows(const tn_gguf *file) {

@@ -27,9 +27,11 @@ static void fill_in(tn_arena *arena, tn_node *mapping, const tn_node *other) {
             tn_node_put(mapping, entry->key, tn_node_copy(arena, entry));
 }
 
+static bool is_by_layer_type(const tn_node *config) { return tn_node_find(config, "rope_parameters.full_attention"); }
+
 const tn_node *tn_rope_overrides(tn_arena *arena, const tn_node *config, const tn_node *given) {
     const bool rescaled = tn_node_entry(given, "rope_scaling") || tn_node_entry(given, "rope_parameters");
-    if (!rescaled && !theta_in(given)) return given;
+    if ((!rescaled && !theta_in(given)) || is_by_layer_type(config) || is_by_layer_type(given)) return given;
     const tn_node *theta = theta_in(given) ? theta_in(given) : theta_in(config);
     tn_node *keys = tn_node_copy(arena, given);
     if (!keys) return NULL;

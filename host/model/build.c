@@ -78,6 +78,11 @@ static int64_t count_labels(tn_instance *self) {
     return it && tn_labels_decide(&it->model->labels, it->data) == TN_OK ? it->model->labels.count : 0;
 }
 
+static tn_status couple_rows(tn_instance *self) {
+    if (building_of(self)) tn_instance_of(self)->module.descriptor.flags |= TN_COUPLES_ROWS;
+    return tn_engine_of(self)->error->status;
+}
+
 tn_status tn_model_check_names(const tn_model *model) {
     tn_arena *arena = model->instance->home->arena;
     const int64_t count = model->weights.count;
@@ -92,9 +97,9 @@ tn_status tn_model_check_names(const tn_model *model) {
 }
 
 tn_status tn_model_build(tn_model *model, const tn_data_info *data) {
-    const tn_model_builder builder = {sizeof builder,        add_layer,       add_parameter, share_parameter,
-                                      config_value,          default_config,  set_config,    count_labels,
-                                      model->folder != NULL, model->task.name};
+    const tn_model_builder builder = {sizeof builder,        add_layer,        add_parameter, share_parameter,
+                                      config_value,          default_config,   set_config,    count_labels,
+                                      model->folder != NULL, model->task.name, couple_rows};
     tn_instances *instances = model->instance->list;
     building it = {model, instances->arena, data};
     TN_TRY(TN_CALL_WITH(model->instance, NULL, &it, model, build, &builder, data));

@@ -100,6 +100,11 @@ tn_tensor *tn_model_convolution(tn_model *model, tn_tensor *images, tn_tensor *w
                      : tn_op_convolution(TN_SELF(model->instance), images, weight, bias, &windows);
 }
 
+bool tn_model_wraps_groups(tn_model *model, tn_groups groups) {
+    for (int64_t i = 0; i < groups.count && model->tracing; i++) tn_submodule_in_group(model, groups.weights[i]);
+    return model->extensions.count > 0;
+}
+
 tn_tensor *tn_model_embedding(tn_model *model, tn_tensor *table, tn_tensor *ids, int64_t padding_row) {
     const tn_submodule *submodule = tn_submodule_in_use(model, table, TN_EMBEDDING, TN_IN_OUT);
     return submodule ? run_submodule(model, TN_SLOT(around_embedding), submodule, ids, NULL, padding_row, NULL)

@@ -2,6 +2,7 @@
 // extension that wraps it, in the run file's order, and then to the engine.
 #pragma once
 
+#include "host/engine/ops.h"
 #include "host/model/model.h"
 
 // Runs one layer in the engine's pass. With `whole`, outputs that are sharded are all-gathered.
@@ -22,4 +23,6 @@ static inline tn_tensor *tn_model_predict(tn_model *model, const tn_batch *input
 tn_tensor *tn_model_linear(tn_model *model, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, int32_t layout);
 tn_tensor *tn_model_convolution(tn_model *model, tn_tensor *images, tn_tensor *weight, tn_tensor *bias,
                                 const tn_windows *how);
+// Whether a grouped product must go through tn_model_linear, a group at a time, for extensions to see it.
+bool tn_model_wraps_groups(tn_model *model, tn_groups groups);
 tn_tensor *tn_model_embedding(tn_model *model, tn_tensor *table, tn_tensor *ids, int64_t padding_row);

@@ -50,6 +50,13 @@ const tn_submodule *tn_submodule_in_use(tn_model *model, const tn_tensor *weight
     return NULL;
 }
 
+void tn_submodule_in_group(tn_model *model, const tn_tensor *weight) {
+    const tn_weight *own = tn_weight_at(tn_leaf_of(weight));
+    tn_submodule_in_use(model, weight, TN_LINEAR, TN_OUT_IN);
+    if (own && own->index < model->submodules->weight_count)
+        model->submodules->by_weight[own->index][TN_LINEAR].submodule.flags |= TN_GROUPED;
+}
+
 const char *tn_renamed(const tn_model *model, tn_arena *arena, const char *name) {
     const char *rule = model->instance->module.tables.model.renamed_modules;
     for (size_t length; name && rule && *rule; rule += length + (rule[length] == '|')) {
@@ -105,7 +112,7 @@ static void list(tn_model *model, tn_use *use, bool second) {
     submodule->name_on_disk = module_name(arena, use->stored_as, ".weight");
     submodule->name = tn_renamed(model, arena, submodule->name_on_disk);
     submodule->index = all->count;
-    submodule->flags = use == all->last_linear && submodule->layer == model->layer_count - 1 ? TN_OUTPUT_HEAD : 0;
+    submodule->flags |= use == all->last_linear && submodule->layer == model->layer_count - 1 ? TN_OUTPUT_HEAD : 0;
     submodule->flags |= submodule->name_on_disk == use->stored_as ? TN_BARE_PARAMETER : 0;
     submodule->weight = weight->parameter.value;
     submodule->bias = bias ? bias->parameter.value : NULL;
@@ -125,7 +132,8 @@ tn_status tn_submodules_finish(tn_model *model) {
         if (!linear->weight || table->weight) continue;
         list(model, linear, false);
         weight->inputs_first = linear->submodule.layout == TN_IN_OUT;
-        weight->quantizable = weight->parameter.value->rank == 2 && !(linear->submodule.flags & TN_OUTPUT_HEAD);
+        weight->quantizable = weight->parameter.value->rank == 2 && !(linear->submodule.flags & TN_OUTPUT_HEAD) &&
+                              !(weight->spec.flags & TN_UNQUANTIZED);
     }
     for (int64_t i = 0; i < all->weight_count; i++)
         if (all->by_weight[i][TN_LINEAR].weight && all->by_weight[i][TN_EMBEDDING].weight)

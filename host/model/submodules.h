@@ -35,3 +35,5 @@ const tn_submodule *tn_submodule_in_use(tn_model *model, const tn_tensor *weight
 
 // With the model's renamed_modules applied. NULL gives NULL.
 const char *tn_renamed(const tn_model *model, tn_arena *arena, const char *name);
+// While the model is traced: the weight is one of a grouped product, whether or not the sample has rows for it.
+void tn_submodule_in_group(tn_model *model, const tn_tensor *weight);

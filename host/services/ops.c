@@ -24,6 +24,14 @@ static tn_tensor *convolution(tn_instance *self, tn_tensor *images, tn_tensor *w
                           : tn_op_convolution(self, images, weight, bias, how);
 }
 
+static tn_tensor *grouped_linear(tn_instance *self, tn_tensor *x, tn_tensor *const *weights, const int64_t *rows,
+                                 int64_t count) {
+    const tn_groups groups = {weights, rows, count};
+    if (tn_check_groups(tn_engine_of(self), x, groups) != TN_OK) return NULL;
+    return model_of(self) && tn_model_wraps_groups(model_of(self), groups) ? tn_linear_by_group(self, x, groups, linear)
+                                                                           : tn_sharded_grouped_linear(self, x, groups);
+}
+
 static tn_tensor *embedding(tn_instance *self, tn_tensor *table, tn_tensor *ids, int64_t padding_row) {
     return model_of(self) ? tn_model_embedding(model_of(self), table, ids, padding_row)
                           : tn_sharded_embedding(self, table, ids, padding_row);
@@ -68,6 +76,12 @@ static tn_tensor *all_gather(tn_instance *self, tn_tensor *x, int64_t *first) {
 static tn_status add_loss(tn_instance *self, tn_tensor *term) {
     TN_TRY(tn_require_all_ranks(self, "calls `add_loss`", false));
     return (term = tn_op_add_loss(self, term)) ? tn_add_to_logged_loss(self, term) : tn_failure(tn_error_of(self));
+}
+
+// A pass has one total, so it is the model's alone.
+static tn_status add_to_total(tn_instance *self, tn_tensor *term) {
+    return model_of(self) ? tn_op_add_to_total(self, term)
+                          : tn_fail(tn_error_of(self), "only a model can use `add_to_total`");
 }
 
 const tn_ops tn_op_service_table = {
@@ -125,6 +139,10 @@ const tn_ops tn_op_service_table = {
     .greater = greater,
     .all_gather = all_gather,
     .add_loss = add_loss,
+    .add_to_total = add_to_total,
+    .total = tn_op_total,
+    .grouped_linear = grouped_linear,
+    .soft_cap = tn_sharded_soft_cap,
     .sum_along = tn_op_sum_along,
     .mean_along = tn_op_mean_along,
     .max_along = tn_op_max_along,

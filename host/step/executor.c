@@ -86,8 +86,10 @@ static tn_status send_result(execution *it, const tn_event *event) {
     tn_chunk_pass *pass = tn_chunk_pass_of(it->micro_batches, event->micro_batch, event->chunk);
     const bool forward = event->action == TN_FORWARD, learns = forward && tn_tape_has(&pass->tape, pass->outputs);
     tn_tensor **tensor = forward ? &pass->outputs : &pass->input_gradient;
+    tn_tensor *total = forward ? pass->pass.total : pass->input.header.total.count ? pass->pass.total_gradient : NULL;
     if (*tensor)
-        TN_TRY(tn_p2p_send(&it->p2p, *tensor, forward ? &learns : NULL, stage_of(it, tn_receiving_chunk(event))));
+        TN_TRY(
+            tn_p2p_send(&it->p2p, *tensor, total, forward ? &learns : NULL, stage_of(it, tn_receiving_chunk(event))));
     if (!forward || it->executor->timeline.forward_only) tn_hold(tensor, NULL);
     return TN_OK;
 }
@@ -97,8 +99,9 @@ static tn_status receive_result(execution *it, const tn_event *event) {
     tn_chunk_pass *pass = tn_chunk_pass_of(it->micro_batches, event->micro_batch, tn_receiving_chunk(event));
     const int32_t stage = stage_of(it, event->chunk);
     if (event->action == TN_FORWARD) return tn_p2p_receive(&it->p2p, &pass->input, NULL, stage);
-    return tn_tape_has(&pass->tape, pass->outputs) ? tn_p2p_receive(&it->p2p, &pass->gradient, pass->outputs, stage)
-                                                   : TN_OK;
+    if (!tn_tape_has(&pass->tape, pass->outputs)) return TN_OK;
+    const tn_p2p_header known = tn_p2p_header_of(pass->outputs, pass->pass.total, false);
+    return tn_p2p_receive(&it->p2p, &pass->gradient, &known, stage);
 }
 
 // With -1 before some work and 1 after it, this adds what the work took.

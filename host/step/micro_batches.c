@@ -51,12 +51,14 @@ static void clear(tn_chunk_pass *it) {
     tn_tape_free(&it->tape);
     tn_release(it->outputs);
     tn_release(it->loss);
-    tn_release(it->input.tensor);
-    tn_release(it->gradient.tensor);
+    tn_p2p_release(&it->input);
+    tn_p2p_release(&it->gradient);
     tn_release(it->input_gradient);
     tn_postponed_free(&it->pass);
     tn_release(it->pass.sample_keys);
     tn_release(it->pass.seed);
+    tn_release(it->pass.total);
+    tn_release(it->pass.total_gradient);
     tn_batch_clear(&it->batch);
     tn_batch_clear(&it->as_seen);
     tn_batch_clear(&it->unflattened);

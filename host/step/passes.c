@@ -66,7 +66,8 @@ static tn_status take_input(tn_engine *engine, tn_chunk_pass *chunk) {
     const tn_scope scope = tn_scope_open(engine);
     tn_tensor *x = chunk->input.tensor;
     tn_hold(&chunk->outputs, chunk->input.header.learns && engine->tape ? tn_tape_input(engine, x) : x);
-    tn_hold(&chunk->input.tensor, NULL);
+    tn_hold(&chunk->pass.total, chunk->input.total);
+    tn_p2p_release(&chunk->input);
     return tn_scope_close(engine, scope);
 }
 
@@ -156,6 +157,7 @@ tn_status tn_forward(tn_passes *passes, tn_chunk_pass *chunk, bool record, doubl
     engine->pass = &chunk->pass;
     chunk->pass.seed_value = passes->loss_seed;
     chunk->pass.alone = passes->alone;
+    chunk->pass.keeps_total = true;
     tn_tape_free(&chunk->tape);
     if (record) tn_tape_start(engine, &chunk->tape);
     const tn_status status = TN_SCOPED(engine, run_forward(passes, chunk, weight));
@@ -164,10 +166,14 @@ tn_status tn_forward(tn_passes *passes, tn_chunk_pass *chunk, bool record, doubl
     return status;
 }
 
-// Shaped as the input, and zero if the outputs did not depend on that.
+// Shaped as the input, and zero if the outputs did not depend on that. The same goes for a total that came with it.
 static tn_status hold_input_gradient(tn_engine *engine, tn_chunk_pass *chunk) {
     if (!chunk->input.header.learns) return TN_OK;
     const tn_tensor *like = &chunk->input.header.like;
+    if (chunk->input.header.total.count && !chunk->pass.total_gradient)
+        TN_TRY(tn_hold(&chunk->pass.total_gradient, tn_rescaled(engine, chunk->pass.total, TN_F32, 1))
+                   ? tn_zero(engine, chunk->pass.total_gradient)
+                   : tn_failure(engine->error));
     tn_tensor *found = tn_tape_input_gradient(&chunk->tape);
     tn_tensor *gradient =
         found ? tn_view(engine, tn_materialize(engine, found)) : tn_device_vector(engine, like->dtype, like->count);
@@ -197,7 +203,8 @@ static tn_status run_backward(tn_passes *passes, tn_chunk_pass *chunk, bool fina
     tn_tensor *gradient = last ? chunk->pass.seed : chunk->gradient.tensor;
     if (gradient) TN_TRY(tn_tape_seed(engine, &chunk->tape, outputs, gradient));
     if (!last) tn_hold(&chunk->outputs, NULL);
-    tn_hold(&chunk->gradient.tensor, NULL);
+    tn_hold(&chunk->pass.total_gradient, chunk->gradient.total);
+    tn_p2p_release(&chunk->gradient);
     for (int64_t layer = chunk->end_layer - 1; layer >= chunk->first_layer; layer--) {
         TN_TRY(tn_tape_unwind(engine, &chunk->tape, layer));
         if (final) TN_TRY(tn_buckets_release(&passes->buckets, passes->instances->weights, engine, layer));

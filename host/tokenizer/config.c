@@ -29,7 +29,7 @@ static const struct tokenizer_class {
     {"LlamaTokenizer|LlamaTokenizerFast", NULL, SENTENCE_PIECES, {"<s>", "</s>", "<unk>"}},
     {"GPT2Tokenizer|GPT2TokenizerFast", "gpt2", BYTE_LEVEL, {END_OF_TEXT, END_OF_TEXT, END_OF_TEXT}},
     {"Qwen2Tokenizer|Qwen2TokenizerFast",
-     "qwen2|qwen3",
+     "qwen2|qwen3|qwen3_moe",
      BYTE_LEVEL,
      {NULL, END_OF_TEXT, END_OF_TEXT, NULL, END_OF_TEXT}},
     {"BertTokenizer|BertTokenizerFast|DistilBertTokenizer|DistilBertTokenizerFast",
@@ -38,6 +38,10 @@ static const struct tokenizer_class {
      {NULL, NULL, "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"}},
     {"RobertaTokenizer|RobertaTokenizerFast", "roberta", BYTE_LEVEL, ROBERTA_TOKENS},
     {"XLMRobertaTokenizer|XLMRobertaTokenizerFast", "xlm-roberta", AS_IT_IS, ROBERTA_TOKENS},
+    {"GemmaTokenizer|GemmaTokenizerFast",
+     "gemma2|gemma3_text",
+     AS_IT_IS,
+     {"<bos>", "<eos>", "<unk>", NULL, "<pad>", NULL, "<mask>"}},
 };
 
 typedef struct amending {
@@ -72,11 +76,11 @@ static tn_slice content_of(const json_t *token) {
     return json_is_object(token) ? tn_json_text(token, "content") : tn_json_slice(token);
 }
 
-// Mistral's folders name Llama's class, and transformers takes their tokenizer.json as it is.
+// Some families' folders name Llama's class, and transformers takes their tokenizer.json as it is.
 static const struct tokenizer_class *class_of(const amending *job, const json_t *model) {
     const char *type = tn_json_text(model, "model_type").at, *name = tn_json_text(job->config, "tokenizer_class").at;
     if (!*name) name = tn_json_text(model, "tokenizer_class").at;
-    for (int64_t i = 0; i < TN_COUNT(classes) && strcmp(type, "mistral") != 0; i++)
+    for (int64_t i = 0; i < TN_COUNT(classes) && !tn_word_in(type, "mistral|mixtral|phi3|internlm2"); i++)
         if (*name ? tn_word_in(name, classes[i].names) : tn_word_in(type, classes[i].model_types)) return &classes[i];
     return NULL;
 }

@@ -125,6 +125,7 @@ static tn_status put_bpe(const tn_tokenizer *tokenizer, vocabulary *tokens, tn_g
     tn_gguf_pipeline pipeline;
     TN_TRY(tn_gguf_pipeline_find(tokenizer, &pipeline, file->arena->error));
     TN_TRY(list_tokens(tokenizer, tokens, file->arena->error));
+    if (pipeline.is_phi3) tn_gguf_put_text(file, "general.name", "Phi-3");
     TN_TRY(pipeline.splitting ? put_merges(&tokenizer->bpe, tokens, pipeline.splitting, file)
                               : put_scores(tokenizer, tokens, pipeline.prefixes_space, file));
     return put_special_ids(tokenizer, file);

@@ -14,7 +14,7 @@ static const struct splitting {
 } splittings[] = {
     {"gpt-2", {TN_BYTE_LEVEL_WORDS}, false},          {"smollm", {"\\p{N}", TN_BYTE_LEVEL_WORDS}, false},
     {"llama-bpe", {WORDS_WITH("\\p{N}{1,3}")}, true}, {"smaug-bpe", {WORDS_WITH("\\p{N}{1,3}")}, false},
-    {"qwen2", {WORDS_WITH("\\p{N}")}, false},
+    {"qwen2", {WORDS_WITH("\\p{N}")}, false},         {"bloom", {" ?[^(\\s|[.,!?…。，、।۔،])]+"}, false},
 };
 
 // The last step is the one that spells bytes.
@@ -54,7 +54,7 @@ static tn_status find_byte_level(const tn_tokenizer *tokenizer, tn_gguf_pipeline
         known = true;
         if (one->ignores_merges == tokenizer->bpe.ignore_merges) pipeline->splitting = one->name;
     }
-    if (!known) return tn_refuse(error, "its pre_tokenizer is not that of GPT-2, SmolLM, Llama 3 or Qwen2");
+    if (!known) return tn_refuse(error, "its pre_tokenizer is not that of GPT-2, SmolLM, Llama 3, Qwen2 or BLOOM");
     if (!pipeline->splitting) return tn_refuse(error, "llama.cpp has ignore_merges only with Llama 3's pre_tokenizer");
     if (composes)
         tn_say("warning: llama.cpp does not run the tokenizer's NFC normalizer, so it gives the same ids only for text "
@@ -62,7 +62,8 @@ static tn_status find_byte_level(const tn_tokenizer *tokenizer, tn_gguf_pipeline
     return TN_OK;
 }
 
-// llama.cpp marks the spaces, perhaps adds one, and merges the whole text as one word.
+// llama.cpp marks the spaces, perhaps adds one, and merges the whole text as one word. Gemma's split at spaces finds
+// none once they are marked.
 static tn_status find_sentence_pieces(const tn_tokenizer *tokenizer, tn_gguf_pipeline *pipeline, tn_error *error) {
     const tn_text_steps *lists[] = {&tokenizer->normalizer, &tokenizer->pre_tokenizer};
     bool marks = false;
@@ -78,7 +79,8 @@ static tn_status find_sentence_pieces(const tn_tokenizer *tokenizer, tn_gguf_pip
                 pipeline->prefixes_space = true;
             else if (of_mark && step->action == TN_TEXT_REPLACE && tn_pattern_is(step->pattern, " ", false))
                 marks = true;
-            else
+            else if (!marks || step->action != TN_TEXT_SPLIT || step->invert ||
+                     !tn_pattern_is(step->pattern, " ", false))
                 return tn_refuse(error, "llama.cpp does not run its %s", list ? "pre_tokenizer" : "normalizer");
         }
     }
@@ -90,11 +92,24 @@ static tn_status find_sentence_pieces(const tn_tokenizer *tokenizer, tn_gguf_pip
     return TN_OK;
 }
 
-// llama.cpp cuts each out of the text wherever it finds it, and does no more.
-static tn_status check_added(const tn_added_set *set, tn_error *error) {
+// In a model that is called Phi-3, llama.cpp drops the white space after each added token but these three.
+static bool strips_as_phi3(const tn_tokenizer *tokenizer) {
+    const tn_added_set *set = &tokenizer->raw_tokens;
+    int64_t kept = 0;
+    for (const tn_added_token *token = set->tokens; token < set->tokens + set->count; token++) {
+        const bool keeps = tn_spells(token->content, "<unk>") || tn_spells(token->content, "<s>") ||
+                           tn_spells(token->content, "<|endoftext|>");
+        if (token->rstrip == keeps) return false;
+        kept += keeps;
+    }
+    return kept == 3 && !tokenizer->normalized_tokens.count && tn_bpe_id(&tokenizer->bpe, tn_slice_of("</s>")) >= 0;
+}
+
+// Otherwise it cuts each out of the text wherever it finds it, and does no more.
+static tn_status check_added(const tn_added_set *set, bool strips, tn_error *error) {
     for (const tn_added_token *token = set->tokens; token < set->tokens + set->count; token++) {
         const char *flag = token->lstrip                             ? "lstrip"
-                           : token->rstrip                           ? "rstrip"
+                           : token->rstrip && !strips                ? "rstrip"
                            : token->single_word                      ? "single_word"
                            : token->split                            ? "split_special_tokens"
                            : !tn_same(token->sought, token->content) ? "normalized"
@@ -108,9 +123,9 @@ static tn_status check_added(const tn_added_set *set, tn_error *error) {
 
 tn_status tn_gguf_pipeline_find(const tn_tokenizer *tokenizer, tn_gguf_pipeline *pipeline, tn_error *error) {
     const tn_text_steps *steps = &tokenizer->pre_tokenizer;
-    *pipeline = (tn_gguf_pipeline){0};
-    TN_TRY(check_added(&tokenizer->raw_tokens, error));
-    TN_TRY(check_added(&tokenizer->normalized_tokens, error));
+    *pipeline = (tn_gguf_pipeline){.is_phi3 = strips_as_phi3(tokenizer)};
+    TN_TRY(check_added(&tokenizer->raw_tokens, pipeline->is_phi3, error));
+    TN_TRY(check_added(&tokenizer->normalized_tokens, pipeline->is_phi3, error));
     return steps->count && steps->items[steps->count - 1].action == TN_TEXT_SPELL_BYTES
                ? find_byte_level(tokenizer, pipeline, error)
                : find_sentence_pieces(tokenizer, pipeline, error);

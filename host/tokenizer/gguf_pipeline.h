@@ -7,6 +7,7 @@
 typedef struct tn_gguf_pipeline {
     const char *splitting; // llama.cpp's name for it in a byte-level BPE; NULL for SentencePiece's BPE
     bool prefixes_space;   // of SentencePiece's: to a text, and after each added token
+    bool is_phi3;          // its added tokens strip white space as llama.cpp has them do in a model of that name
 } tn_gguf_pipeline;
 
 // Refuses, by name, what none of them does.

@@ -18,19 +18,26 @@ struct tn_pattern {
     bool has_jit;
 };
 
+// Inside a class: an intersection, or an inner class that would mean something else without its brackets.
+static bool is_beyond_a_union(tn_slice rest, int64_t classes) {
+    static const char *const starts[] = {"&&", "[^", "[:", "[-", "[]", "-["};
+    for (int64_t i = 0; i < TN_COUNT(starts); i++)
+        if (tn_starts_with(rest, tn_slice_of(starts[i]))) return true;
+    return classes > 1 && (tn_starts_with(rest, tn_slice_of("-]")) || tn_starts_with(rest, tn_slice_of("]-")));
+}
+
 // Spells Oniguruma's dialect for PCRE2, whose \s also takes U+180E, and refuses what the two read differently.
 static tn_status translate(tn_slice source, tn_pile *out, tn_error *error) {
-    bool in_class = false;
+    int64_t classes = 0; // that are open. One inside another adds its characters, so its brackets can go
     TN_TRY(tn_pile_write(out, tn_slice_of("(?s:.*?)\\K(?:"), error));
     for (int64_t at = 0, length; at < source.bytes; at += length) {
         const tn_slice rest = tn_between(source, at, source.bytes);
         length = *rest.at == '\\' && rest.bytes > 1 ? 2 : 1;
         tn_slice part = {rest.at, length};
-        if ((length == 2 && strchr("wWbBhH", rest.at[1])) ||
-            (in_class && (*rest.at == '[' || tn_starts_with(rest, tn_slice_of("&&")))))
+        if ((length == 2 && strchr("wWbBhH", rest.at[1])) || (classes && is_beyond_a_union(rest, classes)))
             return tn_refuse(error, "\"%.*s\" in the regex %.*s is not implemented", (int)tn_min(rest.bytes, 2),
                              rest.at, TN_QUOTED(source));
-        if (*rest.at == '[' || *rest.at == ']') in_class = *rest.at == '[';
+        if ((*rest.at == '[' && ++classes > 1) || (*rest.at == ']' && classes && --classes > 0)) continue;
         if (tn_spells(part, "\\s")) part = tn_slice_of("\\p{White_Space}");
         if (tn_spells(part, "\\S")) part = tn_slice_of("\\P{White_Space}");
         TN_TRY(tn_pile_write(out, part, error));

@@ -169,6 +169,13 @@ static tn_status matmul(tn_device *device, const tn_matmul_args *args) {
     return status;
 }
 
+static tn_status grouped_matmul(tn_device *device, const tn_grouped_matmul_args *args) {
+    const tn_onednn *onednn = ((tn_cpu *)device)->onednn;
+    if (args->products->a.dtype == TN_F32 && !onednn->fp32_too) return onednn->own.grouped_matmul(device, args);
+    for (int64_t i = 0; i < args->count; i++) TN_TRY(matmul(device, &args->products[i]));
+    return TN_OK;
+}
+
 static void close_device(tn_device *device) {
     tn_onednn *onednn = ((tn_cpu *)device)->onednn;
     device->runtime = onednn->own_runtime;
@@ -190,6 +197,7 @@ tn_status tn_onednn_attach(tn_cpu *cpu, bool fp32_too) {
     onednn->runtime.close = close_device;
     device->runtime = &onednn->runtime;
     device->kernels.matmul = matmul;
+    device->kernels.grouped_matmul = grouped_matmul;
     if (dnnl_engine_create(&onednn->engine, dnnl_cpu, 0) ||
         dnnl_stream_create(&onednn->stream, onednn->engine, dnnl_stream_default_flags))
         return tn_fail(device->error, "oneDNN could not start its CPU engine");

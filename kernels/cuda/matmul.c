@@ -105,3 +105,8 @@ tn_status tn_cuda_matmul(tn_device *device, const tn_matmul_args *args) {
     TN_TRY(multiply(device, &tail));
     return tn_cuda_matmul(device, &body);
 }
+
+tn_status tn_cuda_grouped_matmul(tn_device *device, const tn_grouped_matmul_args *args) {
+    for (int64_t i = 0; i < args->count; i++) TN_TRY(tn_cuda_matmul(device, &args->products[i]));
+    return TN_OK;
+}

@@ -132,6 +132,27 @@ tn_status tn_case_matmul(tn_trial *trial) {
     return TN_TRIAL_RUN(trial, matmul, &args);
 }
 
+// As a mixture's experts have them: the groups' sizes differ, in their rows or, for a gradient, in the inner dimension.
+tn_status tn_case_grouped_matmul(tn_trial *trial) {
+    tn_matmul_args products[TN_TRIAL_OPERANDS / 5];
+    const int64_t count = tn_trial_between(trial, 1, TN_COUNT(products));
+    const int64_t n = tn_trial_size(trial, 70, 300), width = tn_trial_size(trial, 50, 500);
+    const bool of_weights = tn_trial_coin(trial), adds = tn_trial_coin(trial);
+    DESCRIBE(trial, "%" PRId64 " groups, n %" PRId64 ", width %" PRId64, count, n, width);
+    if (trial->device->tensor_cores && trial->dtype != TN_F32)
+        trial->roundings = 3, trial->truncations = (double)tn_max(width, 40) / 16;
+    for (tn_matmul_args *it = products; it < products + count; it++) {
+        const int64_t rows = tn_trial_between(trial, 1, 40);
+        *it = (tn_matmul_args){.m = of_weights ? width : rows, n, of_weights ? rows : width, .transpose_a = of_weights};
+        it->transpose_b = tn_trial_coin(trial);
+        it->a = input(trial, "a", rows, width);
+        draw_right_operand(trial, it);
+        it->out = mixed(trial, "out", it->m, n, adds);
+        if (adds) it->addend = it->out;
+    }
+    return TN_TRIAL_RUN(trial, grouped_matmul, (&(tn_grouped_matmul_args){products, count}));
+}
+
 // Roots and logarithms get positive values, and the others some that are equal.
 static tn_status map_elements(tn_trial *trial) {
     tn_map_args args = {.rows = tn_trial_size(trial, 20, 6), .factor = 0.5F};

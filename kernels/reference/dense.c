@@ -81,7 +81,9 @@ static double map_one(const tn_map_args *args, double a, double b) {
     case TN_MAP_MAXIMUM: return isnan(a + b) || a < b ? (isnan(a) ? a : b) : a;
     case TN_MAP_MINIMUM: return isnan(a + b) || a > b ? (isnan(a) ? a : b) : a;
     case TN_MAP_EXCEEDS: return a == b ? args->factor : (float)(a > b);
+    case TN_MAP_SOFT_CAP_GRADIENT: return a * (1 - pow(b / args->factor, 2));
     case TN_MAP_SHIFT: return a + args->factor;
+    case TN_MAP_SOFT_CAP: return args->factor * tanh(a / args->factor);
     case TN_MAP_EXP: return exp(a);
     case TN_MAP_LOG: return log(a);
     case TN_MAP_SQRT: return sqrt(a);
@@ -185,5 +187,10 @@ tn_status tn_reference_reduce(tn_device *device, const tn_reduce_args *args) {
     double sum = args->accumulate ? *args->out : 0;
     for (int64_t i = 0; i < args->count; i++) sum += get(args->x, 0, i) * (args->squares ? get(args->x, 0, i) : 1);
     *args->out = (float)sum;
+    return TN_OK;
+}
+
+tn_status tn_reference_grouped_matmul(tn_device *device, const tn_grouped_matmul_args *args) {
+    for (int64_t i = 0; i < args->count; i++) TN_TRY(tn_reference_matmul(device, &args->products[i]));
     return TN_OK;
 }

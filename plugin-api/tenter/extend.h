@@ -18,7 +18,8 @@ enum {
     TN_OUTPUT_HEAD = 1 << 0,    // it gives the logits
     TN_NEW_HEAD = 1 << 1,       // the model's folder has no values for it, so it is of no use unless it learns
     TN_BARE_PARAMETER = 1 << 2, // its name is the weight's own, which does not end in ".weight"
-    TN_NEW_ROWS = 1 << 3        // it has a row for each token, and the tokens are not those of the model's folder
+    TN_NEW_ROWS = 1 << 3,       // it has a row for each token, and the tokens are not those of the model's folder
+    TN_GROUPED = 1 << 4 // it is one of a grouped product, so its input has some of the tokens, and no axis of samples
 };
 
 // A weight with its bias; buffers are in none. A tied weight has a submodule for each kind of use. It lasts as long as

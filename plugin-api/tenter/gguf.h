@@ -19,21 +19,17 @@ enum {
     TN_GGUF_STACKED = 1 << 2
 };
 
-// Reorders the first axis: it is read as [groups, outer, inner, rest], and written as [groups, inner, outer, rest].
-// {heads, 2, head_size / 2} turns the rotary halves of q and k into the adjacent pairs that some architectures want,
-// and {1, heads, 3} gathers a q, k and v that alternate by head. All zero keeps the order.
-typedef struct tn_gguf_swap {
-    int64_t groups, outer, inner;
-} tn_gguf_swap;
-
 // Names some tensors. A '*' in `from` matches one dot-free part of a name on disk, and the stars in `to` take those
 // parts in order: "model.layers.*.mlp.up_proj.*" and "blk.*.ffn_up.*" serve every block's weight and bias.
 typedef struct tn_gguf_rule {
     uint64_t size;
     const char *from, *to;
     uint64_t flags;
-    tn_gguf_swap swap; // after any transposition
-    double shift;      // added to each value, such as 1 for a norm that multiplies by 1 + weight
+    double shift; // added to each value, such as 1 for a norm that multiplies by 1 + weight
+    // Optional: row i of the result is the tensor's row rows[i], after any transposition. The rules that follow such a
+    // rule are tried too, so that a fused q, k and v can become three tensors.
+    const int64_t *rows;
+    int64_t row_count;
 } tn_gguf_rule;
 
 // Each function copies what it is given. After one has failed the others do nothing, and the slot fails.
@@ -55,7 +51,7 @@ typedef struct tn_gguf_builder {
 // The common case: a rule that changes nothing but the name and what `flags` say.
 static inline tn_status tn_gguf_rename(tn_instance *self, const tn_gguf_builder *builder, const char *from,
                                        const char *to, uint64_t flags) {
-    const tn_gguf_rule rule = {sizeof rule, from, to, flags, {0, 0, 0}, 0};
+    const tn_gguf_rule rule = {sizeof rule, from, to, flags, 0, NULL, 0};
     return builder->rule(self, &rule);
 }
 

@@ -171,6 +171,13 @@ typedef struct tn_ops {
     tn_tensor *(*batch_norm)(tn_instance *self, tn_tensor *x, const tn_batch_norm *norm, tn_tensor *residual,
                              int32_t function);
 
+    // Runs of rows of x [N,in], each times a TN_OUT_IN weight of its own, as a mixture's experts have them. Group i has
+    // rows[i] rows, which may be none.
+    tn_tensor *(*grouped_linear)(tn_instance *self, tn_tensor *x, tn_tensor *const *weights, const int64_t *rows,
+                                 int64_t groups);
+    // cap * tanh(x / cap), or x if the cap is 0. A head's logits are no more made whole with it than without.
+    tn_tensor *(*soft_cap)(tn_instance *self, tn_tensor *x, double cap);
+
     // The log-probability that logits [...,V] give each of labels [...], or 0 for one that is ignored. A head's logits
     // that nothing else has used are made a few rows at a time, and are never whole. `how` is optional.
     tn_tensor *(*log_probabilities)(tn_instance *self, tn_tensor *logits, tn_tensor *labels, const tn_softmax *how);
@@ -180,6 +187,11 @@ typedef struct tn_ops {
     // In a forward pass, on any stage: adds one element to the micro-batch's loss, after any hook has changed that.
     // Like loss->sum it is a sum, which will be divided by the batch's weight.
     tn_status (*add_loss)(tn_instance *self, tn_tensor *term);
+    // For a model whose loss depends on a sum over its layers, as a router's balance does. `forward` adds terms of one
+    // shape. From the last layer on, and so in the model's own after_criterion hook, `total` gives their sum as fp32;
+    // or NULL, with no failure, if there were none. Gradients reach the terms under recomputation and across stages.
+    tn_status (*add_to_total)(tn_instance *self, tn_tensor *term);
+    tn_tensor *(*total)(tn_instance *self);
     // In a training forward pass: x, to be used in its place. Retain it, and from after_backward on `gradient_of` gives
     // the gradient of the micro-batch's loss->sum with respect to it; or NULL, with no failure, if it got none.
     tn_tensor *(*watch)(tn_instance *self, tn_tensor *x);

@@ -2,7 +2,7 @@
 // norm.
 #include <inttypes.h>
 #include <stdio.h>
-#include <tenter/blocks/score.h>
+#include <tenter/blocks/tokens.h>
 
 typedef struct block {
     tn_weight_and_bias ln_1, qkv, attention_out, ln_2, up, down;
@@ -15,10 +15,10 @@ typedef struct gpt2 {
     int64_t scale_attn_weights, scale_attn_by_inverse_layer_idx, tie_word_embeddings, add_cross_attention;
     tn_list pruned_heads;
 
-    tn_tensor *tokens, *positions, *head;
+    tn_token_ends tokens;
+    tn_tensor *positions;
     block *blocks;
     tn_weight_and_bias ln_f;
-    tn_score_head score;
 } gpt2;
 
 // transformers' Conv1D, whose weight is [in,out].
@@ -71,24 +71,17 @@ static tn_status build(tn_instance *self, const tn_model_builder *builder, const
                         "; the run will stop at one that is not cut or packed",
                         data->longest, model->n_positions);
     const double deviation = model->initializer_range;
-    const tn_parameter_spec head = {
-        sizeof head, {model->vocab_size, model->n_embd}, .deviation = deviation, .cut = {0, model->vocab_size, 1}};
     const tn_parameter_spec positions = {
         sizeof positions, {model->n_positions, model->n_embd}, .deviation = deviation, .flags = TN_LOOKED_UP};
-    tn_parameter_spec tokens = head;
-    tokens.flags = TN_LOOKED_UP;
-    tokens.alias = model->tie_word_embeddings ? "lm_head.weight" : NULL;
+    model->tokens = (tn_token_ends){"transformer.wte.weight",   "lm_head.weight",      model->vocab_size, model->n_embd,
+                                    model->tie_word_embeddings, .deviation = deviation};
     builder->layer(self, "embedding");
-    model->tokens = builder->parameter(self, &tokens, "transformer.wte.weight");
+    tn_declare_token_table(self, builder, &model->tokens);
     model->positions = builder->parameter(self, &positions, "transformer.wpe.weight");
     for (int64_t i = 0; i < model->n_layer; i++) declare_block(self, builder, i);
     builder->layer(self, "head");
     model->ln_f = tn_declare_layer_norm(self, builder, "transformer", "ln_f", model->n_embd);
-    if (strcmp(builder->task, TN_SEQUENCE_CLASSIFICATION) == 0)
-        model->score = tn_declare_score_head(self, builder, model->n_embd, deviation);
-    else
-        model->head = model->tie_word_embeddings ? builder->share(self, model->tokens)
-                                                 : builder->parameter(self, &head, "lm_head.weight");
+    tn_declare_token_head(self, builder, &model->tokens);
     return TN_OK;
 }
 
@@ -111,9 +104,9 @@ static tn_tensor *embed(tn_instance *self, tn_batch *inputs) {
     if (!ids) return NULL;
     tn_tensor *positions =
         ops->embedding(self, model->positions, given ? given : count_up(self, ids->shape[1]), TN_NO_ROW);
-    tn_tensor *x = ops->add(self, ops->embedding(self, model->tokens, ids, TN_NO_ROW), positions);
+    tn_tensor *x = ops->add(self, ops->embedding(self, model->tokens.table, ids, TN_NO_ROW), positions);
     tn_tensor *types = self->host->field(self, inputs, "token_type_ids");
-    if (types) x = ops->add(self, x, ops->embedding(self, model->tokens, types, TN_NO_ROW));
+    if (types) x = ops->add(self, x, ops->embedding(self, model->tokens.table, types, TN_NO_ROW));
     return ops->dropout(self, x, model->embd_pdrop);
 }
 
@@ -149,9 +142,7 @@ static tn_tensor *forward(tn_instance *self, int64_t layer, tn_batch *inputs, tn
     const gpt2 *model = self->state;
     if (layer == 0) return embed(self, inputs);
     if (layer <= model->n_layer) return run_block(self, layer - 1, inputs, x);
-    x = normalize(self, x, model->ln_f);
-    if (model->score.weight) return tn_run_score_head(self, &model->score, inputs, x);
-    return tn_get_ops(self)->linear(self, x, model->head, NULL, TN_OUT_IN);
+    return tn_run_token_head(self, &model->tokens, inputs, normalize(self, x, model->ln_f));
 }
 
 static tn_status describe_gguf(tn_instance *self, const tn_gguf_builder *gguf) {

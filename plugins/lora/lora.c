@@ -74,6 +74,12 @@ static tn_status declare(tn_instance *self, const tn_extender *extender) {
     for (int64_t i = 0; i < extender->count; i++) {
         const tn_submodule *to = extender->submodules[i];
         const int adapted = chosen[i] == LORA_ADAPTED, saved = chosen[i] == LORA_SAVED;
+        if (adapted && to->flags & TN_GROUPED && state->lora_dropout > 0)
+            return self->host->fail(
+                self, TN_BAD_INPUT,
+                "lora_dropout cannot be used on experts such as %s, nor can it in PEFT; set it to 0, "
+                "or leave them out of target_modules",
+                to->name);
         if (adapted) declare_factors(self, extender, to);
         if (adapted && to->kind == TN_LINEAR && to->layout == TN_IN_OUT)
             extender->set_config(self, "fan_in_fan_out", "true");

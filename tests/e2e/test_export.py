@@ -71,7 +71,7 @@ def test_a_checkpoint_needs_its_plugin_only_for_gguf(work):
     for flaw, status, words in [
         ("left out", 2, "model experts has no name in GGUF for norm"),
         ("unstacked", 1, "two tensors are called blk.10.ffn_up_exps.weight"),
-        ("swap", 1, "does not divide the first axis of qkv.weight"),
+        ("rows", 1, "asks for rows that qkv.weight does not have"),
         ("nameless", 1, "the architecture before it"),
         ("key twice", 1, "experts.expert_weights_norm is given twice"),
     ]:

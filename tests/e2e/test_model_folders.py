@@ -33,7 +33,7 @@ def amended(work, run, **keys):
     [
         ("gpt2", "architectures", ["GPT2ForTokenClassification"]),
         ("gpt2", "architectures", ["GPT2DoubleHeadsModel"]),
-        ("llama", "architectures", ["LlamaForSequenceClassification"]),
+        ("llama", "architectures", ["LlamaForQuestionAnswering"]),
         ("llama", "architectures", ["LlamaRewardModel", "LlamaForCausalLM"]),
         ("gpt2", "is_causal", False),
         ("llama", "is_causal", False),

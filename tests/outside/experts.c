@@ -30,8 +30,8 @@ static tn_tensor *forward(tn_instance *self, int64_t layer, tn_batch *inputs, tn
 static int has(tn_instance *self, const char *flaw) { return strcmp(((state *)self->state)->flaw, flaw) == 0; }
 
 static tn_status describe_gguf(tn_instance *self, const tn_gguf_builder *gguf) {
-    const tn_gguf_rule qkv = {sizeof qkv, "qkv.*", "attn_qkv.*", TN_GGUF_FP32,
-                              .swap = {1, has(self, "swap") ? 5 : 2, 3}},
+    const int64_t rows[] = {0, 1, 6, 7, 2, 3, 8, 9, 4, 5, 10, has(self, "rows") ? 12 : 11};
+    const tn_gguf_rule qkv = {sizeof qkv, "qkv.*", "attn_qkv.*", TN_GGUF_FP32, .rows = rows, 12},
                        norm = {sizeof norm, "norm", "output_norm.weight", .shift = 1};
     if (!has(self, "nameless")) gguf->architecture(self, "experts");
     gguf->flag(self, "expert_weights_norm", 1);
@@ -44,7 +44,7 @@ static tn_status describe_gguf(tn_instance *self, const tn_gguf_builder *gguf) {
 }
 
 static const tn_option options[] = {
-    TN_TEXT(state, flaw, "none", "none|swap|nameless|key twice|unstacked|left out", "in the GGUF description"),
+    TN_TEXT(state, flaw, "none", "none|rows|nameless|key twice|unstacked|left out", "in the GGUF description"),
 };
 static const tn_model_table model = {
     .table = TN_MODEL_TABLE, .build = build, .forward = forward, .describe_gguf = describe_gguf};

@@ -14,8 +14,10 @@ import transformers
 
 from support import arrays, families
 from support.compare import TOLERANCE
+from support.decoders import BLOOM, LONGROPE, YARN, as_internlm2
 from support.exports import changed, experts_run, export, trained_on_text
 from support.hub import model_folder
+from support.pytorch import EAGER
 from support.samples import GPT2, LLAMA
 from support.skips import Cause, needs
 from support.tenter import host
@@ -122,7 +124,8 @@ def with_all_merges(tokenizer):
 @pytest.mark.parametrize(
     ("family", "change"),
     [
-        *[(family, None) for family in ("bytes", "gpt2", "qwen2", "llama3")],
+        *[(family, None) for family in ("bytes", "gpt2", "qwen2", "llama3", "bloom")],
+        *[(family, without_nul) for family in ("gemma", "phi3")],
         *[("llama3", with_all_merges), ("llama2", without_nul), ("mistral", without_prefix)],
     ],
 )
@@ -133,7 +136,7 @@ def test_llama_cpp_gives_our_token_ids(work, family, change):
     if change:
         (folder / "tokenizer.json").write_text(json.dumps(change(json.loads((source / "tokenizer.json").read_text()))))
     text = unicodedata.normalize("NFC", SAMPLE) if family == "qwen2" else SAMPLE
-    if family in ("llama2", "mistral"):
+    if family in ("llama2", "mistral", "gemma", "phi3"):
         # llama.cpp takes any token with such a name for a special one, and these may learn one as a word.
         special = [token.content for token in families.library_tokenizer(folder).get_added_tokens_decoder().values()]
         for marker in {"<|endoftext|>", "<|im_end|>", "<|eot_id|>"}.difference(special):
@@ -142,30 +145,57 @@ def test_llama_cpp_gives_our_token_ids(work, family, change):
 
 
 LLAMA3 = {"factor": 8, "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 32}
+GEMMA = LLAMA | {"head_dim": 10, "query_pre_attn_scalar": 10, "sliding_window": 5}
 MODELS = {
     "llama": LLAMA | {"tie_word_embeddings": True, "rope_theta": 500, "rms_norm_eps": 0.01},
     "biases": LLAMA | {"attention_bias": True, "mlp_bias": True},
     "llama3 scaling": LLAMA | {"head_dim": 16, "rope_scaling": {"rope_type": "llama3"} | LLAMA3},
     "linear scaling": LLAMA | {"model_type": "mistral", "rope_scaling": {"rope_type": "linear", "factor": 3}},
     "qwen2": LLAMA | {"model_type": "qwen2"},
+    "yarn": LLAMA | {"model_type": "qwen3", "head_dim": 16, "rope_scaling": YARN, "max_position_embeddings": 64},
+    "gemma2": GEMMA | {"model_type": "gemma2", "attn_logit_softcapping": 1.5, "final_logit_softcapping": 2.0},
+    "gemma3": GEMMA
+    | {"model_type": "gemma3_text", "num_hidden_layers": 7, "rope_local_base_freq": 20.0, "rope_theta": 90.0}
+    | {"rope_scaling": {"rope_type": "linear", "factor": 3.0}},
+    "phi3": LLAMA | {"model_type": "phi3"},
+    "longrope": LLAMA
+    | {"model_type": "phi3", "rope_scaling": LONGROPE, "original_max_position_embeddings": 16, "hidden_size": 32}
+    | {"partial_rotary_factor": 0.75},
+    "smollm3": LLAMA | {"model_type": "smollm3", "num_hidden_layers": 5},
+    "bloom": BLOOM,
+    "mixtral": LLAMA | {"model_type": "mixtral", "num_local_experts": 5},
+    "qwen3_moe": LLAMA
+    | {"model_type": "qwen3_moe", "num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 13}
+    | {"norm_topk_prob": True},
     "gpt2": GPT2,
     "gpt2 with a head": GPT2 | {"tie_word_embeddings": False, "n_inner": 19, "layer_norm_epsilon": 0.01},
 }
+
+
+def assert_same_logits(work, folder, expected_of, tolerance=TOLERANCE):
+    prompt, file, saved = "Wet cloth hangs on hooks until it is dry", export(work, folder, "--dtype=fp32"), work.path()
+    llama_cpp("llama-debug", file, "-p", prompt, "--save-logits", "--logits-output-dir", saved, *EXACTLY)
+    with torch.no_grad():
+        expected = expected_of(torch.tensor([list(prompt.encode())])).logits[0, -1].numpy()
+    logits = np.fromfile(saved / f"llamacpp-{file.stem}.bin", np.float32)
+    assert np.abs(logits - expected).max() <= tolerance * np.abs(expected).max()
 
 
 @needs_llama_cpp
 @pytest.mark.parametrize("name", MODELS)
 def test_llama_cpp_gives_transformers_logits(work, name):
     folder = trained_on_text(work, MODELS[name] | {"vocab_size": 256}, learning_rate=0.5).output / "model"
-    prompt, file, saved = "Wet cloth hangs on hooks until it is dry", export(work, folder, "--dtype=fp32"), work.path()
-    llama_cpp("llama-debug", file, "-p", prompt, "--save-logits", "--logits-output-dir", saved, *EXACTLY)
-    with torch.no_grad():
-        model = transformers.AutoModelForCausalLM.from_pretrained(folder)
-        expected = model(torch.tensor([list(prompt.encode())])).logits[0, -1].numpy()
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, **EAGER)
     # ggml looks GELU up in a table of fp16 values, whose precision is 2^-10.
-    tolerance = 2**-10 if name.startswith("gpt2") else TOLERANCE
-    logits = np.fromfile(saved / f"llamacpp-{file.stem}.bin", np.float32)
-    assert np.abs(logits - expected).max() <= tolerance * np.abs(expected).max()
+    assert_same_logits(work, folder, model, 2**-10 if name.startswith(("gpt2", "gemma", "bloom")) else TOLERANCE)
+
+
+@needs_llama_cpp
+def test_llama_cpp_runs_internlm2_as_the_llama_that_it_rearranges(work):
+    folder = trained_on_text(work, LLAMA | {"vocab_size": 256}, learning_rate=0.5).output / "model"
+    other = changed(work, folder, model_type="internlm2", bias=False, architectures=None)
+    arrays.save(other / "model.safetensors", as_internlm2(arrays.load(folder / "model.safetensors"), 2, 6))
+    assert_same_logits(work, other, transformers.AutoModelForCausalLM.from_pretrained(folder))
 
 
 @needs_llama_cpp

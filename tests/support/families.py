@@ -10,7 +10,7 @@ from support import hub
 from support.tenter import ROOT
 
 REAL = {"gpt2": "openai-community/gpt2", "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
-FAMILIES = [*REAL, "qwen2", "llama3", "llama2", "mistral"]
+FAMILIES = [*REAL, "qwen2", "llama3", "llama2", "mistral", "gemma", "bloom", "phi3"]
 WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
@@ -50,9 +50,9 @@ def begins_with(tokenizer, token):
     return processors.TemplateProcessing(f"{token} $A", special_tokens=[(token, tokenizer.token_to_id(token))])
 
 
-def byte_level(digits, special, **model):
+def byte_level(words, special, **model):
     tokenizer = tokenizers.Tokenizer(models.BPE(**model))
-    split = pre_tokenizers.Split(tokenizers.Regex(WORDS.replace("DIGITS", digits)), "isolated")
+    split = pre_tokenizers.Split(tokenizers.Regex(words), "isolated")
     spelling = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Sequence([split, spelling]), decoders.ByteLevel()
     trained(tokenizer, initial_alphabet=pre_tokenizers.ByteLevel.alphabet()).add_special_tokens(special)
@@ -60,14 +60,14 @@ def byte_level(digits, special, **model):
 
 
 def qwen2():
-    tokenizer = byte_level(r"\p{N}", ["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
+    tokenizer = byte_level(WORDS.replace("DIGITS", r"\p{N}"), ["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
     tokenizer.normalizer = normalizers.NFC()
     return tokenizer, {"eos_token": "<|im_end|>"}
 
 
 def llama3():
     special = ["<|begin_of_text|>", "<|end_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]
-    description = json.loads(byte_level(r"\p{N}{1,3}", special, ignore_merges=True).to_str())
+    description = json.loads(byte_level(WORDS.replace("DIGITS", r"\p{N}{1,3}"), special, ignore_merges=True).to_str())
     del description["model"]["merges"][-500:]  # so that some words are reached only through ignore_merges
     tokenizer = tokenizers.Tokenizer.from_str(json.dumps(description))
     tokenizer.post_processor = processors.Sequence([processors.ByteLevel(), begins_with(tokenizer, special[0])])
@@ -104,12 +104,37 @@ def mistral():
     return tokenizer, config
 
 
+def gemma():
+    tokenizer, config = sentence_pieces(["<pad>", "<mask>", "<start_of_turn>"])
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
+    return tokenizer, config
+
+
+def bloom():
+    """Its regex has one class inside another."""
+    words = " ?[^(\\s|[.,!?…\u3002\uff0c\u3001\u0964\u06d4\u060c])]+"
+    return byte_level(words, ["<unk>", "<s>", "</s>", "<pad>"]), {"bos_token": "<s>", "eos_token": "</s>"}
+
+
+def phi3():
+    tokenizer, config = sentence_pieces(["<|endoftext|>", "<|im_end|>"])
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    description = json.loads(tokenizer.to_str())
+    for token in description["added_tokens"]:
+        token["rstrip"] = token["content"] in ("</s>", "<|im_end|>")
+    return tokenizers.Tokenizer.from_str(json.dumps(description)), config
+
+
 def folder_of(family, parent):
     if family in REAL:
         return hub.model_folder(REAL[family], weights=False)
     folder = parent / family
     if not folder.exists():
-        tokenizer, config = {make.__name__: make for make in (qwen2, llama3, llama2, mistral)}[family]()
+        tokenizer, config = {make.__name__: make for make in (qwen2, llama3, llama2, mistral, gemma, bloom, phi3)}[
+            family
+        ]()
         folder.mkdir()
         tokenizer.save(str(folder / "tokenizer.json"))
         (folder / "tokenizer_config.json").write_text(json.dumps(config))

@@ -9,6 +9,9 @@ from support import arrays
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
+# The default attention leaves out Gemma 2's cap on the scores, and the default experts take no awkward sizes.
+EAGER = {"attn_implementation": "eager", "experts_implementation": "eager"}
+
 
 def model_class(model_type):
     images = model_type in ("vit", "resnet")

@@ -130,7 +130,7 @@ static vec adjusted(const tile *t, vec products, int64_t j, vec *slopes) {
     vec scores = products * args->scale;
     *slopes = vec_all(args->scale);
     if (args->soft_cap != 0) {
-        const vec bounded = 2 * vec_sigmoid(scores * (2 / args->soft_cap)) - 1;
+        const vec bounded = vec_tanh(scores * (1 / args->soft_cap));
         scores = bounded * args->soft_cap;
         *slopes *= 1 - bounded * bounded;
     }

@@ -31,7 +31,9 @@ INLINE void map_span(const tn_map_args *args, int64_t row, int64_t column, tn_ma
         case TN_MAP_ACTIVATE: x = vec_activate(activation, x); break;
         case TN_MAP_ACTIVATION_GRADIENT: x *= vec_slope(activation, row_load(b, j, end)); break;
         case TN_MAP_DIVIDE: x /= row_load(b, j, end); break;
+        case TN_MAP_SOFT_CAP_GRADIENT: x *= 1 - raise_lanes(row_load(b, j, end) / factor, 2); break;
         case TN_MAP_SHIFT: x += factor; break;
+        case TN_MAP_SOFT_CAP: x = factor * vec_tanh(x / factor); break;
         case TN_MAP_SQRT: x = vec_sqrt(x); break;
         default: x = map_lanes(function, x, function < TN_MAP_SHIFT ? row_load(b, j, end) : x, factor); break;
         }

@@ -21,6 +21,14 @@ INLINE vec vec_exp(vec x) {
 
 INLINE vec vec_sigmoid(vec x) { return 1 / (1 + vec_exp(-x)); }
 
+// Near 0 the sigmoid's form would lose its digits, so a series takes over.
+INLINE vec vec_tanh(vec x) {
+    const vec square = x * x;
+    const vec series =
+        x * (1 - square * (1.0F / 3 - square * (2.0F / 15 - square * (17.0F / 315 - square * (62.0F / 2835)))));
+    return vec_select(square < 0.0625F, series, 2 * vec_sigmoid(2 * x) - 1);
+}
+
 // The standard normal distribution function, from Abramowitz and Stegun's 7.1.26; also gives the density.
 INLINE vec normal_distribution(vec x, vec *density) {
     const vec magnitude = (vec)((vec_bits)x & 0x7fffffffU), bell = vec_exp(x * x * -0.5F);

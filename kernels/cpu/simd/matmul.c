@@ -1,6 +1,7 @@
 // The output is cut into blocks, and a thread takes a block from start to finish, so there is no barrier between
 // slices. For each slice of the inner dimension it packs the right operand to stay in L2, and streams rows past it.
 #include <stdatomic.h>
+#include <stdlib.h>
 
 #include "kernels/cpu/simd/epilogue.h"
 #include "kernels/cpu/simd/few_rows.h"
@@ -248,4 +249,49 @@ tn_status SIMD(matmul)(tn_device *device, const tn_matmul_args *args) {
     }
     tn_pool_give(&device->pool, memory);
     return TN_OK;
+}
+
+// A product of a group, and the number of the block after its last among the blocks of them all.
+typedef struct member {
+    const tn_matmul_args *args;
+    blocking blocks;
+    int64_t end;
+} member;
+
+static tn_status run_members(tn_device *device, const member *members, int64_t count, int threads) {
+    int64_t size = 0;
+    for (int64_t i = 0; i < count; i++) size = tn_max(size, lay_out(members[i].args, &members[i].blocks).size);
+    tn_block *memory = take_floats(device, threads * size);
+    if (!memory) return TN_FAILED;
+#pragma omp parallel num_threads(threads)
+    {
+        float *own = (float *)memory->data + omp_get_thread_num() * size;
+        const member *it = members;
+#pragma omp for schedule(monotonic : dynamic) nowait
+        for (int64_t i = 0; i < members[count - 1].end; i++) {
+            while (it->end <= i) it++;
+            run_block(it->args, &it->blocks, it->end - 1 - i, &(progress){0}, own);
+        }
+    }
+    tn_pool_give(&device->pool, memory);
+    return TN_OK;
+}
+
+// One team takes the blocks of all the products, so small ones keep every thread busy and share one barrier.
+tn_status SIMD(grouped_matmul)(tn_device *device, const tn_grouped_matmul_args *args) {
+    const int threads = tn_cpu_threads(device, args->count * args->products->n * args->products->m);
+    member *members = tn_allocate(device->error, args->count, sizeof *members);
+    tn_status status = members ? TN_OK : TN_FAILED;
+    int64_t count = 0, end = 0;
+    for (const tn_matmul_args *it = args->products; it < args->products + args->count && status == TN_OK; it++) {
+        if (has_few_rows(it)) {
+            status = SIMD(multiply_few_rows)(device, it);
+            continue;
+        }
+        const blocking blocks = choose_blocking(it, tn_divide_up(threads, args->count));
+        members[count++] = (member){it, blocks, end += blocks.down * blocks.across};
+    }
+    if (status == TN_OK && count) status = run_members(device, members, count, threads);
+    free(members);
+    return status;
 }

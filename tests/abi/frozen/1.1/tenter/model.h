@@ -27,7 +27,9 @@ enum {
     // Of a buffer: it is int64 on disk. In a run it is fp32 like the rest, and so counts up to 2^24. Since ABI 1.1.
     TN_COUNTER = 1 << 5,
     // Of a head, but not of its labels: in training it starts anew only if the folder lacks it. Since ABI 1.1.
-    TN_OPTIONAL = 1 << 6
+    TN_OPTIONAL = 1 << 6,
+    // `frozen_dtype: nf4` leaves it alone, as bitsandbytes does a router. Since ABI 1.1.
+    TN_UNQUANTIZED = 1 << 7
 };
 
 // How tensor parallelism may cut a parameter; all zero leaves it whole on each rank. Cutting a weight's outputs makes
@@ -68,6 +70,8 @@ typedef struct tn_model_builder {
     int64_t (*labels)(tn_instance *self);
     int64_t pretrained; // 1 if the weights will come from a folder
     const char *task;   // since ABI 1.1: the one of the table's `tasks` that the run has, or NULL if it lists none
+    // Since ABI 1.1: TN_COUPLES_ROWS, for a model that does so only under some configs.
+    tn_status (*couple_rows)(tn_instance *self);
 } tn_model_builder;
 
 // clang-format off
@@ -248,23 +252,6 @@ static inline tn_status tn_check_other_names(tn_instance *self, const tn_model_b
 
 static inline int tn_name_ends_with(const char *text, const char *end) {
     return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
-}
-
-// For a language model's `create`, with the option `architectures`. A folder with another head, such as a classifier's,
-// has nearly the same weights and would load. `bodies` are the classes that have no head, with NULL after the last.
-// This empties the option, since `build` says what the export is.
-static inline tn_status tn_check_language_model(tn_instance *self, tn_list *architectures, const char *const *bodies) {
-    for (; architectures->count > 0; architectures->count--) {
-        const char *name = architectures->texts[architectures->count - 1], *const *body = bodies;
-        while (*body && strcmp(*body, name) != 0) body++;
-        if (!*body && !tn_name_ends_with(name, "ForCausalLM") && !tn_name_ends_with(name, "LMHeadModel"))
-            return self->host->fail(
-                self, TN_BAD_INPUT,
-                "architectures has %s, and only the language model is implemented; to drop the other head "
-                "and train a language model, give the run file's model architectures: null",
-                name);
-    }
-    return TN_OK;
 }
 
 // transformers' names for activations, as an option's choices, and the function that each stands for.

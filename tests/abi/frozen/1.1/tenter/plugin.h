@@ -329,7 +329,9 @@ typedef struct tn_option {
     uint32_t offset;      // in the state
     const char *fallback; // the default as a run file would give it; "" leaves the member zero; NULL requires a value
     double minimum, maximum;
-    const char *choices; // "one|two", or NULL for any text; for an integer, a word (or null) that stands for 0
+    // "one|two", or NULL for any text. For an integer, a word that stands for 0, which may be "null". Since ABI 1.1 a
+    // number may have "null" too.
+    const char *choices;
     const char *help;
 } tn_option;
 
