@@ -11,6 +11,7 @@ enum { PAIRS = 0x200 };
 
 typedef vec tile[ROWS][WIDTH];
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define UNROLLED(i, count) _Pragma("GCC unroll 16") for (int64_t i = 0; i < (count); i++)
 
 // Calls `function` with the number of rows, up to ROWS, as a constant last argument.
@@ -183,7 +184,7 @@ INLINE void scaled_rows(tn_matrix out, tn_matrix a, tn_matrix b, int64_t rows, i
     b.dtype = kind;
     for (int64_t k = 0; k < depth; k += SLICE)
         for (int64_t column = 0; column < columns;) {
-            const bool whole = column + WIDTH * LANES <= columns;
+            const bool whole = columns - column >= (int64_t)WIDTH * LANES;
             const int64_t slice = tn_min(SLICE, depth - k);
             for (int64_t row = 0; row < rows; row += ROWS) {
                 const tn_matrix sums = floats((float *)out.data + row * out.stride + column, out.stride);
@@ -216,8 +217,8 @@ static tn_dtype kind_of(const tn_matmul_args *args) {
         return args->transpose_b && whole_blocks ? TN_4_BIT : 0;
     }
     if (a.dtype != TN_F32 && a.dtype != b.dtype) return 0;
-    const bool even = (args->k | a.stride | b.stride) % 2 == 0;
-    return HAS_BF16_DOT && a.dtype == TN_BF16 && args->transpose_b && even ? PAIRS : b.dtype;
+    if (!HAS_BF16_DOT || a.dtype != TN_BF16 || !args->transpose_b) return b.dtype;
+    return (args->k | a.stride | b.stride) % 2 == 0 ? PAIRS : TN_BF16;
 }
 
 static void sum_block(const tn_matmul_args *args, tn_dtype kind, tn_matrix sums, tn_matrix a, int64_t column,
@@ -236,7 +237,9 @@ static void sum_block(const tn_matmul_args *args, tn_dtype kind, tn_matrix sums,
             SIMD(stream_along)(at(sums, 0, j), a, b, m, count, k);
         }
     } else {
-        for (int64_t i = 0; i < m; i++) memset(at(sums, i, 0).data, 0, (size_t)tn_round_up(columns, LANES) * 4);
+        for (int64_t i = 0; i < m; i++)
+            for (int64_t j = 0; j < columns; j += LANES)
+                vec_store((float *)sums.data + i * sums.stride + j, vec_all(0));
         for (int64_t i = 0, height = kind ? k : SLICE; i < k; i += height) {
             const int64_t count = tn_min(height, k - i);
             const tn_matrix b =

@@ -70,12 +70,16 @@ static void attend_to_span(const tn_cached_attention_args *args, findings all, i
     for (int64_t i = 0; i < group; i++)
         for (int64_t j = 0; j < size; j += LANES)
             vec_store(at(queries, i, j).data, row_load(at(args->q, sample, (kv_head * group + i) * size), j, size));
-    for (int64_t i = 0; i < 2; i++) SIMD(stream_along)
-    (at(scores, 0, i * parts[0].count), queries, at(args->k, top + parts[i].place, 0), group, parts[i].count, size);
+    for (int64_t i = 0; i < 2; i++) {
+        const tn_matrix keys = at(args->k, top + parts[i].place, 0);
+        SIMD(stream_along)(at(scores, 0, i * parts[0].count), queries, keys, group, parts[i].count, size);
+    }
     for (int64_t i = 0; i < group; i++)
         weigh(args, kv_head * group + i, parts, at(scores, i, 0).data, at(sums, i, all.stride - 2).data);
-    for (int64_t i = 0; i < 2; i++) SIMD(stream_across)
-    (sums, at(scores, 0, i * parts[0].count), at(args->v, top + parts[i].place, 0), group, size, parts[i].count);
+    for (int64_t i = 0; i < 2; i++) {
+        const tn_matrix values = at(args->v, top + parts[i].place, 0);
+        SIMD(stream_across)(sums, at(scores, 0, i * parts[0].count), values, group, size, parts[i].count);
+    }
 }
 
 static void merge_spans(const tn_cached_attention_args *args, findings all, int64_t sample, int64_t head) {
