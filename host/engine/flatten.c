@@ -9,17 +9,18 @@ typedef struct flattening {
     const int64_t *ids, *labels; // [sequences,width]
     int64_t sequences, width;
 
-    int64_t *lengths, *shared; // of each sequence: up to its last label, and what the one before has of that
+    int64_t *lengths, *shared; // of each sequence: what is kept of it, and what the one before has of that
     int64_t longest, tokens, labelled;
 } flattening;
 
-static void measure(flattening *it, bool worst) {
+static void measure(flattening *it, tn_kept_tokens kept) {
     for (int64_t row = 0; row < it->sequences; row++) {
         const int64_t *ids = it->ids + row * it->width, *labels = it->labels + row * it->width;
-        int64_t length = worst ? it->width : 1, shared = 0;
+        int64_t length = kept == TN_PADDING_TOO ? it->width : kept == TN_ALL_TOKENS ? it->lengths[row] : 1, shared = 0;
         for (int64_t at = 0; at < it->width; at++)
             if (labels[at] != TN_IGNORED_LABEL) it->labelled++, length = tn_max(length, at + 1);
-        while (!worst && row && shared < tn_min(length, it->lengths[row - 1]) && ids[shared] == ids[shared - it->width])
+        while (kept == TN_DISTINCT_TOKENS && row && shared < tn_min(length, it->lengths[row - 1]) &&
+               ids[shared] == ids[shared - it->width])
             shared++;
         it->lengths[row] = length;
         it->shared[row] = shared;
@@ -80,7 +81,7 @@ static tn_status keep_others(tn_engine *engine, tn_batch *to, const tn_batch *fr
     return TN_OK;
 }
 
-tn_status tn_batch_flatten(tn_engine *engine, tn_batch *to, const tn_batch *from, bool worst) {
+tn_status tn_batch_flatten(tn_engine *engine, tn_batch *to, const tn_batch *from, tn_kept_tokens kept) {
     tn_tensor *ids = tn_batch_require(engine, from, "input_ids"), *labels = tn_batch_require(engine, from, "labels");
     if (!ids || !labels) return TN_BAD_INPUT;
     if (ids->rank < 2 || ids->rank > 3 || !ids->count || labels->rank != ids->rank || !tn_is_per_token(labels, ids))
@@ -89,10 +90,10 @@ tn_status tn_batch_flatten(tn_engine *engine, tn_batch *to, const tn_batch *from
                          TN_SHAPE(ids), TN_SHAPE(labels));
     flattening it = {tn_read(engine, ids, TN_I64), tn_read(engine, labels, TN_I64), ids->count / tn_width(ids),
                      .width = tn_width(ids)};
-    it.lengths = tn_scope_allocate(engine, it.sequences, sizeof *it.lengths);
+    it.lengths = tn_sequence_lengths(engine, from);
     it.shared = tn_scope_allocate(engine, it.sequences, sizeof *it.shared);
     if (!it.ids || !it.labels || !it.lengths || !it.shared) return tn_failure(engine->error);
-    measure(&it, worst);
+    measure(&it, kept);
     TN_TRY(lay_out(engine, to, &it, ids));
     return keep_others(engine, to, from, ids);
 }

@@ -9,8 +9,14 @@
 
 #include "host/engine/batch.h"
 
-// Fills `to`, which is empty. The `worst` result is that of sequences which have no padding and nothing in common.
-tn_status tn_batch_flatten(tn_engine *engine, tn_batch *to, const tn_batch *from, bool worst);
+typedef enum tn_kept_tokens {
+    TN_DISTINCT_TOKENS, // those that a label depends on, and what sequences share only once
+    TN_ALL_TOKENS,      // every sequence whole, for a plugin that looks at all tokens together
+    TN_PADDING_TOO      // the most that a batch of this shape could come to
+} tn_kept_tokens;
+
+// Fills `to`, which is empty.
+tn_status tn_batch_flatten(tn_engine *engine, tn_batch *to, const tn_batch *from, tn_kept_tokens kept);
 // Whether the pass under way is on such a batch.
 bool tn_pass_is_flattened(const tn_engine *engine);
 

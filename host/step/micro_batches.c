@@ -27,7 +27,10 @@ tn_batch *tn_micro_batches_add(tn_micro_batches *list, tn_engine *engine, const 
 static tn_status flatten(tn_chunk_pass *first, const tn_instances *instances) {
     first->unflattened = first->batch;
     first->batch = (tn_batch){0};
-    return tn_batch_flatten(instances->engine, &first->batch, &first->unflattened, instances->dry);
+    const tn_kept_tokens kept = instances->dry                                      ? TN_PADDING_TOO
+                                : tn_instance_with_flag(instances, TN_COUPLES_ROWS) ? TN_ALL_TOKENS
+                                                                                    : TN_DISTINCT_TOKENS;
+    return tn_batch_flatten(instances->engine, &first->batch, &first->unflattened, kept);
 }
 
 tn_status tn_micro_batches_prepare(tn_micro_batches *list, const tn_instances *instances) {

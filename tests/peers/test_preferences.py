@@ -1,5 +1,7 @@
 """dpo and grpo train as TRL's trainers do, and log the same figures."""
 
+import copy
+
 import datasets
 import numpy as np
 import peft
@@ -11,6 +13,7 @@ import trl
 
 from support import arrays, pytorch
 from support.compare import TOLERANCE, assert_same_weights
+from support.decoders import DECODERS
 from support.families import begins_with
 from support.preferences import CHAT_PROMPTS, NARROW, PAIRS, PROMPTS, STOPS, WIDE, dpo_run, grpo_run, judged
 from support.samples import GPT2
@@ -19,6 +22,7 @@ from support.text import ADDED, CHATML, NAMES, TOKENS, chat
 pytestmark = pytest.mark.filterwarnings("ignore")
 datasets.disable_progress_bars()
 
+EAGER = {"attn_implementation": "eager", "experts_implementation": "eager"}
 LORA = {"r": 3, "lora_alpha": 6, "target_modules": ["q_proj", "down_proj"]}
 TRAINING = {"optim": "sgd", "learning_rate": 0.05, "lr_scheduler_type": "constant", "max_steps": 4, "logging_steps": 1}
 TRAINING |= {"use_cpu": True, "bf16": False, "report_to": [], "disable_tqdm": True, "save_strategy": "no"}
@@ -42,15 +46,18 @@ def start(work, config):
     tokenizer.save_pretrained(folder := work.path())
     pytorch.new_model(config).save_pretrained(folder)
     return {"model": {"path": str(folder)}, "tokenizer": None}, {
-        "model": pytorch.load(folder),
+        "model": pytorch.load(folder, **EAGER),
         "processing_class": tokenizer,
     }
 
 
-def assert_same_figures(ours, theirs, names, prefix=""):
+def assert_same_figures(ours, theirs, names, prefix="", reward_rounding=0):
     for name in names:
         wanted = [line[prefix + name] for line in theirs if prefix + "loss" in line]
-        np.testing.assert_allclose([line[name] for line in ours], wanted, rtol=TOLERANCE, atol=2e-6, err_msg=name)
+        allowed = reward_rounding if name.startswith("rewards/") else 0
+        np.testing.assert_allclose(
+            [line[name] for line in ours], wanted, rtol=TOLERANCE, atol=2e-6 + allowed, err_msg=name
+        )
 
 
 def trained_weights(trainer, folder):
@@ -74,11 +81,15 @@ def assert_trains_as_trl(work, ours, theirs, options, records):
         **TRAINING | options,
     )
     data = datasets.Dataset.from_list(records)
+    if not isinstance(theirs["model"], peft.PeftModel):  # TRL would load its own, with other attention
+        theirs["ref_model"] = copy.deepcopy(theirs["model"])
     trainer = trl.DPOTrainer(args=arguments, train_dataset=data, eval_dataset=data, **theirs)
     trainer.train()
     trainer.evaluate()
-    assert_same_figures(run.lines(), trainer.state.log_history, [*DPO_FIGURES, "grad_norm"])
-    assert_same_figures(run.lines("eval"), trainer.state.log_history, DPO_FIGURES, "eval_")
+    # TRL rounds two large sums to fp32 before it subtracts them, so its rewards are no finer than their last bit.
+    rounding = arguments.beta * float(np.spacing(np.float32(-min(run.column("logps/rejected")))))
+    assert_same_figures(run.lines(), trainer.state.log_history, [*DPO_FIGURES, "grad_norm"], "", rounding)
+    assert_same_figures(run.lines("eval"), trainer.state.log_history, DPO_FIGURES, "eval_", rounding)
     assert_same_weights(run.weights(), trained_weights(trainer, work.path()))
     assert run.column("rewards/margins", "eval")[0] > 0.01
 
@@ -89,9 +100,18 @@ def assert_trains_as_trl(work, ours, theirs, options, records):
         (WIDE, {}, PAIRS),
         (WIDE | {"tie_word_embeddings": True}, {"loss_type": "ipo", "beta": 0.3}, CHAT_PAIRS),
         (DROPPING, {"loss_type": "hinge", "beta": 2}, PAIRS),
-        (WIDE | {"model_type": "mistral", "sliding_window": 5}, {}, PAIRS),
+        (DECODERS["gemma2-wide"], {}, PAIRS),
+        (DECODERS["bloom"] | {"vocab_size": len(NAMES)}, {}, PAIRS),
+        (DECODERS["mixtral"] | {"vocab_size": len(NAMES)}, {}, PAIRS[:4]),  # one batch, since that loss depends on it
     ],
-    ids=["sigmoid", "ipo on chats", "hinge with dropout in the config", "a sliding window"],
+    ids=[
+        "sigmoid",
+        "ipo on chats",
+        "hinge with dropout in the config",
+        "a window and caps",
+        "ALiBi",
+        "a router's loss",
+    ],
 )
 def test_dpo_trains_as_trls_trainer_does(work, config, options, records):
     assert_trains_as_trl(work, *start(work, config), options, records)
@@ -136,13 +156,13 @@ GRPO_FIGURES += [f"completions/{figure}" for figure in ("mean_length", "min_leng
         (NARROW, {"loss_type": "grpo", "beta": 0.5, "temperature": 0.7}, CHAT_PROMPTS, 3),
         (NARROW, {"loss_type": "dr_grpo", "scale_rewards": "none", "reward_weights": [2, -0.5]}, PROMPTS, 2),
         (
-            NARROW | {"vocab_size": 1030, "eos_token_id": [*STOPS, *range(200, 300)]},
+            DECODERS["gemma2-wide"] | {"eos_token_id": [*STOPS, *range(200, 300)]},
             {"beta": 0.2, "temperature": 1.5, "mask_truncated_completions": True},
             PROMPTS,
             3,
         ),
     ],
-    ids=["dapo", "grpo with beta", "dr_grpo with weights", "a wide head with a temperature"],
+    ids=["dapo", "grpo with beta", "dr_grpo with weights", "a wide, capped head with a temperature"],
 )
 def test_grpo_trains_as_trls_trainer_does_on_the_same_completions(work, config, options, records, levels):
     ours, theirs = start(work, config)
@@ -166,7 +186,9 @@ def test_grpo_trains_as_trls_trainer_does_on_the_same_completions(work, config, 
             return [line["ids"] for line in lines], None, None
 
     shape = {"num_generations": 3, "max_completion_length": 6, "per_device_train_batch_size": 9}
-    arguments = trl.GRPOConfig(str(work.path()), shuffle_dataset=False, **TRAINING | shape | options)
+    arguments = trl.GRPOConfig(
+        str(work.path()), shuffle_dataset=False, model_init_kwargs=dict(EAGER), **TRAINING | shape | options
+    )
     functions = [judge(name, **how) for name, how in rewards.items()]
     trainer = Replaying(
         args=arguments, train_dataset=datasets.Dataset.from_list(records), reward_funcs=functions, **theirs
