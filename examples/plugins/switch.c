@@ -38,30 +38,25 @@ static tn_tensor *route(tn_instance *self, const moe *it, tn_tensor *x) {
     const tn_ops *ops = tn_get_ops(self);
     const tn_host *host = self->host;
     tn_tensor *chances = ops->softmax(self, ops->linear(self, x, it->router, NULL, TN_OUT_IN)), *chosen;
-    tn_tensor *gates = ops->top_k(self, chances, 1, &chosen),
+    tn_tensor *gates = ops->top_k(self, chances, 1, &chosen);
+    if (!gates) return NULL;
+    const int64_t tokens = x->shape[0], *choice = host->read(self, chosen, TN_I64);
+    tn_tensor *sorted = host->new_tensor(self, TN_I64, 1, &tokens),
               *loads = host->new_tensor(self, TN_F32, 1, &it->num_experts);
-    const int64_t *choice = gates ? host->read(self, chosen, TN_I64) : NULL;
+    int64_t *next = host->edit(self, sorted, TN_I64), counts[MOST_EXPERTS] = {0};
     float *load = host->edit(self, loads, TN_F32);
-    if (!choice || !load) return NULL;
-    const int64_t tokens = x->shape[0];
-    tn_tensor *y = ops->full(self, 2, x->shape, 0);
-    for (int64_t expert = 0; expert < it->num_experts; expert++) {
-        int64_t count = 0;
-        for (int64_t token = 0; token < tokens; token++) count += choice[token] == expert;
-        if (!count) continue;
-        load[expert] = (float)(count * it->num_experts) / (float)tokens;
-        tn_tensor *rows = host->new_tensor(self, TN_I64, 1, &count);
-        int64_t *row = host->edit(self, rows, TN_I64);
-        for (int64_t token = 0; row && token < tokens; token++)
-            if (choice[token] == expert) *row++ = token;
-        tn_tensor *out = ops->linear(self, ops->embedding(self, x, rows, TN_NO_ROW), it->up[expert], NULL, TN_OUT_IN);
-        out = ops->linear(self, ops->activation(self, out, TN_RELU), it->down[expert], NULL, TN_OUT_IN);
-        y = ops->add(self, y, ops->scatter_add(self, out, rows, tokens));
+    for (int64_t expert = 0; choice && next && load && expert < it->num_experts; expert++) {
+        for (int64_t token = 0; token < tokens; token++)
+            if (choice[token] == expert) *next++ = token, counts[expert]++;
+        load[expert] = (float)(counts[expert] * it->num_experts) / (float)tokens;
     }
+    tn_tensor *y =
+        ops->grouped_linear(self, ops->embedding(self, x, sorted, TN_NO_ROW), it->up, counts, it->num_experts);
+    y = ops->grouped_linear(self, ops->activation(self, y, TN_RELU), it->down, counts, it->num_experts);
     if (self->run->training)
         ops->add_loss(self,
                       ops->scale(self, ops->sum(self, ops->multiply(self, chances, loads)), it->router_aux_loss_coef));
-    return ops->multiply(self, y, gates);
+    return ops->multiply(self, ops->scatter_add(self, y, sorted, tokens), gates);
 }
 
 static tn_tensor *forward(tn_instance *self, int64_t layer, tn_batch *inputs, tn_tensor *x) {

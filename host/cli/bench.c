@@ -37,6 +37,11 @@ static const struct workload {
       DATA("classes: 30522, seq_len: 128, min_seq_len: 72"), "batch_size=8"}},
     {"gpt2", {GPT2(""), DATA("classes: 50257, seq_len: 256"), "batch_size=4"}},
     {"llama", {SMOLLM2}},
+    {"moe",
+     {"model={model_type: qwen3_moe, num_hidden_layers: 8, num_attention_heads: 8, num_key_value_heads: 2, "
+      "hidden_size: 512, num_experts: 64, moe_intermediate_size: 256, norm_topk_prob: true, "
+      "output_router_logits: true, tie_word_embeddings: true}",
+      DATA("classes: 32000, seq_len: 512"), "batch_size=4"}},
     {"lora", {SMOLLM2, LORA, "frozen_dtype=bf16"}},
     {"qlora", {SMOLLM2, LORA, "frozen_dtype=nf4"}},
     {"gpt2-gpu", {GPT2(""), DATA("classes: 50257, seq_len: 1024"), "batch_size=32"}},

@@ -24,6 +24,8 @@ class Workload:
         length = self.length or (size["image_size"] // size["patch_size"]) ** 2 + 1
         kv_share = size.get("num_key_value_heads", 1) / size["num_attention_heads"] if self.is_llama else 1
         mlp = (3 if self.is_llama else 2) * size.get("intermediate_size", 4 * width)
+        if "num_experts" in size:
+            mlp = 3 * size["num_experts_per_tok"] * size["moe_intermediate_size"] + size["num_experts"]
         head = 0 if "num_labels" in size else size["vocab_size"]  # a classifier's sees one token
         matrices = width * (layers * ((2 + 2 * kv_share) * width + mlp) + head)
         per_parameter = 4 if self.frozen_dtype else 6  # a frozen matrix gets no gradient; the adapter is not counted
@@ -35,7 +37,7 @@ class Workload:
 
     @property
     def is_llama(self):
-        return self.config["model_type"] == "llama"
+        return self.config["model_type"] in ("llama", "qwen3_moe")
 
 
 def gpt2(**sizes):
@@ -68,6 +70,22 @@ SMOLLM2 = {
     "tie_word_embeddings": True,
 }
 
+# Fine-grained experts, as in Qwen3-MoE: 222M parameters, of which a token meets a quarter.
+MOE = {
+    "model_type": "qwen3_moe",
+    "num_hidden_layers": 8,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 2,
+    "hidden_size": 512,
+    "num_experts": 64,
+    "num_experts_per_tok": 8,
+    "moe_intermediate_size": 256,
+    "norm_topk_prob": True,
+    "output_router_logits": True,
+    "vocab_size": 32000,
+    "tie_word_embeddings": True,
+}
+
 BERT = {"model_type": "bert", "vocab_size": 30522, "num_labels": 2}
 BERT |= {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
 
@@ -80,6 +98,7 @@ WORKLOADS = {
     "bert": Workload(BERT, 8, 128, 2, 5),
     "gpt2": Workload(gpt2(vocab_size=50257), 4, 256, 2, 3),
     "llama": Workload(SMOLLM2, 2, 512, 2, 3),
+    "moe": Workload(MOE, 4, 512, 2, 3),
     # SmolLM2 is published in bf16, so that is what Tenter keeps by default.
     "lora": Workload(SMOLLM2, 2, 512, 2, 3, "bf16"),
     "qlora": Workload(SMOLLM2, 2, 512, 2, 3, "nf4"),
@@ -95,5 +114,5 @@ NEARBY = {
     "gpt2-one": Workload(gpt2(vocab_size=50257), 1, 256, 2, 5),
     "llama-long": Workload(SMOLLM2, 1, 2048, 1, 2),
 }
-USUAL = ["char", "vit", "resnet", "bert", "gpt2", "llama", "lora", "qlora"]
+USUAL = ["char", "vit", "resnet", "bert", "gpt2", "llama", "moe", "lora", "qlora"]
 WORKLOADS |= NEARBY
