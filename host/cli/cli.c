@@ -77,7 +77,7 @@ static const tn_command commands[] = {
     {"selftest", NULL, "check every op of every back end against the reference",
      1 << TN_FLAG_DEVICE | 1 << TN_FLAG_QUICK | 1 << TN_FLAG_OP, tn_command_selftest},
     {"bench", "[WORKLOAD]",
-     "time a step and each op: of char, vit, resnet, bert, gpt2, llama, lora, qlora, gpt2-gpu or a run file",
+     "time a step and each op: of char, vit, resnet, bert, gpt2, llama, moe, lora, qlora, gpt2-gpu or a run file",
      RUN_FLAGS | 1 << TN_FLAG_DEVICE | 1 << TN_FLAG_DTYPE, tn_command_bench},
     {"--manual", NULL, "print the man page, in roff", 0, tn_command_manual},
     {"--completion", NULL, "print the completion script for bash", 0, tn_command_completion},

@@ -24,7 +24,7 @@ typedef struct tn_groups {
 } tn_groups;
 tn_status tn_check_groups(tn_engine *engine, const tn_tensor *x, tn_groups groups);
 // The groups have passed that check, and their weights are parameters.
-tn_tensor *tn_op_grouped_linear(tn_instance *self, tn_tensor *x, tn_groups groups);
+tn_tensor *tn_op_grouped_linear(tn_instance *self, tn_tensor *x, tn_groups given);
 
 // ops_shape.c
 tn_tensor *tn_op_reshape(tn_instance *self, tn_tensor *x, int32_t rank, const int64_t *shape);

@@ -25,6 +25,11 @@ tn_status tn_check_groups(tn_engine *engine, const tn_tensor *x, tn_groups group
     return left ? tn_refuse(engine->error, "grouped_linear: the groups' rows are not those of %s", TN_SHAPE(x)) : TN_OK;
 }
 
+static bool learns(const tn_tensor *weight) {
+    const tn_leaf *leaf = tn_leaf_of(weight);
+    return leaf && !leaf->frozen;
+}
+
 // The forward product of a group whose rows start at `row`, with no output. `x` may be absent.
 static tn_matmul_args product_of(tn_engine *engine, const group *it, tn_matrix x, int64_t row) {
     const int64_t outputs = it->weight->shape[0], inputs = it->weight->shape[1];
@@ -54,7 +59,7 @@ static tn_status add_weight_gradients(tn_engine *engine, const group *groups, in
     for (int64_t i = 0, row = 0; i < count; row += groups[i++].rows) {
         const tn_link link = {.leaf = tn_leaf_of(groups[i].weight)};
         tn_target target;
-        if (link.leaf->frozen) continue;
+        if (!learns(groups[i].weight)) continue;
         if (!groups[i].rows) {
             TN_TRY(tn_gradient_zeroed(engine, link, x.stride, &target.matrix));
             continue;
@@ -107,7 +112,7 @@ tn_tensor *tn_op_grouped_linear(tn_instance *self, tn_tensor *x, tn_groups given
     int64_t made = 0;
     for (int64_t i = 0, row = 0; i < given.count; row += groups[i++].rows) {
         groups[i] = (group){given.weights[i], given.rows[i]};
-        if (!tn_leaf_of(groups[i].weight)->frozen) learning = groups[i].weight;
+        if (learns(groups[i].weight)) learning = groups[i].weight;
         if (groups[i].rows)
             products[made++] = aimed_at(product_of(engine, &groups[i], tn_rows(a, tn_width(a)), row),
                                         (tn_target){tn_rows(out, outputs), false}, row);

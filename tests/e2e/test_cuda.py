@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from support.compare import assert_same_run
+from support.decoders import DECODERS
 from support.emulator import FOLDER, MODULE, SANITIZED, emulated, needs_built, needs_toolkit, read_log
 from support.plugins import once
 from support.samples import GPT2, LLAMA, RESNET, VIT, image_run, images, ragged, text_run
@@ -70,6 +71,12 @@ def test_training_matches_the_cpu(work, name, way):
     for split, key in ("train", "accuracy"), ("eval", "accuracy"), ("eval", "loss"):
         np.testing.assert_allclose(gpu.column(key, split), cpu.column(key, split), rtol=1e-4)
     assert min(gpu.column("fwd")) > 0
+
+
+@pytest.mark.parametrize("name", ["qwen3_moe", "gemma2-wide", "bloom"])
+def test_decoders_with_ops_of_their_own_match_the_cpu(work, name):
+    settings = text_run(work, model=DECODERS[name], max_steps=2)
+    assert_same_run(work.train(settings, env=emulated()), work.train(settings | {"device": "cpu"}))
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "fp16"])

@@ -6,11 +6,13 @@ import re
 import numpy as np
 import pytest
 
+from support import arrays
 from support.compare import assert_same_run
 from support.decoders import DECODERS, FAMILIES, LONGROPE, PHI3
+from support.plugins import compile_plugin
 from support.ranks import assert_as_one_process, layout, needs_mpi
 from support.samples import ids, ragged, text_run
-from support.tenter import host
+from support.tenter import ROOT, host
 
 
 def run_of(work, name, **changes):
@@ -123,3 +125,29 @@ def test_a_config_that_cannot_be_honoured_is_refused_by_name(work, name, keys, m
 def test_an_adapter_s_dropout_is_refused_on_experts(work):
     hooks = [{"lora": {"lora_dropout": 0.1}}]
     assert "lora_dropout cannot be used on experts" in work.refusal(run_of(work, "mixtral", hooks=hooks))
+
+
+def test_nf4_leaves_a_mixture_s_routers_and_experts_alone(work):
+    folder = work.train(run_of(work, "mixtral", max_steps=1)).output / "model"
+    weights = {name: np.array(values) for name, values in arrays.load(folder / "model.safetensors").items()}
+    settings = run_of(work, "mixtral", model={"path": str(folder)}, max_steps=1, hooks=["lora"])
+
+    def losses():
+        return [work.train(settings | {"frozen_dtype": dtype}).column("loss")[0] for dtype in ("fp32", "nf4")]
+
+    exact, quantized = losses()
+    assert quantized != pytest.approx(exact, rel=1e-4)
+    arrays.save(
+        folder / "model.safetensors", {name: values * ("self_attn" not in name) for name, values in weights.items()}
+    )
+    exact, quantized = losses()
+    assert quantized == exact
+
+
+def test_a_family_builds_outside_on_the_headers_alone(work):
+    source = work.path(".c")
+    source.write_text((ROOT / "plugins/qwen3_moe/qwen3_moe.c").read_text().replace('"qwen3_moe"', '"mine"'))
+    flag = f"--plugin-dir={compile_plugin(source, work.path() / 'mine.so').parent}"
+    settings = run_of(work, "qwen3_moe")
+    mine = work.train(settings | {"model": settings["model"] | {"model_type": "mine"}}, flag)
+    assert_same_run(mine, work.train(settings))

@@ -7,6 +7,7 @@ import numpy as np
 import peft
 import pytest
 import torch
+import transformers
 
 from support import arrays, pytorch
 from support.compare import TOLERANCE, assert_same_weights
@@ -66,6 +67,19 @@ def test_a_config_as_transformers_4_spelt_it_means_the_same_and_so_does_its_expo
     fresh.load_state_dict(exported.state_dict())
     for model in exported, fresh:
         assert loss_of(model, name) == pytest.approx(run.column("loss", "eval")[0], rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["llama-yarn", *(name for name in FAMILIES if name in KNOWN)])
+def test_a_classifier_trains_as_in_transformers(work, name):
+    kind, folder = transformers.AutoModelForSequenceClassification, work.path()
+    model = pytorch.new_model(copy.deepcopy(DECODERS[name]) | EAGER | {"num_labels": 3, "pad_token_id": 3}, kind)
+    model.save_pretrained(folder)
+    fields = fields_for(name)
+    fields |= {"input_ids": np.where(fields["attention_mask"], fields["input_ids"], 3), "labels": np.arange(7) % 3}
+    settings = settings_for(work, name, folder, train_dataset=work.dataset(**fields), max_steps=2)
+    run = work.train(settings)
+    assert_same_log(run, pytorch.train(model, fields, settings))
+    assert type(pytorch.load(run.output / "model", kind)).__name__ == run.config()["architectures"][0]
 
 
 def test_capped_logits_that_a_hook_uses_have_the_same_gradient(work):

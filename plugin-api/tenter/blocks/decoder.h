@@ -113,7 +113,7 @@ static inline tn_status tn_decoder_create_rope(tn_instance *self) {
                                 "default; give the model the rope_theta that you mean",
                                 now->rope_theta);
     if (tn_rope_reconcile(self, &model->rope_theta, usual, old, now) != TN_OK) return TN_BAD_INPUT;
-    if (model->original_max_position_embeddings && strstr("llama3|yarn|longrope", now->rope_type))
+    if (model->original_max_position_embeddings && tn_rope_has_original(now))
         old->original_max_position_embeddings = now->original_max_position_embeddings =
             model->original_max_position_embeddings;
     if (now->partial_rotary_factor != 0 && now->partial_rotary_factor != 1 && model->partial_rotary_factor == 0)

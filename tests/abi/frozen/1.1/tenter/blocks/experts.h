@@ -55,6 +55,8 @@ static inline tn_status tn_mixture_build(tn_instance *self, const tn_model_build
     tn_mixture_model *model = tn_mixture_of(self);
     const tn_status status = tn_decoder_build(self, builder, data);
     model->balances = model->output_router_logits && model->router_aux_loss_coef > 0 && model->decoder.tokens.head;
+    if (self->run->training && !model->output_router_logits && model->decoder.tokens.head)
+        self->host->log(self, TN_INFO, "no loss evens out the experts' load; output_router_logits: true adds one");
     return status == TN_OK && model->balances ? builder->couple_rows(self) : status;
 }
 

@@ -45,7 +45,14 @@ typedef struct tn_rope {
     tn_tensor *frequencies, *long_frequencies; // retained; only longrope has the second
 } tn_rope;
 
-static inline int tn_rope_is(const tn_rope_keys *keys, const char *type) { return strcmp(keys->rope_type, type) == 0; }
+static inline int tn_rope_is(const tn_rope_keys *keys, const char *type) {
+    return keys->rope_type && strcmp(keys->rope_type, type) == 0;
+}
+
+// Whether its type goes by original_max_position_embeddings.
+static inline int tn_rope_has_original(const tn_rope_keys *keys) {
+    return tn_rope_is(keys, "llama3") || tn_rope_is(keys, "yarn") || tn_rope_is(keys, "longrope");
+}
 
 // A value that only one of the two gives goes into *kept. False if they give different ones.
 static inline int tn_rope_merge(double *kept, double other) {
