@@ -22,7 +22,7 @@ static tn_status take_classes(tn_instance *self, tn_tensor *outputs, tn_batch *b
     tn_tensor *best = tn_get_ops(self)->argmax(self, outputs), *marks = labels ? labels : starts;
     const int64_t *classes = host->read(self, best, TN_I64),
                   *chosen = best && marks && marks->count == best->count ? host->read(self, marks, TN_I64) : NULL;
-    for (int64_t at = 0; classes && at < tn_min(best->count, it->count); at++)
+    for (int64_t at = 0; best && classes && at < tn_min(best->count, it->count); at++)
         if (!chosen || chosen[at] != (labels ? TN_IGNORED_LABEL : 0)) it->values[at] = (double)classes[at];
     return TN_OK;
 }

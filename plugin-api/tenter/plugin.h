@@ -95,7 +95,7 @@ enum {
     TN_EXP_MEAN, // exp(sum / weight)
     TN_TOTAL,    // sum
     TN_PER_STEP, // sum / number of batches
-    // Since ABI 1.1, for metrics with names such as "f1/3": the one figure "f1" is the mean of their means.
+    // Since ABI 1.1, for parts that are named as f1/cat and f1/dog: the one figure f1 is the mean of their means.
     TN_MACRO_MEAN
 };
 enum { TN_INFO = 1, TN_WARNING };

@@ -113,7 +113,7 @@ DAMAGE = {
     "lack transformer.ln_f.bias": edit_weights(lambda weights: weights.pop("transformer.ln_f.bias")),
     "the config calls for floats [23, 28]": edit_config(n_embd=28),
     "add_cross_attention is not implemented": edit_config(add_cross_attention=True),
-    'there is no plugin "bert"': edit_config(model_type="bert"),
+    'there is no plugin "t5"': edit_config(model_type="t5"),
     "truncated": lambda folder: (folder / "model.safetensors").write_bytes(
         (folder / "model.safetensors").read_bytes()[:-9]
     ),
