@@ -23,7 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     fuzz_optional_file(&arena, "preprocessor_config.json", fuzz_part(&input));
     fuzz_optional_file(&arena, "config.json", fuzz_part(&input));
     fuzz_optional_file(&arena, "processor_config.json", fuzz_part(&input));
-    fuzz_dataset(&fuzz_image_folder, tn_arena_format(&arena, "{path: photos, workers: 1, %s}", chosen), NULL,
+    fuzz_dataset(&fuzz_image_folder, tn_arena_format(&arena, "{path: photos, workers: 1, %s}", chosen), NULL, NULL,
                  arena.error);
     if (!strstr(arena.error->message, "1.png does not fit in memory")) fuzz_check_outcome(arena.error, fuzz_folder());
     tn_arena_free(&arena);
