@@ -61,9 +61,10 @@ tn_status tn_print_plan(tn_worker *worker) {
     TN_TRY(tn_dry_run_estimate_hooks(worker, &worker->instances));
     TN_TRY(TN_FIRE(&worker->instances, callback, on_train_start));
     TN_TRY(run_step(worker, &worker->data.train));
+    const bool shifted = !worker->model.task.name || tn_task_is(&worker->model.task, TN_CAUSAL_LM);
     if (micro_batches->count)
         TN_TRY(TN_SCOPED(&worker->engine, tn_print_sample(&worker->engine, worker->data.tokenizer,
-                                                          tn_micro_batch_rows(micro_batches, 0))));
+                                                          tn_micro_batch_rows(micro_batches, 0), shifted)));
     TN_TRY(run_longest(worker));
     tn_print_timeline(&worker->step);
     tn_step_clear(&worker->step);

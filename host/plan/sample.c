@@ -27,15 +27,15 @@ static tn_status print_field(tn_engine *engine, const tn_field *field) {
     return TN_OK;
 }
 
-// A token is a target if the one before it has it as its label.
+// A token is a target if the one before it has it as its label or, unless they are `shifted`, if it has a label.
 static tn_status print_text(const tn_tokenizer *tokenizer, const int32_t *ids, const int32_t *labels, int64_t length,
-                            tn_error *error) {
+                            bool shifted, tn_error *error) {
     tn_decoder *decoder = tn_decoder_new(tokenizer, false, error);
-    const int64_t count = tn_min(length + (labels[length - 1] != TN_IGNORED_LABEL), SHOWN_TOKENS);
+    const int64_t count = tn_min(length + (shifted && labels[length - 1] != TN_IGNORED_LABEL), SHOWN_TOKENS);
     bool marking = false;
-    puts("\nAs text, with what it is taught to predict in [[ ]]:");
+    printf("\nAs text, with %s in [[ ]]:\n", shifted ? "what it is taught to predict" : "the tokens that have a label");
     for (int64_t i = 0; decoder && i <= count && error->status == TN_OK; i++) {
-        const bool target = i > 0 && i < count && labels[i - 1] != TN_IGNORED_LABEL;
+        const bool target = i >= shifted && i < count && labels[i - shifted] != TN_IGNORED_LABEL;
         int64_t bytes = 0;
         if (target != marking) fputs((marking = target) ? "[[" : "]]", stdout);
         const char *part = i == count ? tn_decoder_finish(decoder, &bytes, error)
@@ -47,16 +47,16 @@ static tn_status print_text(const tn_tokenizer *tokenizer, const int32_t *ids, c
     return error->status;
 }
 
-tn_status tn_print_sample(tn_engine *engine, const tn_tokenizer *tokenizer, const tn_batch *batch) {
+tn_status tn_print_sample(tn_engine *engine, const tn_tokenizer *tokenizer, const tn_batch *batch, bool shifted) {
     tn_tensor *ids = tn_batch_field(batch, "input_ids"), *labels = tn_batch_field(batch, "labels");
-    printf("\n# The first sample as it is trained on: number %" PRId64 ", with its labels shifted\n",
-           tn_batch_id(batch, 0));
+    printf("\n# The first sample as it is trained on: number %" PRId64 "%s\n", tn_batch_id(batch, 0),
+           shifted ? ", with its labels shifted" : "");
     for (int64_t i = 0; i < batch->field_count; i++) TN_TRY(print_field(engine, &batch->fields[i]));
     if (!tokenizer || !ids || !labels || ids->count != labels->count) return TN_OK;
     const int64_t *lengths = tn_sequence_lengths(engine, batch);
     const int32_t *tokens = tn_read(engine, ids, TN_I32), *targets = tn_read(engine, labels, TN_I32);
     if (!lengths || !tokens || !targets) return tn_failure(engine->error);
     for (int64_t at = 0; at < ids->count / ids->shape[0]; at += tn_width(ids))
-        TN_TRY(print_text(tokenizer, tokens + at, targets + at, *lengths++, engine->error));
+        TN_TRY(print_text(tokenizer, tokens + at, targets + at, *lengths++, shifted, engine->error));
     return TN_OK;
 }

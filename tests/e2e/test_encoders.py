@@ -8,6 +8,7 @@ import pytest
 from support import ranks
 from support.compare import assert_same_run
 from support.encoders import BERT, SEQUENCES, SETTINGS, WORDS, records, run_for, word_pieces
+from support.resuming import resumed_run
 from support.tenter import host
 from support.text import tokenize
 
@@ -117,6 +118,29 @@ def test_masks_do_not_depend_on_the_split_and_those_of_evaluation_stay(work):
     assert_same_run(work.train(settings | {"micro_batch_size": 2}), whole)
     again = work.evaluate({"model": {"path": str(whole.output / "model")}, "eval_dataset": settings["eval_dataset"]})
     assert again["loss"] == pytest.approx(whole.column("loss", "eval")[-1], rel=1e-5)
+
+
+def test_a_resumed_run_draws_the_same_masks(work):
+    settings = text_run(work, "masked-lm", [{"text": "a b c d " * (2 + i)} for i in range(6)], DROPOUT)
+    settings |= {"max_steps": 5, "save_steps": 3}
+    assert_same_run(
+        resumed_run(work, **{k: v for k, v in settings.items() if "_steps" not in k}), work.train(settings), 0
+    )
+
+
+def test_plan_marks_the_tokens_that_have_a_tag(work):
+    settings = text_run(work, "token-classification", [{"tokens": ["c", "ca"], "ner_tags": [0, 1]}])
+    shown = host("plan", work.run_file(settings)).stdout
+    assert "[CLS][[ c c]]a [SEP]" in shown and "shifted" not in shown
+
+
+def test_a_classifiers_adapter_is_merged_with_its_head(work):
+    base = work.train(run_for(work, "bert", "masked")).output / "model"
+    settings = run_for(work, "bert", "multi", hooks=["lora"]) | {"model": {"path": str(base), "task": SEQUENCES}}
+    run = work.train(settings | {"eval_dataset": settings["train_dataset"]})
+    assert host("export", run.output, work.folder / "merged").returncode == 0
+    merged = work.evaluate({"model": {"path": str(work.folder / "merged")}, "eval_dataset": settings["train_dataset"]})
+    assert merged["loss"] == pytest.approx(run.column("loss", "eval")[-1], rel=1e-5)
 
 
 def test_a_plain_text_is_masked_in_windows_between_the_special_tokens(work):
