@@ -51,13 +51,10 @@ def start(work, config):
     }
 
 
-def assert_same_figures(ours, theirs, names, prefix="", reward_rounding=0):
+def assert_same_figures(ours, theirs, names, prefix=""):
     for name in names:
         wanted = [line[prefix + name] for line in theirs if prefix + "loss" in line]
-        allowed = reward_rounding if name.startswith("rewards/") else 0
-        np.testing.assert_allclose(
-            [line[name] for line in ours], wanted, rtol=TOLERANCE, atol=2e-6 + allowed, err_msg=name
-        )
+        np.testing.assert_allclose([line[name] for line in ours], wanted, rtol=TOLERANCE, atol=2e-6, err_msg=name)
 
 
 def trained_weights(trainer, folder):
@@ -69,6 +66,11 @@ def trained_weights(trainer, folder):
 
 DPO_FIGURES = ["loss", "entropy", "mean_token_accuracy", "rewards/margins", "rewards/accuracies"]
 DPO_FIGURES += [f"{kind}/{side}" for kind in ("rewards", "logps", "logits") for side in ("chosen", "rejected")]
+
+
+def widen_log_probabilities(module, inputs, outputs):
+    """A reward is the difference of two large sums, and TRL would round each to fp32 first."""
+    outputs.log_probs = outputs.log_probs.double()
 
 
 def assert_trains_as_trl(work, ours, theirs, options, records):
@@ -84,12 +86,12 @@ def assert_trains_as_trl(work, ours, theirs, options, records):
     if not isinstance(theirs["model"], peft.PeftModel):  # TRL would load its own, with other attention
         theirs["ref_model"] = copy.deepcopy(theirs["model"])
     trainer = trl.DPOTrainer(args=arguments, train_dataset=data, eval_dataset=data, **theirs)
+    for model in filter(None, [trainer.model, trainer.ref_model]):
+        model.register_forward_hook(widen_log_probabilities)
     trainer.train()
     trainer.evaluate()
-    # TRL rounds two large sums to fp32 before it subtracts them, so its rewards are no finer than their last bit.
-    rounding = arguments.beta * float(np.spacing(np.float32(-min(run.column("logps/rejected")))))
-    assert_same_figures(run.lines(), trainer.state.log_history, [*DPO_FIGURES, "grad_norm"], "", rounding)
-    assert_same_figures(run.lines("eval"), trainer.state.log_history, DPO_FIGURES, "eval_", rounding)
+    assert_same_figures(run.lines(), trainer.state.log_history, [*DPO_FIGURES, "grad_norm"])
+    assert_same_figures(run.lines("eval"), trainer.state.log_history, DPO_FIGURES, "eval_")
     assert_same_weights(run.weights(), trained_weights(trainer, work.path()))
     assert run.column("rewards/margins", "eval")[0] > 0.01
 
