@@ -132,7 +132,7 @@ def test_a_wrong_model_folder_is_explained(work, words):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"rope_scaling": {"rope_type": "yarn", "factor": 4}}, 'one of default|linear|llama3, not "yarn"'),
+        ({"rope_scaling": {"rope_type": "proportional"}}, 'llama3|yarn|longrope, not "proportional"'),
         ({"rope_scaling": {"rope_type": "llama3", "factor": 4}}, "needs original_max_position_embeddings"),
         ({"rope_theta": 10, "rope_parameters": {"rope_theta": 20}}, "differ; set both"),
         ({"num_key_value_heads": 3}, "not a multiple of num_key_value_heads"),
