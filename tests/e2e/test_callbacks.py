@@ -97,7 +97,8 @@ def test_ema_changes_evaluation_and_export_but_not_training(work, precision):
 
 
 def test_frozen_weights_stay_and_have_no_gradient_or_optimizer_state(work):
-    settings = text_run(work, model=GPT2 | {"n_embd": 256}, optim="adamw", weight_decay=0.1)
+    """The model is wide, so that its weights outweigh the threads' workspaces."""
+    settings = text_run(work, model=GPT2 | {"n_embd": 512}, optim="adamw", weight_decay=0.1)
     start, free = work.train(settings | {"max_steps": 0}).weights(), work.train(settings)
     run = work.train(settings | {"hooks": [{"freeze": {"except": "*.ln_f.*"}}]})
     changed = [name for name, values in run.weights().items() if not np.array_equal(values, start[name])]

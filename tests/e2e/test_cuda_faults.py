@@ -48,7 +48,7 @@ FAULTS = {
     ),
     "pinned memory that is reused too soon": (("staging.c", "staging->used += bytes;", ""), "gate", WRONG),
     "a bad leading dimension": (
-        ("cublas.c", "operand->stride)", "operand->rows)"),
+        ("cublas.c", "operand->stride)", "1)"),
         "matmul",
         "has the leading dimension",
     ),

@@ -254,7 +254,8 @@ tn_status SIMD(multiply_few_rows)(tn_device *device, const tn_matmul_args *args)
     const int threads = tn_cpu_threads(device, args->n * args->k * tn_divide_up(args->m, ROWS));
     const tn_dtype kind = kind_of(args);
     const int64_t unit = args->transpose_b ? LANES : WIDTH * LANES, units = tn_divide_up(args->n, unit);
-    const int64_t block = args->transpose_b ? tn_round_up(16384 / args->m, unit) : 2048, stride = block + LANES;
+    const int64_t block = tn_min(args->transpose_b ? tn_round_up(16384 / args->m, unit) : 2048, units * unit);
+    const int64_t stride = block + LANES;
     const int64_t depth = tn_round_up(args->k, LANES), converted = args->transpose_b ? WIDTH * depth : SLICE * block;
     const int64_t widened = (args->a.dtype == TN_F32 && kind != TN_4_BIT) || kind == PAIRS ? 0 : args->m * depth;
     const int64_t size = args->m * stride + (kind ? 0 : converted);
