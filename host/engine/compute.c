@@ -102,7 +102,7 @@ tn_tensor *tn_defer_product(tn_engine *engine, int32_t rank, const int64_t *shap
 }
 
 const tn_matmul_args *tn_fusable(const tn_engine *engine, const tn_tensor *tensor) {
-    const tn_product *product = tensor && engine->fuse_model ? tn_body_of(tensor)->pending : NULL;
+    const tn_product *product = tn_is_pending(engine, tensor) ? tn_body_of(tensor)->pending : NULL;
     return product && product->soft_cap == 0 ? &product->args : NULL;
 }
 

@@ -27,7 +27,11 @@ tn_tensor *tn_upload(tn_engine *engine, const void *values, tn_dtype dtype, int6
 // A pending product in the engine's type. It keeps the operands that `args` points into; the bias may be NULL.
 tn_tensor *tn_defer_product(tn_engine *engine, int32_t rank, const int64_t *shape, const tn_matmul_args *args,
                             tn_tensor *a, tn_tensor *b, tn_tensor *bias);
-// The arguments of the tensor's product if it is pending and may be fused, for the caller to finish and launch.
+// Whether it is a product that may stay pending.
+static inline bool tn_is_pending(const tn_engine *engine, const tn_tensor *tensor) {
+    return tensor && engine->fuse_model && tn_body_of(tensor)->pending;
+}
+// The arguments of the tensor's product if it is pending and can take an epilogue, for the caller to finish and launch.
 const tn_matmul_args *tn_fusable(const tn_engine *engine, const tn_tensor *tensor);
 // Launches a product, and caps its result unless `soft_cap` is 0.
 tn_status tn_run_product(tn_device *device, const tn_matmul_args *args, float soft_cap);

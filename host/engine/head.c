@@ -10,8 +10,7 @@ enum {
 };
 
 bool tn_head_is_fusable(const tn_engine *engine, const tn_tensor *logits) {
-    return logits && engine->fuse_model && tn_body_of(tn_local(logits))->pending &&
-           tn_width(logits) >= FEWEST_CLASSES && engine->pass;
+    return tn_is_pending(engine, tn_local(logits)) && tn_width(logits) >= FEWEST_CLASSES && engine->pass;
 }
 
 static struct tn_head chunk_of(struct tn_head head, tn_matrix logits, int64_t row, int64_t rows) {

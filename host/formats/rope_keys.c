@@ -27,11 +27,45 @@ static void fill_in(tn_arena *arena, tn_node *mapping, const tn_node *other) {
             tn_node_put(mapping, entry->key, tn_node_copy(arena, entry));
 }
 
-static bool is_by_layer_type(const tn_node *config) { return tn_node_find(config, "rope_parameters.full_attention"); }
+// The settings of one type of layer. `theta` and `scaling` are what the run file says in transformers 4's spelling.
+static tn_node *of_layer_type(tn_arena *arena, const tn_node *stored, const tn_node *given, const tn_node *theta,
+                              const tn_node *scaling) {
+    if (!given) given = scaling;
+    const bool amends = given && given->kind == TN_NODE_MAP;
+    tn_node *own = amends ? tn_node_copy(arena, given) : tn_node_new(arena, TN_NODE_MAP, stored->origin);
+    if (!own) return NULL;
+    if (!given || (amends && !tn_node_find(own, "rope_type") && !tn_node_find(own, "type")))
+        fill_in(arena, own, stored);
+    if (!theta) theta = tn_node_find(stored, "rope_theta");
+    if (theta && !tn_node_find(own, "rope_theta")) tn_node_put(own, "rope_theta", tn_node_copy(arena, theta));
+    return own;
+}
+
+// All goes into rope_parameters, and the older spelling is left for the model to fill in again.
+static const tn_node *by_layer_type(tn_arena *arena, const tn_node *stored, const tn_node *given) {
+    static const char *const older[] = {"rope_theta", "rope_local_base_freq", "rope_scaling"};
+    static const char *const types[] = {"full_attention", "sliding_attention"};
+    const tn_node *newer = tn_node_entry(given, "rope_parameters");
+    bool any = newer;
+    for (int64_t i = 0; i < TN_COUNT(older); i++) any = any || tn_node_entry(given, older[i]);
+    if (!any) return given;
+    tn_node *keys = tn_node_copy(arena, given), *parameters = tn_node_new(arena, TN_NODE_MAP, stored->origin);
+    for (int64_t i = 0; i < TN_COUNT(types); i++)
+        if (tn_node_find(stored, types[i]))
+            tn_node_put(parameters, types[i],
+                        of_layer_type(arena, tn_node_find(stored, types[i]), tn_node_entry(newer, types[i]),
+                                      tn_node_find(given, older[i]), i ? NULL : tn_node_entry(given, "rope_scaling")));
+    tn_node_put(keys, "rope_parameters", parameters);
+    for (int64_t i = 0; i < TN_COUNT(older); i++)
+        tn_node_put(keys, older[i], tn_node_new(arena, TN_NODE_NULL, stored->origin));
+    return arena->error->status == TN_OK ? keys : NULL;
+}
 
 const tn_node *tn_rope_overrides(tn_arena *arena, const tn_node *config, const tn_node *given) {
     const bool rescaled = tn_node_entry(given, "rope_scaling") || tn_node_entry(given, "rope_parameters");
-    if ((!rescaled && !theta_in(given)) || is_by_layer_type(config) || is_by_layer_type(given)) return given;
+    if (tn_node_find(config, "rope_parameters.full_attention"))
+        return by_layer_type(arena, tn_node_find(config, "rope_parameters"), given);
+    if ((!rescaled && !theta_in(given)) || tn_node_find(given, "rope_parameters.full_attention")) return given;
     const tn_node *theta = theta_in(given) ? theta_in(given) : theta_in(config);
     tn_node *keys = tn_node_copy(arena, given);
     if (!keys) return NULL;

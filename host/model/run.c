@@ -112,7 +112,7 @@ tn_tensor *tn_model_embedding(tn_model *model, tn_tensor *table, tn_tensor *ids,
 }
 
 tn_tensor *tn_as_outputs(tn_engine *engine, tn_tensor *tensor, bool logits) {
-    if (logits && tn_fusable(engine, tn_local(tensor))) return tensor;
+    if (logits && tn_is_pending(engine, tn_local(tensor))) return tensor;
     return tn_is_sharded(tensor) && tn_materialize(engine, tn_local(tensor)) ? tensor : tn_operand(engine, tensor);
 }
 

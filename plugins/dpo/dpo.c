@@ -89,9 +89,12 @@ static tn_status compute(tn_instance *self, tn_loss *loss) {
         loss->weight += length[i] + length[i + 1] > 0;
     }
 
-    tn_tensor *entropy = NULL, *logits = NULL;
-    tn_tensor *reference =
-        ops->log_probabilities(self, tn_get_models(self)->predict(self, state->reference, batch), labels, NULL);
+    tn_tensor *entropy = NULL, *logits = tn_get_models(self)->predict(self, state->reference, batch);
+    if (logits && logits->count != loss->outputs->count)
+        return host->fail(self, TN_BAD_INPUT, "ref_model has %lld tokens, and the model has %lld",
+                          (long long)(logits->count / labels->count),
+                          (long long)(loss->outputs->count / labels->count));
+    tn_tensor *reference = ops->log_probabilities(self, logits, labels, NULL);
     tn_tensor *policy =
         ops->log_probabilities(self, loss->outputs, labels, &(tn_softmax){sizeof(tn_softmax), 1, &entropy, &logits});
     tn_tensor *rewards = ops->scale(self, by_side(self, batch, ops->subtract(self, policy, reference)), state->beta);

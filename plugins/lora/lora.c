@@ -66,20 +66,39 @@ static tn_status check_ties(tn_instance *self, const tn_extender *extender, cons
     return TN_OK;
 }
 
+// PEFT fuses a layer's experts as it loads them, which keeps the result only for plain LoRA on all of their matrices.
+static tn_status check_experts(tn_instance *self, const tn_extender *extender, const char *chosen) {
+    const lora *state = self->state;
+    const tn_submodule *expert = NULL;
+    int partly = 0;
+    for (int64_t i = 0, last = -1; i < extender->count; i++) {
+        const tn_submodule *to = extender->submodules[i];
+        if (!(to->flags & TN_GROUPED)) continue;
+        if (chosen[i] == LORA_ADAPTED) expert = to;
+        partly |= last >= 0 && extender->submodules[last]->layer == to->layer && chosen[last] != chosen[i];
+        last = i;
+    }
+    if (expert && state->lora_dropout > 0)
+        return self->host->fail(self, TN_BAD_INPUT,
+                                "lora_dropout cannot be used on experts such as %s, nor can it in PEFT; set it to 0, "
+                                "or leave them out of target_modules",
+                                expert->name);
+    if (expert && self->run->training && (partly || state->use_dora || state->use_rslora))
+        self->host->log(self, TN_WARNING,
+                        "PEFT will not load this adapter rightly, since it has %s; merge it with `host export` instead",
+                        partly ? "only some of the experts' matrices" : "use_dora or use_rslora on experts");
+    return TN_OK;
+}
+
 static tn_status declare(tn_instance *self, const tn_extender *extender) {
     lora *state = self->state;
     const char *chosen = lora_choose(self, extender, &state->targets);
     if (!chosen || !(state->factors = self->host->allocate(self, extender->count, sizeof(factors)))) return TN_FAILED;
-    if (check_ties(self, extender, chosen) != TN_OK) return TN_BAD_INPUT;
+    if (check_ties(self, extender, chosen) != TN_OK || check_experts(self, extender, chosen) != TN_OK)
+        return TN_BAD_INPUT;
     for (int64_t i = 0; i < extender->count; i++) {
         const tn_submodule *to = extender->submodules[i];
         const int adapted = chosen[i] == LORA_ADAPTED, saved = chosen[i] == LORA_SAVED;
-        if (adapted && to->flags & TN_GROUPED && state->lora_dropout > 0)
-            return self->host->fail(
-                self, TN_BAD_INPUT,
-                "lora_dropout cannot be used on experts such as %s, nor can it in PEFT; set it to 0, "
-                "or leave them out of target_modules",
-                to->name);
         if (adapted) declare_factors(self, extender, to);
         if (adapted && to->kind == TN_LINEAR && to->layout == TN_IN_OUT)
             extender->set_config(self, "fan_in_fan_out", "true");

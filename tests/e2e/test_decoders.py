@@ -151,3 +151,35 @@ def test_a_family_builds_outside_on_the_headers_alone(work):
     settings = run_of(work, "qwen3_moe")
     mine = work.train(settings | {"model": settings["model"] | {"model_type": "mine"}}, flag)
     assert_same_run(mine, work.train(settings))
+
+
+@pytest.mark.parametrize(
+    ("keys", "warns"),
+    [({}, False), ({"target_modules": ["w1", "w3"]}, True), ({"use_rslora": True}, True), ({"use_dora": True}, True)],
+    ids=str,
+)
+def test_an_adapter_on_experts_that_peft_would_misread_is_warned_of(work, keys, warns):
+    run = work.train(run_of(work, "mixtral", hooks=[{"lora": keys}], max_steps=1))
+    assert ("PEFT will not load" in run.stderr) == warns
+
+
+@pytest.mark.parametrize(
+    ("keys", "wanted"),
+    [
+        ({"rope_scaling": None}, (90, None, 20)),
+        ({"rope_scaling": {"factor": 5}}, (90, 5, 20)),
+        ({"rope_theta": 70, "rope_local_base_freq": 50}, (70, 3, 50)),
+        ({"rope_parameters": {"full_attention": {"rope_theta": 100}}}, (100, 3, 20)),
+    ],
+    ids=str,
+)
+def test_a_run_file_changes_gemma_3_s_rotary_settings_in_either_spelling(work, keys, wanted):
+    folder = work.train(run_of(work, "gemma3_text", max_steps=0)).output / "model"
+    config = work.train(run_of(work, "gemma3_text", max_steps=0, model={"path": str(folder)} | keys)).config()
+    full, sliding = (config["rope_parameters"][f"{kind}_attention"] for kind in ("full", "sliding"))
+    assert (full["rope_theta"], full.get("factor"), sliding["rope_theta"]) == wanted
+    assert (
+        config["rope_theta"],
+        (config["rope_scaling"] or {}).get("factor"),
+        config["rope_local_base_freq"],
+    ) == wanted

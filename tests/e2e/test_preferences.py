@@ -187,10 +187,11 @@ def plan(work, settings):
 
 
 @once
-def test_the_logits_are_never_whole(work):
+@pytest.mark.parametrize("family", [{}, {"model_type": "gemma2", "head_dim": 2}], ids=["plain", "capped"])
+def test_the_logits_are_never_whole(work, family):
     """They would take 500 MiB."""
     records = [{"prompt": "q", "chosen": "x" * 1000, "rejected": "y" * 1000}]
-    model = LLAMA | {"vocab_size": 65536, "hidden_size": 8, "num_hidden_layers": 1}
+    model = LLAMA | {"vocab_size": 65536, "hidden_size": 8, "num_hidden_layers": 1} | family
     assert (
         peak_mib(
             work,
@@ -339,3 +340,13 @@ def test_an_infinite_reward_stops_the_run(work):
         "judge gave an infinite reward"
         in work.train(grpo_run(work, hooks=[{"judge": {"unit": 1e308}}]), status=1).stderr
     )
+
+
+def test_a_reference_with_another_vocabulary_is_refused(work):
+    other = work.train(dpo_run(work, model=WIDE | {"vocab_size": 1031}, max_steps=1)).output / "model"
+    assert "ref_model has 1031 tokens, and the model has 1030" in work.refusal(dpo_run(work, {"ref_model": str(other)}))
+
+
+def test_a_first_batch_that_no_reward_applies_to_is_refused(work):
+    hooks = [{"reward-answer": {"column": "solution"}}]
+    assert "no reward applies" in work.refusal(grpo_run(work, hooks=hooks))
