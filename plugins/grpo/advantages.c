@@ -102,8 +102,8 @@ tn_status grpo_log_figures(tn_instance *self) {
     host->reduce(self, TN_DATA_GROUP, TN_SUM, &state->scores->count, 3 * (state->rewards + 1));
     host->reduce(self, TN_DATA_GROUP, TN_MAX, state->extremes, 2);
     if (self->run->training && self->run->step == 1 && state->scores[state->rewards].count == 0)
-        return host->fail(self, TN_BAD_INPUT,
-                          "no reward applies to any record of the first batch; check the columns that they read");
+        host->log(self, TN_WARNING,
+                  "no reward applies to any record of the first batch; check the columns that they read");
     for (int64_t reward = state->rewards; reward >= 0; reward--) {
         const char *id = tn_get_rewards(self)->id(self, reward);
         const moments it = state->scores[reward];

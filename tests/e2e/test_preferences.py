@@ -347,6 +347,6 @@ def test_a_reference_with_another_vocabulary_is_refused(work):
     assert "ref_model has 1031 tokens, and the model has 1030" in work.refusal(dpo_run(work, {"ref_model": str(other)}))
 
 
-def test_a_first_batch_that_no_reward_applies_to_is_refused(work):
+def test_a_first_batch_that_no_reward_applies_to_is_warned_of(work):
     hooks = [{"reward-answer": {"column": "solution"}}]
-    assert "no reward applies" in work.refusal(grpo_run(work, hooks=hooks))
+    assert "no reward applies" in work.train(grpo_run(work, hooks=hooks)).stderr
