@@ -78,7 +78,6 @@ tn_tensor *tn_rescaled(tn_engine *engine, tn_tensor *gradient, tn_dtype dtype, d
 // ops_block.c
 tn_tensor *tn_op_layer_norm(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, double epsilon);
 tn_tensor *tn_op_rms_norm(tn_instance *self, tn_tensor *x, tn_tensor *weight, double epsilon);
-tn_tensor *tn_op_attention(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_tensor *v, const tn_attention *how);
 tn_tensor *tn_op_dropout(tn_instance *self, tn_tensor *x, double probability);
 // For shards, so that their masks are those of the whole: heads from `first_head` on, and rows of `whole`.
 tn_tensor *tn_attend(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_tensor *v, const tn_attention *how,

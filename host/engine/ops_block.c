@@ -223,7 +223,3 @@ tn_tensor *tn_attend(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_tensor *v
                               .args.attention = args};
     return tn_tape_record(engine, out, &record, q, k, v);
 }
-
-tn_tensor *tn_op_attention(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_tensor *v, const tn_attention *how) {
-    return tn_attend(self, q, k, v, how, 0);
-}

@@ -53,6 +53,12 @@ tn_tensor *tn_op_add_loss(tn_instance *self, tn_tensor *term) {
     return tn_tape_record(engine, end, &(tn_record){seed_term, .unconditional = true}, term, NULL, NULL) ? term : NULL;
 }
 
+// *held is NULL, or an fp32 sum.
+static void add_to_held(tn_engine *engine, tn_tensor **held, tn_tensor *term) {
+    tn_hold(held, *held ? tn_map(engine, TN_F32, term, *held, (tn_map_args){.function = TN_MAP_ADD})
+                        : tn_rescaled(engine, term, TN_F32, 1));
+}
+
 // A sum hands its gradient to each term as it is. So a term needs no path through the tape to the total, and may be on
 // an earlier stage or in a layer that runs again.
 static tn_status give_total_gradient(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
@@ -67,10 +73,7 @@ tn_status tn_op_add_to_total(tn_instance *self, tn_tensor *term) {
     if (!(term = tn_op_cast(self, tn_whole(engine, term), TN_F32))) return tn_failure(engine->error);
     if (pass->total && pass->total->count != term->count)
         return tn_fail(engine->error, "`add_to_total` was given %s after %s", TN_SHAPE(term), TN_SHAPE(pass->total));
-    if (!self->run->recomputing)
-        tn_hold(&pass->total, pass->total
-                                  ? tn_map(engine, TN_F32, term, pass->total, (tn_map_args){.function = TN_MAP_ADD})
-                                  : tn_rescaled(engine, term, TN_F32, 1));
+    if (!self->run->recomputing) add_to_held(engine, &pass->total, term);
     tn_tape_record(engine, tn_handle(engine, TN_F32, 0, NULL), &(tn_record){give_total_gradient, .unconditional = true},
                    term, NULL, NULL);
     return engine->error->status;
@@ -78,9 +81,7 @@ tn_status tn_op_add_to_total(tn_instance *self, tn_tensor *term) {
 
 static tn_status keep_total_gradient(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     (void)entry;
-    tn_tensor **kept = &engine->pass->total_gradient;
-    tn_hold(kept, *kept ? tn_map(engine, TN_F32, gradient, *kept, (tn_map_args){.function = TN_MAP_ADD})
-                        : tn_rescaled(engine, gradient, TN_F32, 1));
+    add_to_held(engine, &engine->pass->total_gradient, gradient);
     return engine->error->status;
 }
 

@@ -197,6 +197,11 @@ static inline tn_weight_and_bias tn_declare_linear(tn_instance *self, const tn_m
     return linear;
 }
 
+// Runs such a linear layer, if its layout is TN_OUT_IN.
+static inline tn_tensor *tn_project(tn_instance *self, tn_tensor *x, tn_weight_and_bias linear) {
+    return tn_get_ops(self)->linear(self, x, linear.weight, linear.bias, TN_OUT_IN);
+}
+
 static inline tn_weight_and_bias tn_declare_layer_norm(tn_instance *self, const tn_model_builder *builder,
                                                        const char *layer, const char *name, int64_t width) {
     tn_weight_and_bias norm;

@@ -106,10 +106,6 @@ static tn_tensor *normalize(tn_instance *self, tn_tensor *x, tn_weight_and_bias 
     return tn_get_ops(self)->layer_norm(self, x, norm.weight, norm.bias, ((bloom *)self->state)->layer_norm_epsilon);
 }
 
-static tn_tensor *project(tn_instance *self, tn_tensor *x, tn_weight_and_bias linear) {
-    return tn_get_ops(self)->linear(self, x, linear.weight, linear.bias, TN_OUT_IN);
-}
-
 static tn_fused_heads heads_of(const bloom *model) {
     return (tn_fused_heads){model->n_head, model->n_head, model->hidden_size / model->n_head};
 }
@@ -124,14 +120,14 @@ static tn_tensor *run_block(tn_instance *self, const block *b, tn_tensor *positi
                               .dropout = model->attention_dropout,
                               .positions = positions,
                               .key_bias = alibi(self, positions, x->shape[1])};
-    tn_tensor *normed = normalize(self, x, b->attention_norm), *h = project(self, normed, b->qkv), *parts[3];
+    tn_tensor *normed = normalize(self, x, b->attention_norm), *h = tn_project(self, normed, b->qkv), *parts[3];
     for (int i = TN_QUERIES; i <= TN_VALUES; i++) parts[i] = tn_fused_part(self, heads_of(model), h, i);
-    h = project(self, ops->attention(self, parts[TN_QUERIES], parts[TN_KEYS], parts[TN_VALUES], &how),
-                b->attention_out);
+    h = tn_project(self, ops->attention(self, parts[TN_QUERIES], parts[TN_KEYS], parts[TN_VALUES], &how),
+                   b->attention_out);
     x = ops->add(self, model->apply_residual_connection_post_layernorm ? normed : x,
                  ops->dropout(self, h, model->hidden_dropout));
     normed = normalize(self, x, b->mlp_norm);
-    h = project(self, ops->activation(self, project(self, normed, b->up), TN_GELU_TANH), b->down);
+    h = tn_project(self, ops->activation(self, tn_project(self, normed, b->up), TN_GELU_TANH), b->down);
     return ops->add(self, model->apply_residual_connection_post_layernorm ? normed : x,
                     ops->dropout(self, h, model->hidden_dropout));
 }

@@ -25,7 +25,7 @@ static void declare_block(tn_instance *self, const tn_model_builder *builder, tn
 }
 
 static tn_tensor *attend(tn_instance *self, const tn_decoder_block *block, tn_batch *inputs, tn_tensor *x) {
-    tn_tensor *all = tn_decoder_project(self, x, block->q), *parts[3];
+    tn_tensor *all = tn_project(self, x, block->q), *parts[3];
     for (int i = TN_QUERIES; i <= TN_VALUES; i++) parts[i] = tn_fused_part(self, heads_of(self->state), all, i);
     return tn_decoder_attend_to(self, block, inputs, parts[TN_QUERIES], parts[TN_KEYS], parts[TN_VALUES]);
 }

@@ -27,7 +27,7 @@ static tn_tensor *attend(tn_instance *self, const tn_decoder_block *block, tn_ba
     const tn_ops *ops = tn_get_ops(self);
     const int64_t queries = block->attention.heads * model->decoder.head_dim,
                   keys = block->attention.kv_heads * model->decoder.head_dim;
-    tn_tensor *all = tn_decoder_project(self, x, block->q);
+    tn_tensor *all = tn_project(self, x, block->q);
     tn_tensor *q = ops->slice(self, all, 2, 0, queries), *k = ops->slice(self, all, 2, queries, keys);
     x = tn_decoder_attend_to(self, block, inputs, q, k, ops->slice(self, all, 2, queries + keys, keys));
     return ops->dropout(self, x, model->resid_pdrop);
@@ -38,9 +38,9 @@ static tn_tensor *mlp(tn_instance *self, const tn_decoder_block *block, tn_batch
     const tn_ops *ops = tn_get_ops(self);
     const int64_t inner = model->decoder.intermediate_size;
     (void)inputs;
-    tn_tensor *both = tn_decoder_project(self, x, block->gate), *gate = ops->slice(self, both, 2, 0, inner);
+    tn_tensor *both = tn_project(self, x, block->gate), *gate = ops->slice(self, both, 2, 0, inner);
     x = ops->gate(self, gate, ops->slice(self, both, 2, inner, inner), model->decoder.activation);
-    return ops->dropout(self, tn_decoder_project(self, x, block->down), model->resid_pdrop);
+    return ops->dropout(self, tn_project(self, x, block->down), model->resid_pdrop);
 }
 
 // Its first folders called longrope "su" or "yarn". A mapping's partial_rotary_factor comes before the config's own.

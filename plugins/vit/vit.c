@@ -112,10 +112,6 @@ static tn_tensor *normalize(tn_instance *self, tn_tensor *x, tn_weight_and_bias 
     return tn_get_ops(self)->layer_norm(self, x, norm.weight, norm.bias, model->layer_norm_eps);
 }
 
-static tn_tensor *project(tn_instance *self, tn_tensor *x, tn_weight_and_bias linear) {
-    return tn_get_ops(self)->linear(self, x, linear.weight, linear.bias, TN_OUT_IN);
-}
-
 static tn_tensor *embed(tn_instance *self, tn_batch *inputs) {
     const vit *model = self->state;
     const tn_ops *ops = tn_get_ops(self);
@@ -126,7 +122,7 @@ static tn_tensor *embed(tn_instance *self, tn_batch *inputs) {
                          "num_channels and image_size call for images of %" PRId64 " x %" PRId64 " x %" PRId64
                          ", not %" PRId64 " x %" PRId64 " x %" PRId64,
                          model->num_channels, side, side, shape[1], shape[2], shape[3]);
-    tn_tensor *x = project(self, ops->patches(self, images, model->patch_size), model->patches);
+    tn_tensor *x = tn_project(self, ops->patches(self, images, model->patch_size), model->patches);
     x = ops->add(self, ops->concat(self, model->class_token, x, 1), model->positions);
     return ops->dropout(self, x, model->hidden_dropout_prob);
 }
@@ -137,12 +133,12 @@ static tn_tensor *run_block(tn_instance *self, const block *b, tn_tensor *x) {
     const tn_attention how = {
         .size = sizeof how, .heads = model->num_attention_heads, .dropout = model->attention_probs_dropout_prob};
     tn_tensor *h = normalize(self, x, b->norm_before);
-    tn_tensor *q = project(self, h, b->query), *k = project(self, h, b->key), *v = project(self, h, b->value);
+    tn_tensor *q = tn_project(self, h, b->query), *k = tn_project(self, h, b->key), *v = tn_project(self, h, b->value);
     h = ops->attention(self, q, k, v, &how);
-    x = ops->add(self, x, ops->dropout(self, project(self, h, b->attention_out), model->hidden_dropout_prob));
-    h = ops->activation(self, project(self, normalize(self, x, b->norm_after), b->up),
+    x = ops->add(self, x, ops->dropout(self, tn_project(self, h, b->attention_out), model->hidden_dropout_prob));
+    h = ops->activation(self, tn_project(self, normalize(self, x, b->norm_after), b->up),
                         tn_activation_named(model->hidden_act));
-    return ops->add(self, x, ops->dropout(self, project(self, h, b->down), model->hidden_dropout_prob));
+    return ops->add(self, x, ops->dropout(self, tn_project(self, h, b->down), model->hidden_dropout_prob));
 }
 
 // Only the class token is classified, and the norm treats tokens one by one, so it need not see the others.
@@ -150,8 +146,8 @@ static tn_tensor *classify(tn_instance *self, tn_tensor *x) {
     const vit *model = self->state;
     const tn_ops *ops = tn_get_ops(self);
     const int64_t shape[] = {x->shape[0], model->hidden_size};
-    return project(self, normalize(self, ops->reshape(self, ops->slice(self, x, 1, 0, 1), 2, shape), model->norm),
-                   model->classifier);
+    return tn_project(self, normalize(self, ops->reshape(self, ops->slice(self, x, 1, 0, 1), 2, shape), model->norm),
+                      model->classifier);
 }
 
 static tn_tensor *forward(tn_instance *self, int64_t layer, tn_batch *inputs, tn_tensor *x) {

@@ -35,7 +35,7 @@ static tn_tensor *repeats_slices_and_joins(tn_instance *self, tn_tensor *x, tn_t
 static tn_tensor *attention_on_its_own_input(tn_instance *self, tn_tensor *x, tn_tensor *w, tn_tensor *b) {
     tn_tensor *h = tn_op_layer_norm(self, x, b, b, 0.1);
     const tn_attention how = {.size = sizeof how, .heads = 2, .causal = 1, .window = 2};
-    return tn_op_add(self, tn_op_attention(self, h, tn_op_linear(self, h, w, NULL, TN_OUT_IN), h, &how), x);
+    return tn_op_add(self, tn_attend(self, h, tn_op_linear(self, h, w, NULL, TN_OUT_IN), h, &how, 0), x);
 }
 
 static tn_tensor *log_sum_exp_of_a_product(tn_instance *self, tn_tensor *x, tn_tensor *w, tn_tensor *b) {

@@ -260,10 +260,6 @@ static inline tn_status tn_decoder_build(tn_instance *self, const tn_model_build
 
 // ---- forward ----
 
-static inline tn_tensor *tn_decoder_project(tn_instance *self, tn_tensor *x, tn_weight_and_bias linear) {
-    return tn_get_ops(self)->linear(self, x, linear.weight, linear.bias, TN_OUT_IN);
-}
-
 static inline tn_tensor *tn_decoder_norm(tn_instance *self, tn_tensor *x, tn_tensor *weight) {
     const tn_decoder_model *model = tn_decoder_of(self);
     const tn_ops *ops = tn_get_ops(self);
@@ -290,21 +286,20 @@ static inline tn_tensor *tn_decoder_attend_to(tn_instance *self, const tn_decode
     if (block->rope) how.scale *= tn_rope_score_gain(block->rope);
     q = tn_decoder_place(self, block, q, block->q_norm, how.positions);
     k = tn_decoder_place(self, block, k, block->k_norm, how.positions);
-    return tn_decoder_project(self, tn_get_ops(self)->attention(self, q, k, v, &how), block->o);
+    return tn_project(self, tn_get_ops(self)->attention(self, q, k, v, &how), block->o);
 }
 
 static inline tn_tensor *tn_decoder_attend(tn_instance *self, const tn_decoder_block *block, tn_batch *inputs,
                                            tn_tensor *x) {
-    tn_tensor *q = tn_decoder_project(self, x, block->q), *k = tn_decoder_project(self, x, block->k);
-    return tn_decoder_attend_to(self, block, inputs, q, k, tn_decoder_project(self, x, block->v));
+    tn_tensor *q = tn_project(self, x, block->q), *k = tn_project(self, x, block->k);
+    return tn_decoder_attend_to(self, block, inputs, q, k, tn_project(self, x, block->v));
 }
 
 static inline tn_tensor *tn_decoder_mlp(tn_instance *self, const tn_decoder_block *block, tn_batch *inputs,
                                         tn_tensor *x) {
     (void)inputs;
-    tn_tensor *gate = tn_decoder_project(self, x, block->gate), *up = tn_decoder_project(self, x, block->up);
-    return tn_decoder_project(self, tn_get_ops(self)->gate(self, gate, up, tn_decoder_of(self)->activation),
-                              block->down);
+    tn_tensor *gate = tn_project(self, x, block->gate), *up = tn_project(self, x, block->up);
+    return tn_project(self, tn_get_ops(self)->gate(self, gate, up, tn_decoder_of(self)->activation), block->down);
 }
 
 static inline tn_tensor *tn_decoder_forward(tn_instance *self, int64_t layer, tn_batch *inputs, tn_tensor *x) {

@@ -221,10 +221,6 @@ static inline tn_status tn_build_encoder(tn_instance *self, const tn_model_build
 
 // ---- Running ----
 
-static inline tn_tensor *tn_encoder_project(tn_instance *self, tn_tensor *x, tn_weight_and_bias linear) {
-    return tn_get_ops(self)->linear(self, x, linear.weight, linear.bias, TN_OUT_IN);
-}
-
 static inline tn_tensor *tn_encoder_normalize(tn_instance *self, tn_tensor *x, tn_weight_and_bias norm) {
     const double epsilon = ((const tn_encoder *)self->state)->layer_norm_eps;
     return tn_get_ops(self)->layer_norm(self, x, norm.weight, norm.bias, epsilon);
@@ -282,13 +278,12 @@ static inline tn_tensor *tn_run_encoder_block(tn_instance *self, const tn_encode
                               .heads = model->num_attention_heads,
                               .dropout = model->attention_probs_dropout_prob,
                               .key_mask = tn_key_mask_of(self, inputs)};
-    tn_tensor *q = tn_encoder_project(self, x, b->query), *k = tn_encoder_project(self, x, b->key),
-              *v = tn_encoder_project(self, x, b->value);
-    tn_tensor *h = tn_encoder_project(self, ops->attention(self, q, k, v, &how), b->attention_out);
+    tn_tensor *q = tn_project(self, x, b->query), *k = tn_project(self, x, b->key), *v = tn_project(self, x, b->value);
+    tn_tensor *h = tn_project(self, ops->attention(self, q, k, v, &how), b->attention_out);
     h = ops->dropout(self, h, model->family->keeps_attention_whole ? 0 : dropout);
     x = tn_encoder_normalize(self, ops->add(self, x, h), b->attention_norm);
-    h = ops->activation(self, tn_encoder_project(self, x, b->up), tn_activation_named(model->hidden_act));
-    h = ops->dropout(self, tn_encoder_project(self, h, b->down), dropout);
+    h = ops->activation(self, tn_project(self, x, b->up), tn_activation_named(model->hidden_act));
+    h = ops->dropout(self, tn_project(self, h, b->down), dropout);
     return tn_encoder_normalize(self, ops->add(self, x, h), b->mlp_norm);
 }
 
@@ -300,7 +295,7 @@ static inline tn_tensor *tn_run_pooler(tn_instance *self, tn_tensor *x) {
     const int64_t shape[] = {x->shape[0], model->hidden_size};
     x = ops->reshape(self, ops->slice(self, x, 1, 0, 1), 2, shape);
     x = ops->dropout(self, x, family->drops_before_pooler ? model->classifier_dropout : 0);
-    x = tn_encoder_project(self, x, model->dense);
+    x = tn_project(self, x, model->dense);
     return family->pooler_activation ? ops->activation(self, x, family->pooler_activation) : ops->tanh(self, x);
 }
 
@@ -309,12 +304,11 @@ static inline tn_tensor *tn_run_encoder_head(tn_instance *self, tn_tensor *x) {
     const tn_ops *ops = tn_get_ops(self);
     if (model->norm.weight) {
         const int32_t own = model->family->lm_activation, function = own ? own : tn_activation_named(model->hidden_act);
-        x = tn_encoder_normalize(self, ops->activation(self, tn_encoder_project(self, x, model->dense), function),
-                                 model->norm);
+        x = tn_encoder_normalize(self, ops->activation(self, tn_project(self, x, model->dense), function), model->norm);
     } else {
         x = ops->dropout(self, model->dense.weight ? tn_run_pooler(self, x) : x, model->classifier_dropout);
     }
-    return tn_encoder_project(self, x, model->out);
+    return tn_project(self, x, model->out);
 }
 
 static inline tn_tensor *tn_run_encoder(tn_instance *self, int64_t layer, tn_batch *inputs, tn_tensor *x) {
