@@ -3,6 +3,9 @@ if host_machine.cpu_family() == 'x86_64'
     avx2 = ['-mavx2', '-mfma', '-mf16c']
     avx512 = avx2 + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl']
     instruction_sets += {'avx2': avx2, 'avx512': avx512, 'avx512bf16': avx512 + ['-mavx512bf16']}
+elif host_machine.cpu_family() == 'aarch64'
+    # GCC's first scheduling pass would load all of a tile's operands at once, and push its sums out of the registers.
+    instruction_sets = {'generic': cc.get_supported_arguments('-fno-schedule-insns')}
 endif
 
 kernel_headers = declare_dependency(compile_args: view['kernels'], dependencies: base_headers)

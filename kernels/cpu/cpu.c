@@ -47,7 +47,11 @@ static const struct variant {
     {"cpu:avx512", {"AVX-512", &tn_avx512_kernels, has_avx512, false}},
     {"cpu:avx2", {"AVX2", &tn_avx2_kernels, has_avx2, false}},
 #endif
+#ifdef __aarch64__
+    {"cpu:generic", {"NEON", &tn_generic_kernels, always, false}}, // which every such processor has
+#else
     {"cpu:generic", {"128-bit vectors", &tn_generic_kernels, always, false}},
+#endif
 };
 
 // The best set, with every matrix product that it can take given to oneDNN.

@@ -5,7 +5,7 @@
 #include "kernels/nf4.h"
 
 // A tile of sums is ROWS x WIDTH vectors, in registers.
-enum { ROWS = LANES == 16 ? 4 : 3, WIDTH = 4 };
+enum { ROWS = REGISTERS == 32 ? 4 : 3, WIDTH = 4 };
 // A kind of right operand, beside the types: words of two bf16 values, with the left operand likewise.
 enum { PAIRS = 0x200 };
 

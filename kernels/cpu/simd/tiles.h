@@ -9,7 +9,7 @@
 #include "kernels/cpu/simd/simd.h"
 
 // The register tile: TILE_ROWS x PANEL sums, with enough registers left for one step's operands.
-enum { TILE_ROWS = 6, PANEL_VECTORS = LANES == 16 ? 4 : 2, PANEL = PANEL_VECTORS * LANES };
+enum { TILE_ROWS = 6, PANEL_VECTORS = REGISTERS / 8, PANEL = PANEL_VECTORS * LANES };
 
 INLINE bool is_paired(tn_dtype dtype) { return HAS_BF16_DOT && dtype == TN_BF16; }
 INLINE int64_t words_of(int64_t depth, bool paired) { return paired ? (depth + 1) / 2 : depth; }

@@ -29,6 +29,17 @@
 #define LANE_NUMBERS 0, 1, 2, 3
 #endif
 
+#if defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+// The size of the register file, from which the kernels take the size of their tiles.
+#if defined(__AVX512F__) || defined(__aarch64__)
+#define REGISTERS 32
+#else
+#define REGISTERS 16
+#endif
+
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t vec_int __attribute__((vector_size(4 * LANES))); // also what a comparison gives: -1 or 0 per lane
 typedef uint32_t vec_bits __attribute__((vector_size(4 * LANES)));
@@ -77,6 +88,11 @@ INLINE vec vec_min(vec a, vec b) { return vec_select(a < b, a, b); }
 INLINE vec_bits vec_widen(vec_halves x) { return __builtin_convertvector(x, vec_bits); }
 #endif
 
+#if defined(__aarch64__)
+INLINE vec vec_sqrt(vec x) { return vsqrtq_f32(x); }
+INLINE float vec_sum(vec x) { return vaddvq_f32(x); }
+INLINE float vec_largest(vec x) { return vmaxvq_f32(x); }
+#else
 INLINE vec vec_sqrt(vec x) {
     for (int i = 0; i < LANES; i++) x[i] = sqrtf(x[i]);
     return x;
@@ -94,6 +110,7 @@ INLINE float vec_largest(vec x) {
         x = vec_max(__builtin_shufflevector(x, x, ZIP_LOW), __builtin_shufflevector(x, x, ZIP_HIGH));
     return x[0];
 }
+#endif
 
 INLINE vec vec_load_some(const void *at, int64_t count) {
     vec x = {0};
@@ -135,6 +152,9 @@ INLINE vec_halves vec_to_f16(vec x) { return (vec_halves)_mm512_cvtps_ph(x, _MM_
 #elif defined(__F16C__)
 INLINE vec vec_from_f16(vec_halves x) { return _mm256_cvtph_ps((__m128i)x); }
 INLINE vec_halves vec_to_f16(vec x) { return (vec_halves)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
+#elif defined(__aarch64__)
+INLINE vec vec_from_f16(vec_halves x) { return vcvt_f32_f16((float16x4_t)x); }
+INLINE vec_halves vec_to_f16(vec x) { return (vec_halves)vcvt_f16_f32(x); }
 #else
 // Moved into a float's fields, a half is 2^112 times too small.
 INLINE vec vec_from_f16(vec_halves x) {
@@ -168,6 +188,9 @@ INLINE vec vec_look_up(const float *table, vec_int index) {
     return _mm256_blendv_ps(_mm256_permutevar8x32_ps(vec_load(table), (__m256i)index),
                             _mm256_permutevar8x32_ps(vec_load(table + 8), (__m256i)index),
                             (__m256)((vec_bits)index << 28));
+#elif defined(__aarch64__)
+    const vec_bits bytes = ((vec_bits)index & 15) * 0x04040404 + 0x03020100;
+    return (vec)vqtbl4q_u8(vld1q_u8_x4((const uint8_t *)table), (uint8x16_t)bytes);
 #else
     return (vec){table[index[0] & 15], table[index[1] & 15], table[index[2] & 15], table[index[3] & 15]};
 #endif
