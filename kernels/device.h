@@ -49,6 +49,7 @@ struct tn_device {
     bool tensor_cores;
     bool remote;                   // its memory is across a bus
     bool counting;                 // it computes nothing, and only counts memory
+    bool under_test;               // the harness is checking it, so no fast path is to check itself and give way
     void *stream;                  // CUDA's, for plugins' own kernels; otherwise NULL
     struct tn_meter *meter;        // while it is being timed
     const char *volatile launched; // the kernel that is being launched, or NULL; for a crash report

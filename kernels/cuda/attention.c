@@ -2,6 +2,7 @@
 // products and a softmax: one head at a time for all samples, and few enough queries that memory stays linear in the
 // length.
 #include "kernels/cuda/cublas.h"
+#include "kernels/cuda/fast_paths.h"
 
 static bool fits_flash(const tn_attention_args *args) {
     if (args->key_bias || args->soft_cap != 0) return false;
@@ -138,17 +139,19 @@ static tn_status run_general(tn_device *device, const tn_attention_args *args,
 }
 
 tn_status tn_cuda_attention(tn_device *device, const tn_attention_args *args) {
-    return fits_flash(args) ? tn_cuda_flash(device, args) : run_general(device, args, NULL, NULL);
+    bool flash = fits_flash(args);
+    TN_TRY(tn_vet_attention(device, TN_FAST_flash, args, &flash));
+    return flash ? tn_cuda_flash(device, args) : run_general(device, args, NULL, NULL);
 }
 
 tn_status tn_cuda_attention_backward(tn_device *device, const tn_attention_backward_args *args) {
     const tn_attention_args *forward = &args->forward;
+    bool flash = fits_flash(forward) && tn_cuda_aligned(args->out_gradient) && tn_cuda_aligned(args->q_gradient) &&
+                 tn_cuda_aligned(args->k_gradient) && tn_cuda_aligned(args->v_gradient);
+    TN_TRY(tn_vet_attention(device, TN_FAST_flash, forward, &flash));
     const int64_t count = forward->samples * forward->heads * forward->length;
     tn_block *queries = tn_pool_take(&device->pool, count * (int64_t)sizeof(tn_query), device->error);
     if (!queries) return TN_FAILED;
-    const bool flash = fits_flash(forward) && tn_cuda_aligned(args->out_gradient) &&
-                       tn_cuda_aligned(args->q_gradient) && tn_cuda_aligned(args->k_gradient) &&
-                       tn_cuda_aligned(args->v_gradient);
     tn_status status = tn_cuda_describe_queries(device, args, queries->data);
     if (status == TN_OK)
         status = flash ? tn_cuda_flash_backward(device, args, queries->data)

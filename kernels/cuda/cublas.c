@@ -3,7 +3,10 @@
 
 #include <cublasLt.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
+
+#include "kernels/cuda/fast_paths.h"
 
 enum { A, B, C, D, MATRICES };
 enum { WORKSPACE_BYTES = 32 << 20, CACHED_PLANS = 1024, PROBES = 8 };
@@ -30,6 +33,8 @@ typedef struct tn_cublas {
     plan plans[CACHED_PLANS];
 } tn_cublas;
 
+static const tn_batching single = {.count = 1, .scale = 1};
+
 static tn_status check(tn_device *device, cublasStatus_t result, const char *what) {
     if (result == CUBLAS_STATUS_SUCCESS) return TN_OK;
     return tn_fail(device->error, "cuBLASLt failed in %s: %s", what, cublasLtGetStatusString(result));
@@ -42,6 +47,7 @@ static tn_status check(tn_device *device, cublasStatus_t result, const char *wha
 
 tn_status tn_cublas_open(tn_cuda *cuda) {
     tn_device *device = &cuda->device;
+    if (tn_is_avoided(device, TN_FAST_cublas)) return TN_OK;
     if (!(cuda->cublas = tn_allocate(device->error, 1, sizeof *cuda->cublas))) return TN_FAILED;
     TRY(cublasLtCreate, &cuda->cublas->handle);
     return (cuda->cublas->workspace = tn_pool_take(&device->pool, WORKSPACE_BYTES, device->error)) ? TN_OK : TN_FAILED;
@@ -115,6 +121,15 @@ static tn_status describe(tn_device *device, plan *made, const form *wanted, con
     return point_at_epilogue(device, operation, args);
 }
 
+// cuBLASLt is not asked for that form again.
+static void give_up(tn_device *device, plan *failed, cublasStatus_t result, const char *what) {
+    char reason[256];
+    snprintf(reason, sizeof reason, "cuBLASLt failed in %s: %s", what, cublasLtGetStatusString(result));
+    tn_warn_of_fallback(device, TN_FAST_cublas, reason);
+    failed->found = false;
+    (void)cudaGetLastError(); // forgets a launch that was refused
+}
+
 // It takes the heuristic's first choice, rather than timing several, so that a run repeats bit for bit.
 static tn_status choose(tn_device *device, plan *made, const form *wanted) {
     cublasLtMatmulPreferenceOpaque_t preference;
@@ -134,8 +149,8 @@ static tn_status choose(tn_device *device, plan *made, const form *wanted) {
     // Some versions answer an epilogue that they lack with "invalid value".
     const bool lacking = result == CUBLAS_STATUS_NOT_SUPPORTED ||
                          (result == CUBLAS_STATUS_INVALID_VALUE && wanted->epilogue != CUBLASLT_EPILOGUE_DEFAULT);
-    if (!lacking) TN_TRY(check(device, result, "cublasLtMatmulAlgoGetHeuristic"));
-    made->found = !lacking && count > 0 && best.state == CUBLAS_STATUS_SUCCESS;
+    if (result != CUBLAS_STATUS_SUCCESS && !lacking) give_up(device, made, result, "cublasLtMatmulAlgoGetHeuristic");
+    made->found = result == CUBLAS_STATUS_SUCCESS && count > 0 && best.state == CUBLAS_STATUS_SUCCESS;
     made->algorithm = best.algo;
     made->form = *wanted;
     return TN_OK;
@@ -158,29 +173,42 @@ static plan *look_up(tn_cublas *cublas, const form *wanted) {
 
 tn_status tn_cublas_try(tn_device *device, const tn_matmul_args *args, const tn_batching *batching, bool *ran) {
     tn_cuda *cuda = tn_cuda_of(device);
-    const form wanted = form_of(args, batching ? *batching : (tn_batching){.count = 1});
+    *ran = false;
+    if (!cuda->cublas) return TN_OK;
+    const form wanted = form_of(args, batching ? *batching : single);
     plan *chosen = look_up(cuda->cublas, &wanted);
     if (memcmp(&chosen->form, &wanted, sizeof wanted) != 0) {
         chosen->form.count = 0;
         TN_TRY(describe(device, chosen, &wanted, args));
         TN_TRY(choose(device, chosen, &wanted));
     }
-    *ran = chosen->found;
     if (!chosen->found) return TN_OK;
     TN_TRY(point_at_epilogue(device, &chosen->operation, args));
     const float alpha = batching ? batching->scale : 1, beta = args->addend.data ? 1 : 0;
     cublasLtMatrixLayout_t addend = &chosen->layouts[addend_of(args).data == args->out.data ? D : C];
     cuda->busy = true;
-    TRY(cublasLtMatmul, cuda->cublas->handle, &chosen->operation, &alpha, args->b.data, &chosen->layouts[A],
-        args->a.data, &chosen->layouts[B], &beta, addend_of(args).data, addend, args->out.data, &chosen->layouts[D],
+    const cublasStatus_t result = cublasLtMatmul(
+        cuda->cublas->handle, &chosen->operation, &alpha, args->b.data, &chosen->layouts[A], args->a.data,
+        &chosen->layouts[B], &beta, addend_of(args).data, addend, args->out.data, &chosen->layouts[D],
         &chosen->algorithm, cuda->cublas->workspace->data, WORKSPACE_BYTES, cuda->stream);
+    *ran = result == CUBLAS_STATUS_SUCCESS;
+    // A product that failed on its way may have changed its output, and one in place then cannot be made again.
+    const bool refused = result == CUBLAS_STATUS_NOT_SUPPORTED || result == CUBLAS_STATUS_INVALID_VALUE ||
+                         result == CUBLAS_STATUS_ARCH_MISMATCH;
+    if (*ran || (!refused && args->addend.data == args->out.data)) return check(device, result, "cublasLtMatmul");
+    give_up(device, chosen, result, "cublasLtMatmul");
     return TN_OK;
 }
 
 tn_status tn_cublas_run(tn_device *device, const tn_matmul_args *args, const tn_batching *batching) {
+    enum { THIN = 8 }; // a product that is thinner, such as a vocabulary's tail, loses nothing on the plain kernel
     bool ran;
     TN_TRY(tn_cublas_try(device, args, batching, &ran));
     if (ran) return TN_OK;
-    return tn_fail(device->error, "cuBLASLt has no algorithm for %" PRId64 " x %" PRId64 " x %" PRId64 " from %s to %s",
-                   args->m, args->n, args->k, tn_dtype_name(args->a.dtype), tn_dtype_name(args->out.dtype));
+    char reason[256];
+    snprintf(reason, sizeof reason, "it has no algorithm for %" PRId64 " x %" PRId64 " x %" PRId64 " from %s to %s",
+             args->m, args->n, args->k, tn_dtype_name(args->a.dtype), tn_dtype_name(args->out.dtype));
+    if (tn_cuda_of(device)->cublas && tn_min(tn_min(args->m, args->n), args->k) >= THIN)
+        tn_warn_of_fallback(device, TN_FAST_cublas, reason);
+    return tn_cuda_plain_product(device, args, batching ? batching : &single);
 }

@@ -7,20 +7,15 @@
 
 #include "kernels/cuda/cuda.h"
 
-// The same product on `count` sets of matrices, each set so many elements after the last.
-typedef struct tn_batching {
-    int64_t count, out, a, b;
-    float scale; // of each product
-} tn_batching;
-
 tn_status tn_cublas_open(tn_cuda *cuda);
 // Accepts a device on which it never opened, or half did.
 void tn_cublas_close(tn_cuda *cuda);
 
-// Runs all of `args`, or sets *ran to false if cuBLASLt has no algorithm for that. Every matrix but a and b must have
-// the output's type. The only activation is TN_GELU_TANH, and then there is no addend. `batching` may be NULL.
+// Runs all of `args`, or sets *ran to false if cuBLASLt has no algorithm for that, or fails. Every matrix but a and b
+// must have the output's type. The only activation is TN_GELU_TANH, and then there is no addend. `batching` may be
+// NULL.
 tn_status tn_cublas_try(tn_device *device, const tn_matmul_args *args, const tn_batching *batching, bool *ran);
-// The same for a form that must exist: no bias and no activation.
+// The same with no bias and no activation. It always runs: on our plain kernel, if need be.
 tn_status tn_cublas_run(tn_device *device, const tn_matmul_args *args, const tn_batching *batching);
 
 #endif

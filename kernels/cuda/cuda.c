@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "kernels/cuda/cublas.h"
+#include "kernels/cuda/fast_paths.h"
 #include "kernels/cuda/staging.h"
 
 enum { OLDEST_MAJOR = 8 }; // for bf16, mma.sync m16n8k16 and cp.async
@@ -83,6 +84,7 @@ static void close_device(tn_device *device) {
     tn_cuda *cuda = tn_cuda_of(device);
     if (cuda->stream) (void)tn_cuda_check(device->error, cudaStreamSynchronize(cuda->stream), "queued work");
     tn_cublas_close(cuda);
+    tn_fast_paths_close(cuda);
     tn_staging_close(cuda);
     tn_pool_trim(&device->pool);
     for (int64_t i = 0; i < cuda->event_count; i++)
@@ -112,6 +114,7 @@ static tn_status start(tn_cuda *cuda, int index) {
     TN_CUDA_TRY(device, cudaStreamCreateWithFlags, &cuda->stream, cudaStreamNonBlocking);
     device->stream = cuda->stream;
     TN_TRY(tn_staging_open(cuda));
+    TN_TRY(tn_fast_paths_open(cuda));
     return tn_cublas_open(cuda);
 }
 

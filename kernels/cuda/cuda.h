@@ -22,6 +22,7 @@ typedef struct tn_cuda {
     int multiprocessors, major;
     struct tn_staging *staging;
     struct tn_cublas *cublas;
+    struct tn_fast_paths *fast_paths;
     cudaEvent_t *events; // for marks
     int64_t event_count, spare_count;
 } tn_cuda;
@@ -48,6 +49,15 @@ static inline bool tn_cuda_aligned(tn_matrix matrix) {
 
 // For the functions from TN_MAP_DIVIDE on.
 tn_status tn_cuda_map_elements(tn_device *device, const tn_map_args *args);
+
+// The same product on `count` sets of matrices, each set so many elements after the last.
+typedef struct tn_batching {
+    int64_t count, out, a, b;
+    float scale; // of each product
+} tn_batching;
+
+// With no bias and no activation.
+tn_status tn_cuda_plain_product(tn_device *device, const tn_matmul_args *args, const tn_batching *batching);
 
 // A product's epilogue, on `value`. That may be the output, or the preactivation that is to be stored.
 tn_status tn_cuda_epilogue(tn_device *device, const tn_matmul_args *args, tn_matrix value);

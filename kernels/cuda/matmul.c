@@ -1,6 +1,7 @@
 // Gives cuBLASLt as much of a product's epilogue as it will take, and the rest to a kernel of ours.
 #include "kernels/bands.h"
 #include "kernels/cuda/cublas.h"
+#include "kernels/cuda/fast_paths.h"
 
 enum { ALIGNED = 8, WORTH_SPLITTING = 256 };
 
@@ -17,6 +18,10 @@ static tn_matmul_args bare_product(const tn_matmul_args *args, tn_matrix out) {
 
 // cuBLASLt wants the bias in the output's type.
 static tn_status try_with_bias(tn_device *device, tn_matmul_args args, bool *ran) {
+    *ran = true;
+    if (args.bias.data || args.activation)
+        TN_TRY(tn_vet_product(device, args.activation ? TN_FAST_gelu : TN_FAST_bias, &args, 40, 72, 48, ran));
+    if (!*ran) return TN_OK;
     if (!args.bias.data || (args.bias.dtype == args.out.dtype && (uintptr_t)args.bias.data % 256 == 0))
         return tn_cublas_try(device, &args, NULL, ran);
     tn_block *block = tn_pool_take(&device->pool, args.n * tn_dtype_size(args.out.dtype), device->error);

@@ -22,7 +22,17 @@ nccl = cc.find_library('nccl', dirs: cuda_folders, required: false)
 has_nccl = nccl.found() and cc.has_header_symbol('nccl.h', 'ncclCommSplit', dependencies: cuda_headers)
 
 # The emulator in tests/ builds these same files.
-cuda_host_sources = files('attention.c', 'cublas.c', 'cuda.c', 'matmul.c', 'staging.c', '../pool.c') + portable_sources
+cuda_host_sources = portable_sources + files(
+    'attention.c',
+    'cublas.c',
+    'cuda.c',
+    'fast_paths.c',
+    'matmul.c',
+    'probes.c',
+    'staging.c',
+)
+cuda_host_objects = kernels_library.extract_objects('harness/trial.c', 'pool.c', 'random.c')
+cuda_host_needs = [cuda_headers, cublas, libm, openmp.partial_dependency(link_args: true)]
 nccl_sources = files('nccl.c') + portable_sources
 cuda_kernel_names = [
     'attention_weights',
@@ -35,6 +45,7 @@ cuda_kernel_names = [
     'loss',
     'norm',
     'optimizer',
+    'plain_product',
     'softmax',
     'sums',
     'untuned',
@@ -77,7 +88,8 @@ shared_library(
     'tenter-cuda',
     cuda_host_sources,
     objects,
-    dependencies: [cuda_headers, cudart, cublas, libm],
+    objects: cuda_host_objects,
+    dependencies: [cuda_host_needs, cudart],
     gnu_symbol_visibility: 'hidden',
     install: true,
     install_dir: module_dir,

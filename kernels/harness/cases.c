@@ -69,13 +69,7 @@ static tn_targets draw_targets(tn_trial *trial, int64_t rows, int64_t classes) {
 static tn_matrix draw_codes(tn_trial *trial, int64_t count, int64_t stride, double size, tn_quantization *how) {
     how->shift = tn_trial_coin(trial) ? TN_NF4_SHIFT : (int32_t)tn_trial_between(trial, 0, 7);
     how->rounding = (tn_dtype)tn_trial_between(trial, TN_F32, TN_F16);
-    how->levels = floats(trial, "levels", TN_LEVELS, 1);
-    how->scales = floats(trial, "scales", ((count - 1) >> how->shift) + 1, size);
-    uint8_t *bytes = tn_allocate(trial->device->error, (count + 1) / 2, 1);
-    for (int64_t i = 0; bytes && i < (count + 1) / 2; i++) bytes[i] = (uint8_t)tn_random_bits(&trial->random);
-    const tn_matrix codes = {tn_trial_array(trial, "codes", TN_U8, (count + 1) / 2, bytes), TN_4_BIT, stride};
-    free(bytes);
-    return codes;
+    return tn_trial_codes(trial, count, stride, size, how);
 }
 
 tn_status tn_case_dequantize(tn_trial *trial) {

@@ -42,8 +42,10 @@ tn_status tn_harness_check_op(tn_device *device, int64_t op, bool real_sizes) {
     tn_device *oracle = tn_reference_open(device->error);
     if (!oracle) return TN_FAILED;
     tn_status status = TN_OK;
+    device->under_test = true;
     for (int64_t number = 0; number < trials && status == TN_OK; number++)
         status = run_trial(device, oracle, op, number);
+    device->under_test = false;
     oracle->runtime->close(oracle);
     return status;
 }

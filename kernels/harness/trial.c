@@ -54,6 +54,16 @@ void *tn_trial_array(tn_trial *trial, const char *name, tn_dtype dtype, int64_t 
     return upload(trial, operand).data;
 }
 
+tn_matrix tn_trial_codes(tn_trial *trial, int64_t count, int64_t stride, double size, tn_quantization *how) {
+    how->levels = tn_trial_matrix(trial, "levels", TN_F32, 1, TN_LEVELS, 1).data;
+    how->scales = tn_trial_matrix(trial, "scales", TN_F32, 1, ((count - 1) >> how->shift) + 1, size).data;
+    uint8_t *bytes = tn_allocate(trial->device->error, (count + 1) / 2, 1);
+    for (int64_t i = 0; bytes && i < (count + 1) / 2; i++) bytes[i] = (uint8_t)tn_random_bits(&trial->random);
+    const tn_matrix codes = {tn_trial_array(trial, "codes", TN_U8, (count + 1) / 2, bytes), TN_4_BIT, stride};
+    free(bytes);
+    return codes;
+}
+
 static tn_status fetch(tn_trial *trial) {
     tn_device *device = trial->device;
     for (const tn_operand *operand = trial->operands; operand < trial->operands + trial->count; operand++)

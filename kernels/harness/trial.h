@@ -45,6 +45,9 @@ tn_matrix tn_trial_matrix(tn_trial *trial, const char *name, tn_dtype dtype, int
                           double deviation);
 // A copy of `values`, or if that is NULL an output.
 void *tn_trial_array(tn_trial *trial, const char *name, tn_dtype dtype, int64_t count, const void *values);
+// 4-bit codes for `count` elements, which stand for values of about that size. `how` has its shift, and gets its
+// arrays.
+tn_matrix tn_trial_codes(tn_trial *trial, int64_t count, int64_t stride, double size, tn_quantization *how);
 
 #define TN_TRIAL_RUN(trial, op, args) \
     ((trial)->device->error->status ? (trial)->device->error->status : TN_LAUNCH((trial)->device, op, args))

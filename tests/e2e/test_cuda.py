@@ -123,14 +123,14 @@ def test_large_batches_cross_on_a_second_stream_and_match_the_cpu(work, changes,
 
 def test_the_next_batch_is_uploaded_before_this_step_waits(work):
     log = work.path(".log")
-    work.train(large_images(work, max_steps=3), env=emulated(log=log))
+    work.train(large_images(work, max_steps=3), env=emulated(log=log) | {"TENTER_CUDA_AVOID": "bias"})  # no check waits
     wanted = {f"upload {8 * 3 * 48 * 48 * 4}": "batch", "wait": "wait"}
     events = [wanted[line] for line in log.read_text().splitlines() if line in wanted]
     assert events[:6] == ["batch", "batch", "wait", "batch", "wait", "wait"]
     assert events.count("batch") == 3
 
 
-def test_a_failure_of_any_call_ends_the_run_with_its_name(work):
+def test_a_failure_of_any_call_is_named_and_ends_the_run_unless_a_slower_path_stands_in(work):
     settings, log = (
         text_run(work, model=GPT2 | {"n_layer": 1}, max_steps=1, hooks=["metric"], device="cuda"),
         work.path(),
@@ -139,7 +139,7 @@ def test_a_failure_of_any_call_ends_the_run_with_its_name(work):
     calls = len(read_log(log)["call"])
     for call in [*range(1, 12), *range(12, calls - 24, 61 if SANITIZED else 11), *range(calls - 24, calls + 1)]:
         done = host("train", work.run_file(settings | {"output_dir": str(work.path())}), env=emulated(fail_call=call))
-        said = re.search(r"(error|warning: after the run): .*(CUDA|cuBLASLt) failed in \w+", done.stderr)
+        said = re.search(r"(error|warning): .*(CUDA|cuBLASLt) failed in \w+", done.stderr)
         assert said and done.returncode == (said[1] == "error"), (call, done.stderr)
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from e2e.test_cuda import large_images
+from e2e.test_cuda_fallbacks import BF16, avoiding, fallbacks, small_run
 from support.compare import assert_same_run
 from support.emulator import build_mutant, emulated, needs_toolkit
 from support.plugins import once
@@ -66,6 +67,14 @@ def test_the_self_test_catches(tmp_path, name):
     done = host("selftest", "--device=cuda", "--quick", "--op", op, env=emulated(build_mutant(tmp_path, *change), True))
     assert done.returncode != 0
     assert message in done.stdout + done.stderr
+
+
+def test_a_wrong_flash_kernel_gives_way_to_the_general_path(work):
+    folder = build_mutant(work.path(), *FAULTS["a missing barrier between tiles"][0])
+    settings = small_run(work, **BF16)
+    run = work.train(settings, env=emulated(folder))
+    assert [title for title, _ in fallbacks(run)] == ["the flash attention kernel"]
+    assert_same_run(run, work.train(settings, env=avoiding("flash")), tolerance=0)
 
 
 def test_only_one_of_the_stream_orders_catches_a_missing_event(work):

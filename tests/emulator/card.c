@@ -64,6 +64,11 @@ bool call_fails(void) {
     return fails;
 }
 
+bool has_flaw(const char *name) {
+    const char *flaw = getenv("EMULATOR_FLAW");
+    return flaw && strcmp(flaw, name) == 0;
+}
+
 cudaError_t failure(cudaError_t error) { return last_error = error; }
 
 void *zeroed(size_t bytes) {

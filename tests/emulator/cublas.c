@@ -23,6 +23,7 @@ typedef struct product {
     problem problem;
     char *matrices[MATRICES], *bias, *aux, *workspace;
     float alpha, beta;
+    bool wrong_bias, wrong_gelu;
 } product;
 
 struct cublasLtContext {
@@ -136,6 +137,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle, cubl
     note("heuristic");
     *returnAlgoCount = 0;
     if (it.epilogue != CUBLASLT_EPILOGUE_DEFAULT && !card()->epilogues) return CUBLAS_STATUS_NOT_SUPPORTED;
+    if (has_flaw("no_algorithm")) return CUBLAS_STATUS_SUCCESS;
+    if (has_flaw("no_tails") && tn_min(tn_min(it.m, it.n), it.k) < 8) return CUBLAS_STATUS_NOT_SUPPORTED;
     const uint64_t allowed = GET(MatmulPreference, preference, MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t);
     cublasLtMatmulHeuristicResult_t best = {.workspaceSize = allowed >= WORKSPACE_BYTES ? WORKSPACE_BYTES : 0};
     for (int i = 0; i < MATRICES; i++)
@@ -162,12 +165,13 @@ static float *gather_lines(const product *job, int which, int64_t index, int64_t
     return values;
 }
 
-// Tensor cores add sixteen terms at a time, and truncate the sum.
+// Tensor cores add sixteen terms at a time, and truncate the sum. Other cores round it to fp32 after each term.
 static double dot(const float *a, const float *b, int64_t count, bool tensor_cores) {
     double sum = 0;
-    for (int64_t first = 0; first < count; first += 16) {
+    for (int64_t i = 0; i < count && !tensor_cores; i++) sum = (float)(sum + (double)a[i] * b[i]);
+    for (int64_t first = 0; first < count && tensor_cores; first += 16) {
         for (int64_t i = first; i < tn_min(first + 16, count); i++) sum += (double)a[i] * b[i];
-        sum = tensor_cores ? truncated(sum) : (float)sum;
+        sum = truncated(sum);
     }
     return sum;
 }
@@ -175,12 +179,12 @@ static double dot(const float *a, const float *b, int64_t count, bool tensor_cor
 static double apply_epilogue(const product *job, double value, int64_t row, int64_t column) {
     const problem *it = &job->problem;
     const tn_dtype dtype = dtype_of(&it->layouts[D]);
-    if (has_bias(it)) value += tn_load(job->bias, dtype, row);
+    if (has_bias(it)) value += tn_load(job->bias, dtype, job->wrong_bias ? 0 : row);
     if (!has_aux(it)) return value;
     const bool backward = it->epilogue == CUBLASLT_EPILOGUE_DGELU;
     if (!backward) tn_store(job->aux, dtype, column * it->aux_ld + row, value);
     const double x = backward ? tn_load(job->aux, dtype, column * it->aux_ld + row) : value;
-    const double root = sqrt(2 / M_PI), t = tanh(root * (x + 0.044715 * x * x * x));
+    const double root = sqrt(2 / M_PI), t = tanh((job->wrong_gelu ? 0.5 : root) * (x + 0.044715 * x * x * x));
     return backward ? value * (1 + t + x * (1 - t * t) * root * (1 + 3 * 0.044715 * x * x)) / 2 : x * (1 + t) / 2;
 }
 
@@ -234,13 +238,16 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                               cublasLtMatrixLayout_t Ddesc, const cublasLtMatmulAlgo_t *algo, void *workspace,
                               size_t workspaceSizeInBytes, cudaStream_t stream) {
     if (call_fails()) return CUBLAS_STATUS_EXECUTION_FAILED;
+    if (has_flaw("refuses")) return CUBLAS_STATUS_NOT_SUPPORTED;
     const product job = {read_problem(computeDesc, (cublasLtMatrixLayout_t[]){Adesc, Bdesc, Cdesc, Ddesc}),
                          {(char *)a, (char *)b, (char *)c, d},
                          GET(MatmulDesc, computeDesc, MATMUL_DESC_BIAS_POINTER, char *),
                          GET(MatmulDesc, computeDesc, MATMUL_DESC_EPILOGUE_AUX_POINTER, char *),
                          workspace,
                          *(const float *)alpha,
-                         *(const float *)beta};
+                         *(const float *)beta,
+                         has_flaw("wrong_bias"),
+                         has_flaw("wrong_gelu")};
     REQUIRE(lightHandle->open && algo && algo->data[7] == hash_of(&job.problem),
             "the algorithm is for another problem");
     REQUIRE(c != d || Cdesc == Ddesc, "a product in place needs one descriptor for C and D");

@@ -9,6 +9,7 @@
 //   EMULATOR_DRY=1         nothing runs, and every download gives ones: for counting at full size
 //   EMULATOR_LOG=FILE      a line for each launch, copy, allocation, transfer and wait; in a job, of rank 0
 //   EMULATOR_FAIL_CALL=N   that call to the runtime or to cuBLASLt fails
+//   EMULATOR_FLAW=NAME     a library misbehaves in that way; the mocks' calls of has_flaw have the names
 //   EMULATOR_NETWORK_FAULT=1   NCCL reports that a peer was lost
 #ifndef EMULATOR_H
 #define EMULATOR_H
@@ -42,6 +43,7 @@ __attribute__((noreturn, format(printf, 1, 2))) void fault(const char *format, .
 __attribute__((format(printf, 1, 2))) void note(const char *format, ...);
 // Counts a call, and says whether it is the one that must fail.
 bool call_fails(void);
+bool has_flaw(const char *name);
 // Makes `error` the one that cudaGetLastError gives.
 cudaError_t failure(cudaError_t error);
 #define MAY_FAIL() \

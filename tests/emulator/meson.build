@@ -12,7 +12,8 @@ emulator = shared_library(
     cuda_host_sources,
     kernel_sources,
     cpp_args: cpp_arguments,
-    dependencies: [cuda_headers, test_headers, cublas, libm],
+    objects: cuda_host_objects,
+    dependencies: [cuda_host_needs, test_headers],
     gnu_symbol_visibility: 'hidden',
     override_options: ['cpp_std=c++17', 'optimization=2'],
 )

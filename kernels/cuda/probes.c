@@ -1,0 +1,118 @@
+// The small problems on which fast paths are checked. Each tolerance is the harness's, with room for the plain path's
+// own roundings.
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "kernels/cuda/fast_paths.h"
+#include "kernels/harness/trial.h"
+
+// An absent operand has the type 0.
+static tn_dtype type_of(tn_matrix matrix) { return matrix.data ? matrix.dtype : 0; }
+
+static tn_matrix draw(tn_trial *trial, const char *name, tn_dtype dtype, int64_t rows, int64_t columns,
+                      double deviation) {
+    return dtype ? tn_trial_matrix(trial, name, dtype, rows, columns, deviation) : (tn_matrix){0};
+}
+
+typedef struct product_form {
+    int32_t m, n, k;
+    tn_dtype out, preactivation, a, b, bias, addend;
+    int32_t activation, activation_gradient, transpose_a, transpose_b, in_place, shift;
+    tn_dtype rounding;
+} product_form;
+
+static tn_status probe_product(tn_trial *trial, const void *form) {
+    const product_form *like = form;
+    const int64_t m = like->m, n = like->n, k = like->k;
+    const int64_t a_rows = like->transpose_a ? k : m, b_rows = like->transpose_b ? n : k, b_columns = n + k - b_rows;
+    const double size = 1 / sqrt((double)k);
+    trial->dtype = like->a, trial->roundings = 3, trial->truncations = (double)k / 8 + sqrt((double)k);
+    snprintf(trial->shape, sizeof trial->shape, "m %" PRId64 ", n %" PRId64 ", k %" PRId64, m, n, k);
+    tn_matmul_args args = {.m = m,
+                           .n = n,
+                           .k = k,
+                           .activation = like->activation,
+                           .transpose_a = like->transpose_a,
+                           .transpose_b = like->transpose_b,
+                           .activation_gradient = like->activation_gradient,
+                           .quantization = {.shift = like->shift, .rounding = like->rounding}};
+    args.out = draw(trial, "out", like->out, m, n, like->in_place ? 1 : NAN);
+    args.preactivation = draw(trial, "preactivation", like->preactivation, m, n, like->activation_gradient ? 1 : NAN);
+    args.a = draw(trial, "a", like->a, a_rows, m + k - a_rows, 1);
+    args.b = like->b == TN_4_BIT ? tn_trial_codes(trial, n * k, b_columns, size, &args.quantization)
+                                 : draw(trial, "b", like->b, b_rows, b_columns, size);
+    args.bias = draw(trial, "bias", like->bias, 1, n, 1);
+    args.addend = like->in_place ? args.out : draw(trial, "addend", like->addend, m, n, 1);
+    TN_TRY(trial->device->error->status);
+    return tn_cuda_matmul(trial->device, &args);
+}
+
+tn_status tn_vet_product(tn_device *device, tn_fast_path path, const tn_matmul_args *args, int64_t m, int64_t n,
+                         int64_t k, bool *fast) {
+    const bool coded = args->b.dtype == TN_4_BIT;
+    const product_form form = {(int32_t)m,
+                               (int32_t)n,
+                               (int32_t)k,
+                               args->out.dtype,
+                               type_of(args->preactivation),
+                               args->a.dtype,
+                               args->b.dtype,
+                               type_of(args->bias),
+                               type_of(args->addend),
+                               args->activation,
+                               args->activation_gradient,
+                               args->transpose_a,
+                               args->transpose_b,
+                               args->addend.data == args->out.data,
+                               coded ? args->quantization.shift : 0,
+                               coded ? args->quantization.rounding : 0};
+    return tn_vet(device, path, probe_product, &form, sizeof form, fast);
+}
+
+typedef struct attention_form {
+    tn_dtype dtype;
+    int32_t head_size, grouped, causal, windowed, dropout, capped, biased;
+} attention_form;
+
+// It is long enough for two whole tiles of 64 and a part of one.
+static tn_status probe_attention(tn_trial *trial, const void *form) {
+    enum { LENGTH = 136, WINDOW = 70 };
+    const attention_form *like = form;
+    const int64_t heads = like->grouped ? 2 : 1, width = heads * like->head_size;
+    trial->dtype = like->dtype, trial->roundings = 6;
+    snprintf(trial->shape, sizeof trial->shape, "head size %" PRId32, like->head_size);
+    tn_attention_backward_args args = {.forward = {.samples = 1,
+                                                   .length = LENGTH,
+                                                   .heads = heads,
+                                                   .kv_heads = 1,
+                                                   .head_size = like->head_size,
+                                                   .causal = like->causal,
+                                                   .scale = 1 / sqrtf((float)like->head_size),
+                                                   .soft_cap = like->capped ? 2 : 0}};
+    tn_attention_args *forward = &args.forward;
+    int32_t first_keys[LENGTH];
+    for (int32_t i = 0; i < LENGTH; i++) first_keys[i] = i < WINDOW ? 0 : i - WINDOW;
+    if (like->windowed) forward->first_key = tn_trial_array(trial, "first_key", TN_I32, LENGTH, first_keys);
+    if (like->dropout)
+        forward->dropout = (tn_dropout){0.25F, 1, tn_trial_array(trial, "sample_keys", TN_I64, 1, &(int64_t){2}), 0};
+    forward->key_bias = draw(trial, "key_bias", like->biased ? TN_F32 : 0, 1, heads * LENGTH, 1).data;
+    forward->q = draw(trial, "q", like->dtype, LENGTH, width, 1);
+    forward->k = draw(trial, "k", like->dtype, LENGTH, like->head_size, 1);
+    forward->v = draw(trial, "v", like->dtype, LENGTH, like->head_size, 1);
+    forward->out = draw(trial, "out", like->dtype, LENGTH, width, NAN);
+    forward->log_sum_exp = draw(trial, "log_sum_exp", TN_F32, 1, heads * LENGTH, NAN).data;
+    args.out_gradient = draw(trial, "out_gradient", like->dtype, LENGTH, width, 1);
+    args.q_gradient = draw(trial, "q_gradient", like->dtype, LENGTH, width, NAN);
+    args.k_gradient = draw(trial, "k_gradient", like->dtype, LENGTH, like->head_size, NAN);
+    args.v_gradient = draw(trial, "v_gradient", like->dtype, LENGTH, like->head_size, NAN);
+    TN_TRY(trial->device->error->status);
+    TN_TRY(tn_cuda_attention(trial->device, forward));
+    return tn_cuda_attention_backward(trial->device, &args);
+}
+
+tn_status tn_vet_attention(tn_device *device, tn_fast_path path, const tn_attention_args *args, bool *fast) {
+    const attention_form form = {args->q.dtype,       (int32_t)args->head_size, args->heads > args->kv_heads,
+                                 args->causal,        args->first_key != NULL,  args->dropout.probability > 0,
+                                 args->soft_cap != 0, args->key_bias != NULL};
+    return tn_vet(device, path, probe_attention, &form, sizeof form, fast);
+}
