@@ -33,7 +33,7 @@ static tn_status write_tensor(FILE *stream, const tensor_file *file, const tn_st
         TN_TRY(
             tn_collect(exporter->world, exporter->instances->engine, holding, done, count, file->values, file->spare));
         if (!stream || ferror(stream)) continue;
-        if (holding->tensor == holding->weight->master && !are_finite(file->values, count))
+        if (holding->values && !are_finite(file->values, count))
             return tn_fail(exporter->instances->engine->error,
                            "after step %" PRId64 ", %s holds NaN or infinity, so no model is saved",
                            exporter->instances->run->step, stored->name);
@@ -63,7 +63,7 @@ void tn_export_list(tn_arena *arena, tn_stored **list, const char *name, tn_hold
     if (!stored) return;
     *stored = (tn_stored){name, .tensor = *(holding.shape ? holding.shape : holding.weight->parameter.value),
                           .data = memcpy(stored + 1, &holding, sizeof holding), .next = NULL};
-    if (holding.tensor == holding.weight->master) stored->tensor = tn_weight_on_disk(holding.weight);
+    if (holding.values) stored->tensor = tn_weight_on_disk(holding.weight);
     tn_stored_insert(list, stored);
 }
 
@@ -87,7 +87,7 @@ tn_status tn_export_weights(const tn_exporter *exporter, tn_arena *arena, const 
         tn_export_list(arena, &list,
                        adapter ? tn_arena_format(arena, TN_ADAPTER_PREFIX "%s", weight->name_in_adapter)
                                : weight->parameter.name,
-                       (tn_holding){weight, weight->master, false, NULL});
+                       tn_holding_of_values(weight));
     }
     return tn_export_tensors(exporter, arena, tn_path_join(arena, folder, tn_product_of(adapter)->weights_file), list);
 }

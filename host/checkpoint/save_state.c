@@ -130,12 +130,10 @@ static void list_state(tn_saving *saving, const json_t *entry, tn_stored **list)
     const char *name = json_string_value(json_array_get(entry, 2));
     const tn_stand_in *stand_in = &instances->weights->stand_ins[TN_IN_EXPORT];
     if (saving->only_model && (owner != stand_in->owner || strcmp(name, stand_in->state) != 0)) return;
-    const tn_state *own = tn_weight_find_state(weight, owner, name);
     const tn_tensor *shape = own_shape(instances->engine, entry);
     tn_saving_put(saving, part_of(saving, owner, shape ? "shaped_states" : "states"), name, json_true());
-    tn_export_list(
-        &saving->arena, list, tn_state_name(&saving->arena, owner->key, name, weight->parameter.name),
-        (tn_holding){weight, own ? own->tensor : NULL, tn_states_are_pieces(instances->weights, owner), shape});
+    tn_export_list(&saving->arena, list, tn_state_name(&saving->arena, owner->key, name, weight->parameter.name),
+                   tn_holding_of_state(weight, owner, name, shape));
 }
 
 // Only a stage knows the states that the optimizer has made there.

@@ -32,14 +32,15 @@ tn_status tn_all_reduce(tn_group *group, void *data, int64_t count, tn_dtype dty
     return end(group, group->calls->all_reduce(group, data, count, dtype, how, transfer), transfer);
 }
 
-tn_status tn_all_gather(tn_group *group, void *data, const int64_t *starts, tn_dtype dtype) {
+tn_status tn_all_gather(tn_group *group, void *data, const int64_t *starts, tn_dtype dtype, tn_transfer *transfer) {
     if (!group || !begin(group, TN_NO_PEER, lap(group, starts[group->size]), dtype)) return TN_OK;
-    return end(group, group->calls->all_gather(group, data, starts, dtype), NULL);
+    return end(group, group->calls->all_gather(group, data, starts, dtype, transfer), transfer);
 }
 
-tn_status tn_reduce_scatter(tn_group *group, void *out, const void *data, const int64_t *starts, tn_dtype dtype) {
+tn_status tn_reduce_scatter(tn_group *group, void *out, const void *data, const int64_t *starts, tn_dtype dtype,
+                            tn_transfer *transfer) {
     if (!begin(group, TN_NO_PEER, lap(group, starts[group->size]), dtype)) return TN_OK;
-    return end(group, group->calls->reduce_scatter(group, out, data, starts, dtype), NULL);
+    return end(group, group->calls->reduce_scatter(group, out, data, starts, dtype, transfer), transfer);
 }
 
 tn_status tn_broadcast(tn_group *group, void *data, int64_t count, tn_dtype dtype, int32_t root) {

@@ -13,16 +13,20 @@ typedef struct tn_group tn_group;
 typedef struct tn_transfer {
     bool open;
     void *handle;
+    int32_t parts; // for the module's use
 } tn_transfer;
 
+// A reduction of bytes, for groups over host memory: their bitwise or.
+enum { TN_ANY_BITS = -1 };
 enum { TN_SAME_MACHINE = -1, TN_NO_PEER = -1 };
 
 // As the functions below describe them.
 typedef struct tn_collectives {
     tn_status (*all_reduce)(tn_group *group, void *data, int64_t count, tn_dtype dtype, int32_t how,
                             tn_transfer *transfer);
-    tn_status (*all_gather)(tn_group *group, void *data, const int64_t *starts, tn_dtype dtype);
-    tn_status (*reduce_scatter)(tn_group *group, void *out, const void *data, const int64_t *starts, tn_dtype dtype);
+    tn_status (*all_gather)(tn_group *group, void *data, const int64_t *starts, tn_dtype dtype, tn_transfer *transfer);
+    tn_status (*reduce_scatter)(tn_group *group, void *out, const void *data, const int64_t *starts, tn_dtype dtype,
+                                tn_transfer *transfer);
     tn_status (*broadcast)(tn_group *group, void *data, int64_t count, tn_dtype dtype, int32_t root);
     tn_status (*send)(tn_group *group, const void *data, int64_t count, tn_dtype dtype, int32_t peer,
                       tn_transfer *transfer);
@@ -60,10 +64,11 @@ static inline int64_t tn_share_start(int64_t count, int64_t rank, int64_t size) 
 
 // Combines floats by TN_SUM, TN_MAX or TN_MIN, in place. The transfer is optional.
 tn_status tn_all_reduce(tn_group *group, void *data, int64_t count, tn_dtype dtype, int32_t how, tn_transfer *transfer);
-// Rank r has the elements from starts[r] to starts[r + 1], and all get all.
-tn_status tn_all_gather(tn_group *group, void *data, const int64_t *starts, tn_dtype dtype);
-// Rank r gets the sum of those elements. The group is not NULL.
-tn_status tn_reduce_scatter(tn_group *group, void *out, const void *data, const int64_t *starts, tn_dtype dtype);
+// Rank r has the elements from starts[r] to starts[r + 1], and all get all. The transfer is optional.
+tn_status tn_all_gather(tn_group *group, void *data, const int64_t *starts, tn_dtype dtype, tn_transfer *transfer);
+// Rank r gets the sum of those elements. The group is not NULL. With a transfer, `out` may be those very elements.
+tn_status tn_reduce_scatter(tn_group *group, void *out, const void *data, const int64_t *starts, tn_dtype dtype,
+                            tn_transfer *transfer);
 tn_status tn_broadcast(tn_group *group, void *data, int64_t count, tn_dtype dtype, int32_t root);
 // There are no tags, and a send may hold up all later ones until it is received. The transfer is optional, and
 // without one MPI's send returns only then.

@@ -57,7 +57,13 @@ static const tn_option keys[] = {
     NESTED_FLAG("fusion.optim", fuse_optimizer, "true", "scale, update and cast in one kernel"),
     NESTED_FLAG("fusion.model", fuse_model, "true", "run activations and additions inside products"),
     NESTED_COUNT("data_parallelism.parallel_size", data_parallel_size, "ranks that share a batch"),
-    NESTED_FLAG("data_parallelism.zero_1", zero_1, "", "shard the optimizer's state"),
+    NESTED(TN_OPTION_INTEGER, "data_parallelism.zero_stage", zero_stage, "", 0, 3,
+           "1 shards the optimizer's state, 2 the gradients too, and 3 the weights too"),
+    NESTED_FLAG("data_parallelism.zero_1", zero_1, "", "the same as zero_stage: 1"),
+    NESTED_FLAG("data_parallelism.hybrid_sharding", hybrid_sharding, "",
+                "shard within a machine, and replicate across machines"),
+    NESTED_COUNT("data_parallelism.ranks_per_machine", ranks_per_machine,
+                 "for hybrid_sharding, in place of the launcher's number"),
     NESTED_COUNT("tensor_parallelism.parallel_size", tensor_parallel_size, "ranks that share a layer"),
     NESTED_FLAG("tensor_parallelism.sequence_parallel", sequence_parallel, "", "split rows between blocks"),
     NESTED_COUNT("pipeline_parallelism.parallel_size", pipeline_parallel_size, "stages"),
@@ -304,6 +310,11 @@ static tn_status check_together(tn_error *error, const tn_settings *s) {
         {s->micro_batch_size && s->num_microbatches, "micro_batch_size",
          "give micro_batch_size or num_microbatches, not both"},
         {s->min_learning_rate > s->learning_rate, "min_learning_rate", "min_learning_rate is above learning_rate"},
+        {s->zero_1 && s->zero_stage != 1, "data_parallelism.zero_1", "give zero_1 or zero_stage, not both"},
+        {s->hybrid_sharding && !s->zero_stage, "data_parallelism.hybrid_sharding",
+         "hybrid_sharding needs a zero_stage"},
+        {s->ranks_per_machine && !s->hybrid_sharding, "data_parallelism.ranks_per_machine",
+         "ranks_per_machine is for hybrid_sharding: true"},
         {s->fp16 && s->bf16, "mixed_precision.fp16", "choose bf16 or fp16, not both"},
     };
     for (int64_t i = 0; i < TN_COUNT(rules); i++)
@@ -334,6 +345,8 @@ tn_status tn_settings_read(tn_arena *arena, const tn_node *tree, tn_settings *se
     TN_TRY(read_role(arena, tree, "split", "split-even", &settings->split));
     TN_TRY(read_role(arena, tree, "criterion", "cross-entropy", &settings->criterion));
     TN_TRY(read_hooks(arena, tn_node_find(tree, "hooks"), &settings->hooks));
+    if (settings->zero_1 && !tn_node_find(tn_node_find(tree, "data_parallelism"), "zero_stage"))
+        settings->zero_stage = 1;
     return check_together(arena->error, settings);
 }
 

@@ -30,7 +30,9 @@ typedef struct tn_settings {
     int64_t bf16, fp16, gradient_checkpointing, fuse_optimizer, fuse_model, default_hooks;
     double initial_scale;
     int64_t growth_interval, hysteresis;
-    int64_t data_parallel_size, zero_1, tensor_parallel_size, sequence_parallel, pipeline_parallel_size;
+    int64_t zero_stage, zero_1;                 // only the first is to be read: the second sets it
+    int64_t hybrid_sharding, ranks_per_machine; // the latter is 0 if not given
+    int64_t data_parallel_size, tensor_parallel_size, sequence_parallel, pipeline_parallel_size;
     double collective_timeout;
     tn_list log_ranks, plugin_dirs;
 

@@ -9,7 +9,10 @@
 #include "host/comm/group.h"
 #include "kernels/device.h"
 
-enum { TN_GROUPS = TN_PIPELINE_GROUP + 1 };
+// Beyond the groups that plugins know, the data group is divided in two ways. The ranks of a ZeRO group each have a
+// piece of what ZeRO shards, and those of a replica group have the same piece. Without ZeRO, the latter is the data
+// group.
+enum { TN_ZERO_GROUP = TN_PIPELINE_GROUP + 1, TN_REPLICA_GROUP, TN_GROUPS };
 
 // The micro-batch whose forward or backward pass is under way.
 typedef struct tn_pass {

@@ -28,7 +28,7 @@ tn_tensor *tn_join_shards(tn_engine *engine, tn_grid grid, tn_tensor *shard) {
     const int64_t *starts = shard_starts(engine, grid, group);
     tn_tensor *shards = starts ? tn_device_vector(engine, shard->dtype, starts[group->size]) : NULL;
     if (!shards || tn_copy_tensor(engine, tn_matrix_at(tn_rows(shards, 0), 0, starts[group->rank]), shard, false) ||
-        tn_all_gather(group, tn_data(shards), starts, shards->dtype))
+        tn_all_gather(group, tn_data(shards), starts, shards->dtype, NULL))
         return NULL;
     if (grid.rows == 1) return shards;
     tn_tensor *whole = tn_device_vector(engine, shards->dtype, shards->count);
@@ -49,11 +49,11 @@ tn_status tn_copy_shard(tn_engine *engine, tn_tensor *shard, tn_grid grid, tn_te
 }
 
 tn_status tn_join_pieces(tn_engine *engine, tn_tensor *tensor) {
-    tn_group *group = engine->groups[TN_DATA_GROUP];
+    tn_group *group = engine->groups[TN_ZERO_GROUP];
     int64_t *starts = tensor ? tn_scope_allocate(engine, group->size + 1, sizeof *starts) : NULL;
     if (!starts) return tn_failure(engine->error);
     for (int32_t i = 0; i <= group->size; i++) starts[i] = tn_piece_start(tensor->count, i, group->size);
-    return tn_all_gather(group, tn_data(tensor), starts, tensor->dtype);
+    return tn_all_gather(group, tn_data(tensor), starts, tensor->dtype, NULL);
 }
 
 // ---- Each exchange, and as its backward pass the opposite one ----
@@ -79,7 +79,8 @@ static tn_tensor *shard_of_total(tn_engine *engine, tn_grid grid, tn_tensor *par
     const int64_t *starts = shard_starts(engine, grid, group);
     tn_tensor *shard = starts ? tn_device_vector(engine, partial->dtype, own_place(engine, grid).columns) : NULL;
     if (!shard || !tn_materialize(engine, partial)) return NULL;
-    return tn_reduce_scatter(group, tn_data(shard), tn_data(partial), starts, shard->dtype) == TN_OK ? shard : NULL;
+    return tn_reduce_scatter(group, tn_data(shard), tn_data(partial), starts, shard->dtype, NULL) == TN_OK ? shard
+                                                                                                           : NULL;
 }
 
 static tn_status by_adding_up(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
@@ -164,7 +165,7 @@ tn_status tn_run_losses(tn_engine *engine, const tn_cross_entropy_args *args) {
     tn_cross_entropy_args own = *args;
     own.summaries = all + group->rank * args->rows;
     TN_TRY(TN_LAUNCH(engine->device, cross_entropy, &own));
-    TN_TRY(tn_all_gather(group, all, starts, TN_U8));
+    TN_TRY(tn_all_gather(group, all, starts, TN_U8, NULL));
     const tn_merge_losses_args merge = {args->losses, args->log_sum_exp, args->argmax, all, args->rows, group->size};
     return TN_LAUNCH(engine->device, merge_losses, &merge);
 }

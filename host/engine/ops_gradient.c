@@ -138,7 +138,7 @@ tn_tensor *tn_op_all_gather(tn_instance *self, tn_tensor *x, int64_t *first) {
     like.shape[0] = starts[group->size] / width;
     tn_tensor *all = tn_device_tensor(engine, x->dtype, like.rank, like.shape);
     if (!all || tn_copy_tensor(engine, tn_matrix_at(tn_rows(all, 0), 0, starts[group->rank]), x, false) ||
-        tn_all_gather(group, tn_data(all), starts, all->dtype))
+        tn_all_gather(group, tn_data(all), starts, all->dtype, NULL))
         return NULL;
     if (first) *first = starts[group->rank] / width;
     const tn_record record = {sum_over_replicas, .args.sizes = {starts[group->rank], x->count}, .unconditional = true};

@@ -13,7 +13,7 @@ static void *gather(tn_group *machine, const void *item, int64_t bytes, tn_error
     int64_t *starts = tn_allocate(error, tn_group_size(machine) + 1, sizeof *starts);
     for (int32_t i = 0; starts && i <= tn_group_size(machine); i++) starts[i] = i * bytes;
     if (all) memcpy(all + tn_group_rank(machine) * bytes, item, (size_t)bytes);
-    const bool gathered = all && starts && tn_all_gather(machine, all, starts, TN_U8) == TN_OK;
+    const bool gathered = all && starts && tn_all_gather(machine, all, starts, TN_U8, NULL) == TN_OK;
     free(starts);
     if (!gathered) free(all);
     return gathered ? all : NULL;

@@ -33,14 +33,31 @@ tn_status tn_world_join(tn_world *world, tn_error *error) {
 static tn_status divide(tn_world *world, tn_group *groups[TN_GROUPS]) {
     for (int kind = TN_DATA_GROUP; kind < TN_GROUPS; kind++) {
         if (world->layout.in[kind].size == 1) continue;
-        groups[kind] = keep(
-            world, tn_group_split(groups[TN_WORLD], tn_layout_member(&world->layout, kind, 0), tn_group_name(kind)));
+        const bool all_replicas =
+            kind > TN_PIPELINE_GROUP && world->layout.in[kind].size == world->layout.in[TN_DATA_GROUP].size;
+        groups[kind] = all_replicas
+                           ? groups[TN_DATA_GROUP]
+                           : keep(world, tn_group_split(groups[TN_WORLD], tn_layout_member(&world->layout, kind, 0),
+                                                        tn_group_name(kind)));
         if (!groups[kind]) return tn_failure(groups[TN_WORLD]->error);
     }
     return TN_OK;
 }
 
-tn_status tn_world_arrange(tn_world *world) { return divide(world, world->groups); }
+static tn_status fit_machines(tn_world *world, const tn_settings *settings) {
+    tn_error *error = world->machine->error;
+    double most[] = {world->machine->size, -world->machine->size};
+    TN_TRY(tn_world_all_reduce(world, most, TN_COUNT(most), TN_MAX));
+    if (most[0] == -most[1]) return tn_layout_fit_machines(settings, world->machine->size, &world->layout, error);
+    return tn_refuse(error,
+                     "%s: hybrid_sharding needs equally many ranks on all machines, and they have from %.0f to %.0f",
+                     tn_settings_place(settings, "data_parallelism.hybrid_sharding"), -most[1], most[0]);
+}
+
+tn_status tn_world_arrange(tn_world *world, const tn_settings *settings) {
+    if (settings->hybrid_sharding && !settings->ranks_per_machine) TN_TRY(fit_machines(world, settings));
+    return divide(world, world->groups);
+}
 
 static void give_counting_groups(tn_world *world, tn_engine *engine) {
     for (int kind = 0; kind < TN_GROUPS; kind++) {

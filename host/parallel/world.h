@@ -19,7 +19,7 @@ static inline bool tn_world_leads(const tn_world *world) { return world->layout.
 // Meets the other ranks that the launcher started. These three are called in this order.
 tn_status tn_world_join(tn_world *world, tn_error *error);
 // Once all have the same layout.
-tn_status tn_world_arrange(tn_world *world);
+tn_status tn_world_arrange(tn_world *world, const tn_settings *settings);
 // Gives the engine its groups.
 tn_status tn_world_connect(tn_world *world, tn_engine *engine);
 // Of the ranks of this pipeline that give the same answer.

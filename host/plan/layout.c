@@ -134,7 +134,7 @@ static void count_traffic(const tn_worker *worker, int64_t stage, double bytes[M
         for (int64_t other = 0; other < worker->stages.stages; other++)
             holders += tn_stage_holds(&worker->stages, other, weight);
         bytes[BY_DATA] += 2 * lap * size;
-        bytes[BY_ZERO] += worker->model.weights.zero_1 ? lap * size : 0;
+        bytes[BY_ZERO] += weight->zero_stage ? lap * size : 0;
         bytes[BY_TIES] += 2 * (1 - 1 / holders) * size;
     }
     bytes[BY_TENSOR] = worker->step.executor.usage[stage].sent[TN_TENSOR_GROUP];

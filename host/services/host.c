@@ -160,7 +160,7 @@ static tn_random random_stream(tn_instance *self, const tn_batch *batch, int64_t
 }
 
 static tn_status reduce(tn_instance *self, int32_t group, int32_t how, double *values, int64_t count) {
-    if (group < TN_WORLD || group >= TN_GROUPS || how < TN_SUM || how > TN_MIN || !values || count < 0)
+    if (group < TN_WORLD || group > TN_PIPELINE_GROUP || how < TN_SUM || how > TN_MIN || !values || count < 0)
         return tn_fail(tn_error_of(self), "`reduce` needs a group, TN_SUM, TN_MAX or TN_MIN, and values");
     TN_TRY(tn_require_all_ranks(self, "calls `reduce`", true));
     return tn_all_reduce(tn_context_of(self)->world->groups[group], values, count, TN_F64, how, NULL);

@@ -38,7 +38,7 @@ static tn_tensor *find_or_add(tn_instance *self, const tn_parameter *parameter, 
     const tn_weights *weights = tn_instances_of(self)->weights;
     tn_weight *weight = tn_weight_of(parameter);
     if (tn_require_all_ranks(self, "calls `state`", false) != TN_OK) return NULL;
-    if (self == weights->optimizer && (weights->zero_1 || weights->sharded) &&
+    if (self == weights->optimizer && (weights->zero_stage || weights->sharded) &&
         tn_caller_of(self)->slot != TN_SLOT(update)->name)
         return tn_refuse_null(tn_error_of(self), "in this layout, an optimizer has its states only in `update`");
     const tn_state *found = tn_weight_state(tn_engine_of(self), weight, self, name, start);

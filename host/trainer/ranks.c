@@ -29,7 +29,7 @@ static tn_status join(tn_trainer *trainer) {
     trainer->worker.metrics.among_ranks = true;
     if (trainer->after_joining) trainer->after_joining();
     TN_TRY(tn_ranks_compare(trainer));
-    TN_TRY(tn_world_arrange(world));
+    TN_TRY(tn_world_arrange(world, &trainer->settings));
     return tn_share_cores(world->machine, &trainer->error);
 }
 
@@ -39,6 +39,9 @@ tn_status tn_ranks_meet(tn_trainer *trainer) {
         launch = (tn_launch){.size = trainer->planned_ranks
                                          ? trainer->planned_ranks
                                          : (int32_t)tn_min(tn_layout_ranks(&trainer->settings), INT32_MAX)};
+    if (trainer->purpose == TN_TO_PLAN && trainer->settings.hybrid_sharding && !trainer->settings.ranks_per_machine)
+        return tn_refuse(&trainer->error, "%s: to plan hybrid_sharding, give data_parallelism.ranks_per_machine",
+                         tn_settings_place(&trainer->settings, "data_parallelism.hybrid_sharding"));
     TN_TRY(tn_worker_configure(&trainer->worker, launch.rank, launch.size));
     if (!launch.variable) return TN_OK;
     return launch.size > 1 ? join(trainer) : tn_share_cores(NULL, &trainer->error);

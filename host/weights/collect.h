@@ -2,14 +2,7 @@
 #pragma once
 
 #include "host/parallel/world.h"
-#include "host/weights/weight.h"
-
-typedef struct tn_holding {
-    const tn_weight *weight;
-    const tn_tensor *tensor; // what this rank has, or NULL
-    bool pieces;
-    const tn_tensor *shape; // of a state that has its own, or NULL
-} tn_holding;
+#include "host/weights/shares.h"
 
 // All ranks call it, with room for `count` values in both buffers. The first gets elements [first, first + count) in
 // `out`.

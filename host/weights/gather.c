@@ -6,7 +6,7 @@
 #include "host/weights/storage.h"
 
 static tn_piece_range piece_of(const tn_engine *engine, const tn_gather *gather) {
-    return tn_own_piece(gather->usual.master->count, gather->pieces ? engine->groups[TN_DATA_GROUP] : NULL);
+    return tn_own_piece(gather->usual.master->count, gather->pieces ? engine->groups[TN_ZERO_GROUP] : NULL);
 }
 
 static tn_tensor *own_elements(tn_engine *engine, const tn_gather *gather, tn_tensor *shard) {

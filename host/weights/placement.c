@@ -53,6 +53,7 @@ static void choose_storage(const tn_weights *weights, tn_weight *weight, bool he
                                                     !weight->declarer && !tn_weight_is_buffer(weight));
     const bool as_asked = weights->frozen_dtype != TN_4_BIT || (narrow && weight->quantizable);
     weight->frozen_dtype = as_asked ? weights->frozen_dtype : 0;
+    weight->zero_stage = tn_min(weights->zero_stage, 1);
     weight->leaf.storage = !here ? &tn_other_stage_storage : narrow ? &tn_narrow_storage : &tn_resident_storage;
 }
 

@@ -38,7 +38,7 @@ tn_status tn_state_fill(tn_engine *engine, const tn_weight *weight, const tn_sta
                         tn_dtype dtype) {
     if (state->shaped && tn_weight_is_here(weight))
         return engine->device->runtime->upload(engine->device, tn_data(state->tensor), values, tn_bytes(state->tensor));
-    const int64_t first = state->piece ? tn_own_piece(weight->master->count, engine->groups[TN_DATA_GROUP]).first : 0;
+    const int64_t first = state->piece ? tn_own_piece(weight->master->count, engine->groups[TN_ZERO_GROUP]).first : 0;
     return tn_weight_is_here(weight)
                ? TN_SCOPED(engine, write_shard(engine, state->tensor, first, weight, values, dtype, 0))
                : TN_OK;

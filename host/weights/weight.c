@@ -20,8 +20,11 @@ tn_weight *tn_weights_declare(tn_weights *weights, tn_engine *engine, const char
         free(weight);
         return NULL;
     }
-    *weight =
-        (tn_weight){.spec = *spec, .index = weights->count - 1, .master = tn_retain(value), .leaf.lowest_layer = layer};
+    *weight = (tn_weight){.spec = *spec,
+                          .list = weights,
+                          .index = weights->count - 1,
+                          .master = tn_retain(value),
+                          .leaf.lowest_layer = layer};
     weight->spec.cut = cut;
     weight->parameter = (tn_parameter){.size = sizeof weight->parameter,
                                        .name = memcpy(weight + 1, name, (size_t)name_size),
@@ -70,7 +73,7 @@ static void swap_memory(const tn_weight *weight, const tn_state *state) {
 }
 
 static tn_status swap_piece(tn_engine *engine, const tn_weight *weight, const tn_state *state) {
-    const tn_piece_range piece = tn_own_piece(weight->master->count, engine->groups[TN_DATA_GROUP]);
+    const tn_piece_range piece = tn_own_piece(weight->master->count, engine->groups[TN_ZERO_GROUP]);
     if (piece.count) {
         const tn_matrix own = tn_matrix_at(tn_rows(weight->master, 0), 0, piece.first),
                         spare = tn_rows(tn_device_vector(engine, TN_F32, piece.count), 0);
@@ -176,7 +179,7 @@ tn_state *tn_weight_state(tn_engine *engine, tn_weight *weight, const void *owne
     if (state && state->shaped)
         return tn_fail_null(engine->error, "the state %s of %s has a shape of its own", name, weight->parameter.name);
     const tn_tensor piece = {TN_F32, 1,
-                             .shape = {tn_own_piece(weight->master->count, engine->groups[TN_DATA_GROUP]).count}};
+                             .shape = {tn_own_piece(weight->master->count, engine->groups[TN_ZERO_GROUP]).count}};
     return state ? state
                  : add_state(engine, weight, owner, name, start == TN_ZEROED_PIECE ? &piece : weight->master, start);
 }

@@ -25,7 +25,8 @@ typedef struct tn_weight {
     tn_parameter parameter;
     tn_leaf leaf;
     tn_parameter_spec spec;
-    int64_t index;    // in its list
+    struct tn_weights *list;
+    int64_t index;    // in that
     int64_t *sharers; // the later layers that use it
     int64_t sharer_count;
 
@@ -42,9 +43,10 @@ typedef struct tn_weight {
     bool inputs_first;     // its layout is TN_IN_OUT
 
     // Where it is.
-    tn_cut cut;        // with no parts unless there is a tensor group
-    int32_t home;      // the first stage that holds it
-    tn_group *holders; // if several stages do
+    tn_cut cut;         // with no parts unless there is a tensor group
+    int32_t home;       // the first stage that holds it
+    tn_group *holders;  // if several stages do
+    int32_t zero_stage; // what is in pieces: from 1 on the optimizer's states, from 2 on the gradient, and at 3 all
 
     // Held: what this rank has of it. The others, and the states, are shaped as the master.
     tn_tensor *master;   // fp32; a mere handle while it is narrow
@@ -79,8 +81,8 @@ typedef struct tn_weights {
     bool sharded;          // by tensor or pipeline parallelism
     tn_dtype frozen_dtype; // the run's: 0, a float type or TN_4_BIT
     bool inference;        // none will learn
-    bool zero_1;           // each data replica has a piece of the optimizer's states
-    const void *optimizer; // the owner of those
+    int32_t zero_stage;    // the run's, or 0 if a ZeRO group has one rank
+    const void *optimizer; // as the owner of its states
     tn_stand_in stand_ins[TN_STAND_IN_USES];
 } tn_weights;
 
@@ -101,8 +103,8 @@ static inline tn_tensor tn_weight_on_disk(const tn_weight *weight) {
     like.dtype = weight->spec.flags & TN_COUNTER ? TN_I64 : TN_F32;
     return like;
 }
-static inline bool tn_states_are_pieces(const tn_weights *weights, const void *owner) {
-    return weights->zero_1 && owner == weights->optimizer;
+static inline bool tn_states_are_pieces(const tn_weight *weight, const void *owner) {
+    return weight->zero_stage >= (owner == weight->list->optimizer ? 1 : 3);
 }
 
 // Without storage or values.

@@ -69,7 +69,7 @@ static int64_t correction(const tn_worker *live, const tn_worker *dry, int64_t s
         if (!tn_stage_holds(&live->stages, stage, weight))
             bytes -= values_of(twin) + own.optimizer + own.hooks;
         else if (twins->items[i]->has_gradient && !weight->updates)
-            bytes += 2 * twin.master / (weights->zero_1 ? live->run.data.size : 1);
+            bytes += 2 * twin.master / live->world.layout.in[TN_ZERO_GROUP].size;
     }
     return bytes;
 }
@@ -111,6 +111,7 @@ static tn_status open_dry(tn_worker *dry, tn_worker *live, tn_error *error) {
     dry->world.dry = dry->instances.dry = true;
     TN_TRY(tn_worker_configure(dry, live->run.world.rank, live->run.world.size));
     dry->run = live->run;
+    dry->world.layout = live->world.layout;
     dry->stages = live->stages;
     dry->context.resolved = live->context.resolved;
     dry->context.data = &live->data;

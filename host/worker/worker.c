@@ -154,7 +154,8 @@ tn_status tn_worker_start_roles(tn_worker *worker) {
         TN_TRY(start_role(worker, &step->updater.lr_scheduler, &settings->lr_scheduler, "lr", "lr_scheduler"));
     }
     worker->model.weights.optimizer = step->updater.optimizer;
-    worker->model.weights.zero_1 = settings->zero_1 && worker->run.data.size > 1;
+    worker->model.weights.zero_stage =
+        worker->world.layout.in[TN_ZERO_GROUP].size > 1 ? (int32_t)settings->zero_stage : 0;
     return TN_OK;
 }
 
@@ -195,10 +196,16 @@ void tn_worker_free(tn_worker *worker) {
 
 tn_layout_text tn_describe_layout(const tn_worker *worker) {
     const tn_run *run = &worker->run;
+    const int32_t stage = worker->model.weights.zero_stage, among = worker->world.layout.in[TN_ZERO_GROUP].size;
     tn_layout_text out;
+    char zero[48] = "";
+    if (stage)
+        snprintf(zero, sizeof zero,
+                 among < run->data.size ? " (ZeRO-%" PRId32 " in groups of %" PRId32 ")" : " (ZeRO-%" PRId32 ")", stage,
+                 among);
     snprintf(out.text, sizeof out.text,
              "%" PRId32 ": data %" PRId32 "%s x tensor %" PRId32 "%s x pipeline %" PRId32 ", schedule %s",
-             run->world.size, run->data.size, worker->model.weights.zero_1 ? " (ZeRO-1)" : "", run->tensor.size,
+             run->world.size, run->data.size, zero, run->tensor.size,
              run->tensor.size > 1 && worker->settings->sequence_parallel ? " (sequence parallel)" : "",
              run->pipeline.size, worker->step.executor.schedule->choice.name);
     return out;

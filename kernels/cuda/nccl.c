@@ -80,27 +80,42 @@ static bool are_even(const tn_group *group, const int64_t *starts) {
     return true;
 }
 
-static tn_status all_gather(tn_group *group, void *data, const int64_t *starts, tn_dtype dtype) {
-    if (are_even(group, starts))
-        return NCCL(group, ncclAllGather, at(data, starts[group->rank], dtype), data, (size_t)starts[1], type_of(dtype),
-                    own(group)->communicator, kernels_of(group));
+static tn_status all_gather(tn_group *group, void *data, const int64_t *starts, tn_dtype dtype, tn_transfer *transfer) {
+    ncclComm_t all = own(group)->communicator;
+    cudaStream_t stream;
+    TN_TRY(branch(group, transfer, &stream));
+    if (are_even(group, starts)) {
+        TN_TRY(NCCL(group, ncclAllGather, at(data, starts[group->rank], dtype), data, (size_t)starts[1], type_of(dtype),
+                    all, stream));
+        return mark_end(group, transfer);
+    }
+    TN_TRY(NCCL(group, ncclGroupStart));
+    for (int i = 0; i < group->size; i++) {
+        void *share = at(data, starts[i], dtype);
+        if (starts[i + 1] > starts[i])
+            TN_TRY(NCCL(group, ncclBroadcast, share, share, (size_t)(starts[i + 1] - starts[i]), type_of(dtype), i, all,
+                        stream));
+    }
+    TN_TRY(NCCL(group, ncclGroupEnd));
+    return mark_end(group, transfer);
+}
+
+static tn_status reduce_scatter(tn_group *group, void *out, const void *data, const int64_t *starts, tn_dtype dtype,
+                                tn_transfer *transfer) {
+    ncclComm_t all = own(group)->communicator;
+    cudaStream_t stream;
+    TN_TRY(branch(group, transfer, &stream));
+    if (are_even(group, starts)) {
+        TN_TRY(NCCL(group, ncclReduceScatter, data, out, (size_t)starts[1], type_of(dtype), ncclSum, all, stream));
+        return mark_end(group, transfer);
+    }
     TN_TRY(NCCL(group, ncclGroupStart));
     for (int i = 0; i < group->size; i++)
         if (starts[i + 1] > starts[i])
-            TN_TRY(broadcast(group, at(data, starts[i], dtype), starts[i + 1] - starts[i], dtype, i));
-    return NCCL(group, ncclGroupEnd);
-}
-
-static tn_status reduce_scatter(tn_group *group, void *out, const void *data, const int64_t *starts, tn_dtype dtype) {
-    ncclComm_t all = own(group)->communicator;
-    if (are_even(group, starts))
-        return NCCL(group, ncclReduceScatter, data, out, (size_t)starts[1], type_of(dtype), ncclSum, all,
-                    kernels_of(group));
-    TN_TRY(NCCL(group, ncclGroupStart));
-    for (int i = 0; i < group->size; i++)
-        TN_TRY(NCCL(group, ncclReduce, at(data, starts[i], dtype), out, (size_t)(starts[i + 1] - starts[i]),
-                    type_of(dtype), ncclSum, i, all, kernels_of(group)));
-    return NCCL(group, ncclGroupEnd);
+            TN_TRY(NCCL(group, ncclReduce, at(data, starts[i], dtype), out, (size_t)(starts[i + 1] - starts[i]),
+                        type_of(dtype), ncclSum, i, all, stream));
+    TN_TRY(NCCL(group, ncclGroupEnd));
+    return mark_end(group, transfer);
 }
 
 static tn_status send_to(tn_group *group, const void *data, int64_t count, tn_dtype dtype, int32_t peer,

@@ -65,6 +65,7 @@ static void add_f16(void *from, void *to, int *count, MPI_Datatype *type) {
 // NOLINTEND(readability-non-const-parameter)
 
 static MPI_Op op_of(tn_group *group, tn_dtype dtype, int32_t how) {
+    if (how == TN_ANY_BITS) return MPI_BOR;
     if (how != TN_SUM) return how == TN_MAX ? MPI_MAX : MPI_MIN;
     return dtype == TN_BF16 ? own(group)->add_bf16 : dtype == TN_F16 ? own(group)->add_f16 : MPI_SUM;
 }
@@ -89,16 +90,47 @@ static tn_status lay_out(tn_group *group, const int64_t *starts) {
     return check_count(group, starts[group->size]);
 }
 
-static tn_status all_gather(tn_group *group, void *data, const int64_t *starts, tn_dtype dtype) {
-    TN_TRY(lay_out(group, starts));
-    return CALL(group, MPI_Allgatherv, MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, data, own(group)->numbers,
-                own(group)->numbers + group->size, type_of(dtype), own(group)->communicator);
+static void *at(const void *data, int64_t index, tn_dtype dtype) { return (char *)data + index * tn_dtype_size(dtype); }
+
+// An all-gather or a reduce-scatter that goes on beside later work is a call for each rank's elements. Those move in
+// few rounds, which matters since a round begins only when MPI is called; and Open MPI's own nonblocking reduce-scatter
+// passes everything through one rank.
+static MPI_Request *request_for_each(tn_group *group, const int64_t *starts, tn_transfer *transfer) {
+    if (check_count(group, starts[group->size]) != TN_OK) return NULL;
+    transfer->parts = group->size;
+    return transfer->handle = tn_allocate(group->error, group->size, sizeof(MPI_Request));
 }
 
-static tn_status reduce_scatter(tn_group *group, void *out, const void *data, const int64_t *starts, tn_dtype dtype) {
-    TN_TRY(lay_out(group, starts));
-    return CALL(group, MPI_Reduce_scatter, data, out, own(group)->numbers, type_of(dtype), op_of(group, dtype, TN_SUM),
-                own(group)->communicator);
+static tn_status all_gather(tn_group *group, void *data, const int64_t *starts, tn_dtype dtype, tn_transfer *transfer) {
+    MPI_Comm all = own(group)->communicator;
+    if (!transfer) {
+        TN_TRY(lay_out(group, starts));
+        return CALL(group, MPI_Allgatherv, MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, data, own(group)->numbers,
+                    own(group)->numbers + group->size, type_of(dtype), all);
+    }
+    MPI_Request *requests = request_for_each(group, starts, transfer);
+    for (int i = 0; requests && i < group->size; i++)
+        TN_TRY(CALL(group, MPI_Ibcast, at(data, starts[i], dtype), (int)(starts[i + 1] - starts[i]), type_of(dtype), i,
+                    all, &requests[i]));
+    return requests ? TN_OK : tn_failure(group->error);
+}
+
+static tn_status reduce_scatter(tn_group *group, void *out, const void *data, const int64_t *starts, tn_dtype dtype,
+                                tn_transfer *transfer) {
+    MPI_Comm all = own(group)->communicator;
+    MPI_Op add = op_of(group, dtype, TN_SUM);
+    if (!transfer) {
+        TN_TRY(lay_out(group, starts));
+        return CALL(group, MPI_Reduce_scatter, data, out, own(group)->numbers, type_of(dtype), add, all);
+    }
+    MPI_Request *requests = request_for_each(group, starts, transfer);
+    for (int i = 0; requests && i < group->size; i++) {
+        const void *terms = at(data, starts[i], dtype);
+        TN_TRY(CALL(group, MPI_Ireduce, i == group->rank && terms == out ? MPI_IN_PLACE : terms,
+                    i == group->rank ? out : NULL, (int)(starts[i + 1] - starts[i]), type_of(dtype), add, i, all,
+                    &requests[i]));
+    }
+    return requests ? TN_OK : tn_failure(group->error);
 }
 
 static tn_status broadcast(tn_group *group, void *data, int64_t count, tn_dtype dtype, int32_t root) {
@@ -123,7 +155,11 @@ static tn_status receive(tn_group *group, void *data, int64_t count, tn_dtype dt
 }
 
 static tn_status finish(tn_group *group, tn_transfer *transfer) {
-    return CALL(group, MPI_Wait, request_of(transfer), MPI_STATUS_IGNORE);
+    if (!transfer->parts) return CALL(group, MPI_Wait, request_of(transfer), MPI_STATUS_IGNORE);
+    const tn_status status = CALL(group, MPI_Waitall, transfer->parts, transfer->handle, MPI_STATUSES_IGNORE);
+    free(transfer->handle);
+    transfer->parts = 0;
+    return status;
 }
 
 // Nothing has this tag, so the probe always goes on to drive the library.

@@ -1,0 +1,44 @@
+// Which elements of a weight, or of a state of one, a rank has, under any mix of pipeline, tensor and ZeRO sharding.
+// Saving and loading need to know nothing else about the layout. No function here calls a collective.
+#pragma once
+
+#include "host/parallel/layout.h"
+#include "host/weights/weight.h"
+
+// A weight's values, or one of its states.
+typedef struct tn_holding {
+    const tn_weight *weight;
+    const tn_tensor *tensor; // what this rank has, or NULL
+    bool pieces;             // each rank of a ZeRO group has only its piece
+    const tn_tensor *shape;  // of a state that has its own, or NULL
+    bool values;             // it is no state
+} tn_holding;
+
+tn_holding tn_holding_of_values(const tn_weight *weight);
+// This rank need not have the state, so `shape` is that of a shaped one, and otherwise NULL.
+tn_holding tn_holding_of_state(const tn_weight *weight, const void *owner, const char *name, const tn_tensor *shape);
+// The type in which its elements are downloaded and uploaded.
+static inline tn_dtype tn_holding_dtype(const tn_holding *holding) {
+    return holding->shape ? holding->shape->dtype : TN_F32;
+}
+
+// `count` elements of a tensor-parallel shard, from `first` on. They keep the order that they have in the whole.
+typedef struct tn_share {
+    tn_place place;
+    int64_t first, count;
+} tn_share;
+
+// All that this rank has. It is empty on another stage.
+tn_share tn_share_held(const tn_layout *layout, const tn_holding *holding);
+// The part of that which a rank of the job owns. Every element has one owner, and replicas that have the same elements
+// own equally many of them.
+tn_share tn_share_owned(const tn_layout *layout, const tn_holding *holding, int32_t rank);
+// Where in the whole the share's element `own` is. *run is how many of the share follow it there, itself included.
+int64_t tn_share_index(tn_share share, int64_t own, int64_t *run);
+
+// Both take any stretch of what this rank holds, side by side in host memory. The download has ended once the device
+// has been waited for.
+tn_status tn_share_download(tn_engine *engine, const tn_holding *holding, tn_share share, void *to);
+// To load from a whole tensor in memory, tn_weight_fill and tn_state_fill are enough; they touch only what this rank
+// holds. A weight's upload comes after a fill, and between tn_weight_writing and tn_weight_written.
+tn_status tn_share_upload(tn_engine *engine, const tn_holding *holding, tn_share share, const void *from);
