@@ -46,7 +46,7 @@ layers = [
     ['engine', 'kernels comm', [],
         '''batch compute engine exchange flatten head kv_cache ops_algebra ops_batch_norm ops_block ops_dense
         ops_gradient ops_grouped ops_index ops_loss ops_math ops_own ops_rotary own_op_check ops_shape ops_sharded
-        ops_windows sharding tape tensor values'''],
+        ops_windows sharding tape tensor updates values'''],
     ['parallel', 'engine config', [dependency('threads')],
         'layout machine p2p requests stages timeline watchdog world'],
     ['weights', 'parallel', [], 'buckets collect gather gradients placement quantized shares storage update weight'],

@@ -53,6 +53,12 @@ static tn_work work_of_softmax_backward(const tn_softmax_backward_args *a) {
                   size(a->forward.out) + size(a->out_gradient) + size(a->x_gradient));
 }
 static tn_work work_of_reduce(const tn_reduce_args *a) { return moving(a->count, size(a->x)); }
+static tn_work work_of_sum_squares(const tn_sum_squares_args *a) {
+    tn_work total = {0};
+    for (int64_t i = 0; i < a->count; i++) total.bytes += 4 * (double)a->tensors[i].count;
+    return total;
+}
+static tn_work work_of_matmul_with_sums(const tn_matmul_with_sums_args *a) { return work_of_matmul(&a->product); }
 static tn_work work_of_gather(const tn_gather_args *a) {
     return moving(a->rows * a->columns, size(a->x) + size(a->table));
 }
@@ -143,10 +149,14 @@ static tn_work work_of_merge_losses(const tn_merge_losses_args *a) {
 static tn_work work_of_count_matches(const tn_count_matches_args *a) {
     return moving(a->rows, 4 + 8 * (double)a->targets.per_row);
 }
-static tn_work work_of_adam(const tn_adam_args *a) { return moving(a->weights.count, 7 * 4 + size(a->weights.copy)); }
-static tn_work work_of_sgd(const tn_sgd_args *a) {
-    return moving(a->weights.count, (a->velocity ? 5 : 3) * 4 + size(a->weights.copy));
+// The gradient is read; the master and each state are read and written.
+static tn_work work_of_adam(const tn_adam_args *a) {
+    tn_work total = {0};
+    for (const tn_update_target *it = a->weights; it < a->weights + a->count; it++)
+        total.bytes += (double)it->count * (12 + 8 * (!!it->mean + !!it->square + !!it->velocity) + size(it->copy));
+    return total;
 }
+static tn_work work_of_sgd(const tn_sgd_args *a) { return work_of_adam(a); }
 
 static tn_kernels metered_kernels(void);
 

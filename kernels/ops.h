@@ -155,7 +155,7 @@ typedef struct tn_gate_backward_args {
 
 // Turns each head's features i and i + head_size / 2 by the row's angle i. Its inverse is its backward pass.
 typedef struct tn_rotary_args {
-    tn_matrix out, x;         // [rows,heads*head_size]
+    tn_matrix out, x;         // [rows,heads*head_size]; out may be x
     const float *turns;       // [any,head_size]: for each position, the angles' cosines and then their sines
     const int32_t *positions; // [rows], optional: without it, row i is at position i % length
     int64_t rows, length, heads, head_size;
@@ -176,6 +176,13 @@ typedef struct tn_sum_rows_args {
     int64_t rows, columns;
     bool accumulate;
 } tn_sum_rows_args;
+
+// A linear layer's weight and bias gradients, which read the output's gradient once. `product` is the weight's: a is
+// transposed and b is not, both have one type, and of the epilogue it has at most the addend. sums.x is its a or its b.
+typedef struct tn_matmul_with_sums_args {
+    tn_matmul_args product;
+    tn_sum_rows_args sums;
+} tn_matmul_with_sums_args;
 
 // row_sum: sums[i] is the sum of row i of x.
 // row_sum_backward: each element of row i of x becomes sums[i].
@@ -199,12 +206,24 @@ typedef struct tn_softmax_backward_args {
     tn_softmax_args forward; // x is not read
 } tn_softmax_backward_args;
 
+// The sum of all elements.
 typedef struct tn_reduce_args {
     float *out;  // [1]
     tn_matrix x; // [count]
     int64_t count;
-    bool squares, accumulate;
 } tn_reduce_args;
+
+typedef struct tn_floats {
+    const float *values; // [count]
+    int64_t count;
+} tn_floats;
+
+// Over all elements of many tensors, as for the gradients' norm.
+typedef struct tn_sum_squares_args {
+    float *out;               // [1]
+    const tn_floats *tensors; // in host memory
+    int64_t count;
+} tn_sum_squares_args;
 
 // gather: x[i] = table[ids[i]] for each row, or zero if the id is negative.
 // scatter: table[ids[i]] += x[i] for each of the `rows` rows in `order`.
@@ -445,6 +464,7 @@ typedef struct tn_cross_entropy_backward_args {
     tn_matrix logits_gradient;     // may be the logits
     const float *sum_gradient;     // [1], of the sum of the losses
     tn_cross_entropy_args forward; // losses and argmax are not read
+    bool runs_forward;             // first, on each row while that is at hand. There must be no other classes
 } tn_cross_entropy_backward_args;
 
 typedef struct tn_count_matches_args {
@@ -454,22 +474,29 @@ typedef struct tn_count_matches_args {
     int64_t rows;
 } tn_count_matches_args;
 
-// What every optimizer kernel updates. The gradient is multiplied by gradient_scale first.
+// One weight's part in an optimizer's kernel. The gradient is multiplied by gradient_scale first.
 typedef struct tn_update_target {
     float *master;         // [count]
     tn_matrix copy;        // [count], optional: gets the new values too
     const float *gradient; // [count]
     int64_t count;
     float gradient_scale, learning_rate, weight_decay;
-} tn_update_target;
-
-typedef struct tn_adam_args {
-    tn_update_target weights;
+    // Adam's.
     float *mean, *square; // [count]
     double beta1, beta2, epsilon;
     int64_t step; // from 1
     bool decoupled_decay;
-} tn_adam_args;
+    // SGD's.
+    float *velocity; // [count], optional
+    float momentum;
+    bool nesterov;
+} tn_update_target;
+
+// Updates many weights, which share no memory.
+typedef struct tn_adam_args {
+    const tn_update_target *weights; // in host memory
+    int64_t count;
+} tn_adam_args, tn_sgd_args;
 
 // What is the same for every element of an Adam update, worked out in double precision.
 typedef struct tn_adam_factors {
@@ -478,8 +505,8 @@ typedef struct tn_adam_factors {
     float shrink, penalty;   // weight decay: on the weight, or in the gradient
 } tn_adam_factors;
 
-static inline tn_adam_factors tn_adam_factors_of(const tn_adam_args *args) {
-    const double rate = args->weights.learning_rate, decay = args->weights.weight_decay, step = (double)args->step;
+static inline tn_adam_factors tn_adam_factors_of(const tn_update_target *args) {
+    const double rate = args->learning_rate, decay = args->weight_decay, step = (double)args->step;
     const tn_adam_factors factors = {(float)args->beta1,
                                      (float)(1 - args->beta1),
                                      (float)args->beta2,
@@ -492,17 +519,11 @@ static inline tn_adam_factors tn_adam_factors_of(const tn_adam_args *args) {
     return factors;
 }
 
-typedef struct tn_sgd_args {
-    tn_update_target weights;
-    float *velocity; // [count], optional
-    float momentum;
-    bool nesterov;
-} tn_sgd_args;
-
 // Back ends and the harness are built from this list, so a kernel or a test that is missing does not link.
 #define TN_OPS(X)             \
     X(matmul)                 \
     X(grouped_matmul)         \
+    X(matmul_with_sums)       \
     X(dequantize)             \
     X(map)                    \
     X(fill)                   \
@@ -519,6 +540,7 @@ typedef struct tn_sgd_args {
     X(softmax)                \
     X(softmax_backward)       \
     X(reduce)                 \
+    X(sum_squares)            \
     X(gather)                 \
     X(scatter)                \
     X(permute)                \

@@ -1,5 +1,7 @@
 #include "host/engine/compute.h"
 
+#include "host/engine/updates.h"
+
 static tn_tensor *refuse_missing(tn_engine *engine, const tn_tensor *tensor) {
     if (tn_body_of(tensor)->role < TN_ROLE_PARAMETER)
         return tn_refuse_null(engine->error,
@@ -17,7 +19,7 @@ static tn_tensor *acquire(tn_engine *engine, const tn_tensor *handle, tn_dtype d
     tn_leaf *leaf = tn_is_sharded(handle) ? NULL : tn_leaf_of(handle);
     if (!leaf || !leaf->storage || !leaf->storage->acquire) return refuse_missing(engine, handle);
     const tn_tensor *values = leaf->storage->acquire(engine, leaf, dtype);
-    tn_tensor *view = values ? tn_view(engine, handle) : NULL;
+    tn_tensor *view = values && tn_updates_reach(engine, values) == TN_OK ? tn_view(engine, handle) : NULL;
     if (view) tn_share_buffer(view, values);
     return view;
 }
@@ -28,7 +30,7 @@ tn_tensor *tn_materialize(tn_engine *engine, tn_tensor *tensor) {
     if (buffer && buffer->device && buffer->device->counting && engine->device && !engine->device->counting)
         return tn_fail_null(engine->error,
                             "it kept a tensor from a dry run, which has no values; set micro_batch_size");
-    if (buffer) return tensor;
+    if (buffer) return tn_updates_reach(engine, tensor) == TN_OK ? tensor : NULL;
     if (!tn_body_of(tensor)->pending) return acquire(engine, tensor, TN_F32);
     tn_tensor *result = tn_device_tensor(engine, tensor->dtype, tensor->rank, tensor->shape);
     if (!result || tn_copy_tensor(engine, tn_rows(result, 0), tensor, false) != TN_OK) return NULL;

@@ -57,7 +57,13 @@ typedef struct tn_engine {
     tn_pass *pass;          // or NULL
     struct tn_edit *edits;  // that have not been written back, newest first
     tn_owned rotary_tables; // which last from pass to pass
-    tn_owned *owned;        // by the open scopes, oldest first
+    struct tn_update_queue {
+        bool open;
+        tn_update_target *targets;
+        tn_tensor **views; // held: of the memory that those touch
+        int64_t count, view_count;
+    } updates;       // see updates.h
+    tn_owned *owned; // by the open scopes, oldest first
     int64_t owned_count;
 } tn_engine;
 

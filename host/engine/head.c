@@ -34,10 +34,10 @@ static tn_status add_product(tn_device *device, tn_matmul_args args, tn_matrix o
 
 // The logits' gradient takes their place. A cap's derivative needs both at once, so the gradient then starts in
 // `spare`.
-static tn_status turn_into_gradient(tn_device *device, const struct tn_head *chunk, tn_matrix spare,
-                                    const float *seed) {
+static tn_status turn_into_gradient(tn_device *device, const struct tn_head *chunk, tn_matrix spare, const float *seed,
+                                    bool with_losses) {
     const tn_matrix logits = chunk->product.out;
-    const tn_cross_entropy_backward_args loss = {spare.data ? spare : logits, seed, chunk->loss};
+    const tn_cross_entropy_backward_args loss = {spare.data ? spare : logits, seed, chunk->loss, with_losses};
     const tn_map_args cap = {logits,
                              spare,
                              logits,
@@ -102,14 +102,16 @@ static tn_status run_chunks(tn_engine *engine, const tn_entry *entry, const stru
     tn_target of[TN_ENTRY_INPUTS];
     for (int i = 0; i < TN_ENTRY_INPUTS && seed; i++)
         TN_TRY(tn_gradient_target(engine, entry->inputs[i], head->product.k, &of[i]));
+    // One kernel gives the losses and the gradient, unless something must come between the two.
+    const bool at_once = seed && !head->loss.other_classes && !sums.plain && !sums.expected;
     for (int64_t row = 0; row < rows; row += height) {
         const struct tn_head chunk = chunk_of(*head, logits, row, tn_min(height, rows - row));
         const tn_logit_sums own = {sums.plain ? sums.plain + row : NULL, sums.expected ? sums.expected + row : NULL};
         TN_TRY(make_logits(device, &chunk));
-        TN_TRY(tn_run_losses(engine, &chunk.loss));
+        if (!at_once) TN_TRY(tn_run_losses(engine, &chunk.loss));
         TN_TRY(TN_SCOPED(engine, tn_sum_logits(engine, &chunk.loss, own)));
         if (!seed) continue;
-        TN_TRY(turn_into_gradient(device, &chunk, spare, tn_data(seed)));
+        TN_TRY(turn_into_gradient(device, &chunk, spare, tn_data(seed), at_once));
         TN_TRY(add_gradients(device, &chunk, row, of));
     }
     return TN_OK;

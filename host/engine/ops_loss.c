@@ -86,7 +86,8 @@ static tn_status cross_entropy_backward(tn_engine *engine, const tn_entry *entry
     tn_tensor *of_logits = tn_unshared(logits) ? logits : tn_device_vector(engine, logits->dtype, logits->count);
     if (!of_logits || !tn_materialize(engine, gradient)) return tn_failure(engine->error);
     const tn_cross_entropy_args *forward = &entry->record.args.cross_entropy;
-    const tn_cross_entropy_backward_args args = {tn_rows(of_logits, forward->classes), tn_data(gradient), *forward};
+    const tn_cross_entropy_backward_args args = {tn_rows(of_logits, forward->classes), tn_data(gradient), *forward,
+                                                 false};
     TN_TRY(TN_LAUNCH(engine->device, cross_entropy_backward, &args));
     return tn_gradient_add(engine, entry->inputs[0], of_logits);
 }
@@ -199,7 +200,7 @@ tn_tensor *tn_scaled_softmax(tn_engine *engine, tn_cross_entropy_args args, cons
     args.targets = (tn_targets){tn_data(tn_upload(engine, none, TN_I32, args.rows)), tn_data(factors), 1};
     tn_tensor *out = tn_device_tensor(engine, dtype, like->rank, like->shape);
     const tn_cross_entropy_backward_args backward = {tn_rows(out, args.classes),
-                                                     tn_data(tn_upload(engine, &(float){1}, TN_F32, 1)), args};
+                                                     tn_data(tn_upload(engine, &(float){1}, TN_F32, 1)), args, false};
     return engine->error->status == TN_OK && TN_LAUNCH(engine->device, cross_entropy_backward, &backward) == TN_OK
                ? out
                : NULL;

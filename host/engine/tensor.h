@@ -12,10 +12,11 @@ typedef struct tn_buffer {
     void *data;
     tn_device *device; // NULL for host memory
     tn_block *block;
-    bool borrowed;     // host memory that is someone else's, and read-only
-    bool remakeable;   // it is what an op with `remake` wrote, since an edit would have replaced it
-    tn_tensor *mirror; // held, or NULL: fp32 host memory's values, already on the device
-    tn_tensor *within; // held, or NULL: the device tensor whose memory this is a part of
+    bool borrowed;      // host memory that is someone else's, and read-only
+    bool remakeable;    // it is what an op with `remake` wrote, since an edit would have replaced it
+    bool awaits_update; // a queued update reads or writes it; see updates.h
+    tn_tensor *mirror;  // held, or NULL: fp32 host memory's values, already on the device
+    tn_tensor *within;  // held, or NULL: the device tensor whose memory this is a part of
 } tn_buffer;
 
 // Where a tensor's gradient goes: to a parameter, to an entry of one tape, or, if all is zero, nowhere.

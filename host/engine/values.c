@@ -1,6 +1,7 @@
 #include "host/engine/values.h"
 
 #include "host/engine/compute.h"
+#include "host/engine/updates.h"
 
 // It lies in the scope that was open when it was made, and that scope also holds both tensors.
 struct tn_edit {
@@ -68,6 +69,7 @@ void *tn_edit(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) {
 static tn_status write_values(tn_engine *engine, tn_tensor *tensor, const void *values, tn_dtype dtype) {
     tn_tensor *source = tn_borrowed_tensor(engine, dtype, tensor->rank, tensor->shape, values);
     if (!source || !(source = tn_host_values(engine, source, tensor->dtype))) return tn_failure(engine->error);
+    TN_TRY(tn_updates_reach(engine, tensor));
     if (tn_body_of(tensor)->role >= TN_ROLE_PARAMETER)
         return engine->device->runtime->upload(engine->device, tn_data(tensor), tn_data(source), tn_bytes(tensor));
     if (!(source = tn_upload(engine, tn_data(source), tensor->dtype, tensor->count))) return tn_failure(engine->error);

@@ -1,6 +1,7 @@
 #include "host/step/updater.h"
 
 #include "host/base/console.h"
+#include "host/engine/updates.h"
 #include "host/plugins/call.h"
 #include "host/plugins/profile.h"
 #include "host/weights/gradients.h"
@@ -71,7 +72,9 @@ static tn_status update_one(tn_updater *updater, tn_weight *weight, const tn_upd
 
 static tn_status update_all(tn_updater *updater) {
     const tn_settings *settings = updater->settings;
+    tn_engine *engine = updater->instances->engine;
     bool any = false;
+    tn_updates_open(engine);
     TN_EACH(weight, updater->instances->weights) {
         if (!weight->has_gradient) continue;
         any = true;
@@ -83,9 +86,9 @@ static tn_status update_all(tn_updater *updater) {
                                   .beta1 = settings->adam_beta1,
                                   .beta2 = settings->adam_beta2,
                                   .epsilon = settings->adam_epsilon};
-        if (tn_weight_is_here(weight))
-            TN_TRY(TN_SCOPED(updater->instances->engine, update_one(updater, weight, &update)));
+        if (tn_weight_is_here(weight) && TN_SCOPED(engine, update_one(updater, weight, &update)) != TN_OK) break;
     }
+    TN_TRY(tn_updates_close(engine));
     if (!any && !updater->warned_of_no_gradient)
         tn_say("warning: no parameter got a gradient at step %" PRId64
                "; all are frozen, or a hook cut the loss off from them",

@@ -2,6 +2,7 @@
 
 #include "host/engine/compute.h"
 #include "host/engine/exchange.h"
+#include "host/engine/updates.h"
 #include "host/weights/gradients.h"
 #include "host/weights/storage.h"
 
@@ -101,6 +102,7 @@ static tn_status scale_other_pieces(tn_engine *engine, const tn_gather *gather, 
 
 static tn_status keep_changes(tn_engine *engine, const tn_gather *gather, tn_weight *weight, const tn_weight *shown) {
     const bool whole = gather->extent != TN_OWN_ELEMENTS;
+    if (whole || gather->pieces) TN_TRY(tn_updates_run(engine));
     for (tn_state *state = weight->states; state < weight->states + weight->state_count; state++) {
         if (state->owner != gather->owner || state->shaped) continue;
         state->piece = gather->pieces;

@@ -1,6 +1,7 @@
 #include "host/weights/gradients.h"
 
 #include "host/engine/compute.h"
+#include "host/engine/updates.h"
 
 void tn_gradients_clear(tn_weights *weights, bool release) {
     TN_EACH(weight, weights) {
@@ -16,6 +17,7 @@ void tn_gradients_scale(tn_weights *weights, double factor) {
 tn_status tn_gradient_multiply(tn_engine *engine, const tn_weight *weight, int64_t first, int64_t count,
                                double factor) {
     if (!count || factor == 1 || !tn_weight_is_here(weight)) return TN_OK;
+    TN_TRY(tn_updates_reach(engine, weight->gradient));
     const tn_matrix values = tn_matrix_at(tn_rows(weight->gradient, 0), 0, first);
     const tn_map_args args = {
         values, values, .rows = 1, .columns = count, .function = TN_MAP_SCALE, .factor = (float)factor};
@@ -47,7 +49,9 @@ static bool counts_here(const tn_engine *engine, const tn_weight *weight) {
 }
 
 tn_tensor *tn_gradients_square_norm(tn_weights *weights, tn_engine *engine, bool local, double *scale) {
-    tn_tensor *sum = tn_upload(engine, &(float){0}, TN_F32, 1);
+    tn_floats *terms = tn_scope_allocate(engine, weights->count, sizeof *terms);
+    tn_tensor *sum = terms ? tn_device_vector(engine, TN_F32, 1) : NULL;
+    tn_sum_squares_args args = {tn_data(sum), terms, 0};
     *scale = shared_scale(weights);
     if (!sum) return NULL;
     TN_EACH(weight, weights) {
@@ -56,11 +60,10 @@ tn_tensor *tn_gradients_square_norm(tn_weights *weights, tn_engine *engine, bool
         if (!counts_here(engine, weight)) continue;
         const tn_piece_range piece =
             tn_own_piece(weight->gradient->count, local ? NULL : engine->groups[TN_DATA_GROUP]);
-        const tn_reduce_args args = {tn_data(sum), tn_matrix_at(tn_rows(weight->gradient, 0), 0, piece.first),
-                                     piece.count, true, true};
-        if (piece.count && TN_LAUNCH(engine->device, reduce, &args) != TN_OK) return NULL;
+        if (piece.count)
+            terms[args.count++] = (tn_floats){(float *)tn_data(weight->gradient) + piece.first, piece.count};
     }
-    return sum;
+    return (args.count ? TN_LAUNCH(engine->device, sum_squares, &args) : tn_zero(engine, sum)) == TN_OK ? sum : NULL;
 }
 
 // The stages that hold a tied weight all have its whole state, and their gradients will be added up.

@@ -3,6 +3,7 @@
 #include "host/base/versioned.h"
 #include "host/engine/compute.h"
 #include "host/engine/exchange.h"
+#include "host/engine/updates.h"
 #include "host/engine/values.h"
 #include "host/weights/gradients.h"
 
@@ -43,23 +44,24 @@ tn_status tn_add_scaled(tn_engine *engine, tn_tensor *to, tn_tensor *from, doubl
     return tn_written(engine, to);
 }
 
-static tn_status prepare(tn_engine *engine, const tn_update *update, tn_update_target *target) {
+// `target` has what is particular to the optimizer, whose states may be NULL.
+static tn_status queue_update(tn_engine *engine, const tn_update *update, tn_update_target target,
+                              tn_tensor *first_state, tn_tensor *second_state) {
     tn_weight *weight = tn_weight_of(update->parameter);
     if (!weight->has_gradient) return tn_fail(engine->error, "%s has no gradient to update by", weight->parameter.name);
     if (!tn_materialize(engine, weight->parameter.value)) return tn_failure(engine->error);
     if (!engine->fuse_optimizer && !tn_weight_gradient(engine, weight)) return tn_failure(engine->error);
-    *target = (tn_update_target){.master = tn_data(weight->master),
-                                 .copy = tn_rows(engine->fuse_optimizer ? weight->copy : NULL, 0),
-                                 .gradient = tn_data(weight->gradient),
-                                 .count = weight->gradient->count,
-                                 .gradient_scale = (float)weight->gradient_scale,
-                                 .learning_rate = (float)update->learning_rate,
-                                 .weight_decay = (float)update->weight_decay};
-    return TN_OK;
-}
-
-static tn_status finish(tn_engine *engine, const tn_update *update) {
-    return engine->fuse_optimizer ? TN_OK : tn_weight_written(engine, tn_weight_of(update->parameter));
+    tn_tensor *copy = engine->fuse_optimizer ? weight->copy : NULL;
+    target.master = tn_data(weight->master);
+    target.copy = tn_rows(copy, 0);
+    target.gradient = tn_data(weight->gradient);
+    target.count = weight->gradient->count;
+    target.gradient_scale = (float)weight->gradient_scale;
+    target.learning_rate = (float)update->learning_rate;
+    target.weight_decay = (float)update->weight_decay;
+    TN_TRY(tn_updates_add(engine, &target,
+                          (tn_tensor *[]){weight->master, copy, weight->gradient, first_state, second_state}));
+    return engine->fuse_optimizer ? TN_OK : tn_weight_written(engine, weight);
 }
 
 static tn_status check_state(tn_engine *engine, const tn_update *update, const tn_tensor *state) {
@@ -81,16 +83,14 @@ tn_status tn_weight_adam(tn_instance *self, const tn_update *given, tn_tensor *m
     const tn_update *update = copy_in(&(tn_update){0}, given);
     TN_TRY(check_state(engine, update, mean));
     TN_TRY(check_state(engine, update, square));
-    tn_adam_args args = {.mean = tn_data(mean),
-                         .square = tn_data(square),
-                         .beta1 = update->beta1,
-                         .beta2 = update->beta2,
-                         .epsilon = update->epsilon,
-                         .step = update->count,
-                         .decoupled_decay = flags & TN_DECOUPLED_DECAY};
-    TN_TRY(prepare(engine, update, &args.weights));
-    TN_TRY(TN_LAUNCH(engine->device, adam, &args));
-    return finish(engine, update);
+    const tn_update_target target = {.mean = tn_data(mean),
+                                     .square = tn_data(square),
+                                     .beta1 = update->beta1,
+                                     .beta2 = update->beta2,
+                                     .epsilon = update->epsilon,
+                                     .step = update->count,
+                                     .decoupled_decay = flags & TN_DECOUPLED_DECAY};
+    return queue_update(engine, update, target, mean, square);
 }
 
 tn_status tn_weight_sgd(tn_instance *self, const tn_update *given, tn_tensor *velocity, double momentum,
@@ -98,10 +98,9 @@ tn_status tn_weight_sgd(tn_instance *self, const tn_update *given, tn_tensor *ve
     tn_engine *engine = tn_engine_of(self);
     const tn_update *update = copy_in(&(tn_update){0}, given);
     if (velocity) TN_TRY(check_state(engine, update, velocity));
-    tn_sgd_args args = {.velocity = tn_data(velocity), .momentum = (float)momentum, .nesterov = flags & TN_NESTEROV};
-    TN_TRY(prepare(engine, update, &args.weights));
-    TN_TRY(TN_LAUNCH(engine->device, sgd, &args));
-    return finish(engine, update);
+    const tn_update_target target = {
+        .velocity = tn_data(velocity), .momentum = (float)momentum, .nesterov = flags & TN_NESTEROV};
+    return queue_update(engine, update, target, velocity, NULL);
 }
 
 static tn_status describe_blocks(tn_engine *engine, const tn_quantized *it, tn_encode_blocks_args *args) {

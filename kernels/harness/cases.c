@@ -251,7 +251,7 @@ tn_status tn_case_rotary(tn_trial *trial) {
     args.turns = floats(trial, "turns", args.length * args.head_size, 1);
     if (tn_trial_coin(trial)) args.positions = draw_ids(trial, "positions", args.rows, args.length);
     args.x = input(trial, "x", args.rows, args.heads * args.head_size);
-    args.out = output(trial, "out", args.rows, args.heads * args.head_size);
+    args.out = tn_trial_coin(trial) ? args.x : output(trial, "out", args.rows, args.heads * args.head_size);
     return TN_TRIAL_RUN(trial, rotary, &args);
 }
 
@@ -334,12 +334,48 @@ tn_status tn_case_softmax_backward(tn_trial *trial) {
 
 tn_status tn_case_reduce(tn_trial *trial) {
     tn_reduce_args args = {.count = tn_trial_size(trial, 300, trial->real ? 10000000 : 200000)};
-    args.squares = tn_trial_coin(trial);
-    args.accumulate = tn_trial_coin(trial);
     DESCRIBE(trial, "%" PRId64, args.count);
     args.x = tn_trial_matrix(trial, "x", trial->dtype, 1, args.count, 1 / sqrt((double)args.count));
-    args.out = floats(trial, "out", 1, args.accumulate ? 1 : NAN);
+    args.out = floats(trial, "out", 1, NAN);
     return TN_TRIAL_RUN(trial, reduce, &args);
+}
+
+// As in a model, some tensors of a list are far smaller than the others.
+static int64_t draw_count_in_list(tn_trial *trial, int64_t real) {
+    const bool small = tn_trial_coin(trial);
+    return tn_trial_size(trial, 100, small ? 300 : trial->real ? real : 30000);
+}
+
+tn_status tn_case_sum_squares(tn_trial *trial) {
+    tn_floats tensors[7];
+    tn_sum_squares_args args = {floats(trial, "out", 1, NAN), tensors, tn_trial_between(trial, 1, TN_COUNT(tensors))};
+    DESCRIBE(trial, "%" PRId64 " tensors", args.count);
+    for (tn_floats *it = tensors; it < tensors + args.count; it++) {
+        it->count = draw_count_in_list(trial, 6000000);
+        it->values = floats(trial, "values", it->count, 1 / sqrt((double)it->count));
+    }
+    return TN_TRIAL_RUN(trial, sum_squares, &args);
+}
+
+tn_status tn_case_matmul_with_sums(tn_trial *trial) {
+    tn_matmul_args product = {.m = tn_trial_size(trial, 40, 90), .transpose_a = true};
+    product.n = tn_trial_size(trial, 40, 90);
+    product.k = tn_trial_size(trial, 80, 700);
+    static const int64_t shapes[][3] = {{256, 768, 1024}, {768, 64, 2048}, {1001, 128, 512}};
+    if (trial->real)
+        product.m = REAL(trial, shapes)[0], product.n = REAL(trial, shapes)[1], product.k = REAL(trial, shapes)[2];
+    DESCRIBE(trial, "m %" PRId64 ", n %" PRId64 ", k %" PRId64, product.m, product.n, product.k);
+    if (trial->device->tensor_cores && trial->dtype != TN_F32) trial->truncations = (double)product.k / 16;
+    const bool of_a = tn_trial_coin(trial), adds = tn_trial_coin(trial);
+    const double small = 1 / sqrt((double)product.k);
+    product.a = tn_trial_matrix(trial, "a", trial->dtype, product.k, product.m, of_a ? small : 1);
+    product.b = tn_trial_matrix(trial, "b", trial->dtype, product.k, product.n, of_a ? 1 : small);
+    product.out = tn_trial_matrix(trial, "out", TN_F32, product.m, product.n, adds ? 1 : NAN);
+    if (adds) product.addend = product.out;
+    tn_sum_rows_args sums = {.x = of_a ? product.a : product.b, product.k, of_a ? product.m : product.n};
+    sums.accumulate = tn_trial_coin(trial);
+    sums.out = tn_trial_matrix(trial, "sums", TN_F32, 1, sums.columns, sums.accumulate ? 1 : NAN);
+    return TN_TRIAL_RUN(trial, matmul_with_sums, (&(tn_matmul_with_sums_args){product, sums}));
 }
 
 static tn_gather_args draw_gather(tn_trial *trial, bool scatter) {
@@ -556,7 +592,8 @@ tn_status tn_case_cross_entropy_backward(tn_trial *trial) {
     args.logits_gradient = tn_trial_coin(trial)
                                ? args.forward.logits
                                : output(trial, "logits_gradient", args.forward.rows, args.forward.classes);
-    TN_TRY(TN_TRIAL_RUN(trial, cross_entropy, &args.forward));
+    args.runs_forward = !args.forward.other_classes && tn_trial_between(trial, 0, 3);
+    if (!args.runs_forward) TN_TRY(TN_TRIAL_RUN(trial, cross_entropy, &args.forward));
     return TN_TRIAL_RUN(trial, cross_entropy_backward, &args);
 }
 
@@ -592,30 +629,49 @@ tn_status tn_case_count_matches(tn_trial *trial) {
     return TN_TRIAL_RUN(trial, count_matches, &args);
 }
 
-static tn_update_target draw_weights(tn_trial *trial) {
-    tn_update_target weights = {.count = tn_trial_size(trial, 100, trial->real ? 2400000 : 50000),
-                                .gradient_scale = 0.7F,
-                                .learning_rate = 0.3F,
-                                .weight_decay = 0.2F};
-    DESCRIBE(trial, "%" PRId64, weights.count);
-    weights.master = floats(trial, "master", weights.count, 1);
-    weights.gradient = floats(trial, "gradient", weights.count, 1);
-    if (trial->dtype != TN_F32) weights.copy = output(trial, "copy", 1, weights.count);
-    return weights;
+enum { MOST_UPDATED = TN_TRIAL_OPERANDS / 5 };
+
+// Each weight of a list has settings of its own.
+static tn_adam_args draw_weights(tn_trial *trial, tn_update_target *weights) {
+    const int64_t count = tn_trial_between(trial, 1, MOST_UPDATED);
+    DESCRIBE(trial, "%" PRId64 " weights", count);
+    for (int64_t i = 0; i < count; i++) {
+        tn_update_target *it = &weights[i];
+        *it = (tn_update_target){.count = draw_count_in_list(trial, 1500000),
+                                 .gradient_scale = 0.7F,
+                                 .learning_rate = 0.3F / (float)(i + 1),
+                                 .weight_decay = i % 2 ? 0 : 0.2F};
+        it->master = floats(trial, "master", it->count, 1);
+        it->gradient = floats(trial, "gradient", it->count, 1);
+        if (trial->dtype != TN_F32 && i != 1) it->copy = output(trial, "copy", 1, it->count);
+    }
+    return (tn_adam_args){weights, count};
 }
 
 tn_status tn_case_adam(tn_trial *trial) {
-    tn_adam_args args = {.weights = draw_weights(trial), .beta1 = 0.8, .beta2 = 0.95, .epsilon = 0.1};
-    args.decoupled_decay = tn_trial_coin(trial);
-    args.mean = floats(trial, "mean", args.weights.count, 1);
-    args.square = floats(trial, "square", args.weights.count, 0);
-    for (args.step = 1; args.step <= 3; args.step++) TN_TRY(TN_TRIAL_RUN(trial, adam, &args));
+    tn_update_target weights[MOST_UPDATED];
+    const tn_adam_args args = draw_weights(trial, weights);
+    for (tn_update_target *it = weights; it < weights + args.count; it++) {
+        it->beta1 = 0.8, it->beta2 = 0.95, it->epsilon = 0.1;
+        it->step = it - weights;
+        it->decoupled_decay = tn_trial_coin(trial);
+        it->mean = floats(trial, "mean", it->count, 1);
+        it->square = floats(trial, "square", it->count, 0);
+    }
+    for (int round = 0; round < 3; round++) {
+        for (int64_t i = 0; i < args.count; i++) weights[i].step++;
+        TN_TRY(TN_TRIAL_RUN(trial, adam, &args));
+    }
     return TN_OK;
 }
 
 tn_status tn_case_sgd(tn_trial *trial) {
-    tn_sgd_args args = {.weights = draw_weights(trial), .momentum = 0.9F};
-    args.nesterov = tn_trial_coin(trial);
-    if (tn_trial_coin(trial)) args.velocity = floats(trial, "velocity", args.weights.count, 1);
+    tn_update_target weights[MOST_UPDATED];
+    const tn_sgd_args args = draw_weights(trial, weights);
+    for (tn_update_target *it = weights; it < weights + args.count; it++) {
+        it->momentum = 0.9F;
+        it->nesterov = tn_trial_coin(trial);
+        if (tn_trial_coin(trial)) it->velocity = floats(trial, "velocity", it->count, 1);
+    }
     return TN_TRIAL_RUN(trial, sgd, &args);
 }

@@ -193,7 +193,8 @@ static tn_status cross_entropy(function_call *call) {
                                                   {labels, weights, 2},
                                                   ROWS,
                                                   COLUMNS,
-                                                  .smoothing = 0.1F}};
+                                                  .smoothing = 0.1F},
+                                                 false};
     TN_TRY(TN_LAUNCH(call->device, cross_entropy, &args.forward));
     for (int64_t i = 0; i < ROWS; i++) call->y[0] += losses[i];
     return TN_LAUNCH(call->device, cross_entropy_backward, &args);

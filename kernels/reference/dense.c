@@ -184,10 +184,24 @@ tn_status tn_reference_row_sum_backward(tn_device *device, const tn_row_sum_back
 
 tn_status tn_reference_reduce(tn_device *device, const tn_reduce_args *args) {
     (void)device;
-    double sum = args->accumulate ? *args->out : 0;
-    for (int64_t i = 0; i < args->count; i++) sum += get(args->x, 0, i) * (args->squares ? get(args->x, 0, i) : 1);
+    double sum = 0;
+    for (int64_t i = 0; i < args->count; i++) sum += get(args->x, 0, i);
     *args->out = (float)sum;
     return TN_OK;
+}
+
+tn_status tn_reference_sum_squares(tn_device *device, const tn_sum_squares_args *args) {
+    (void)device;
+    double sum = 0;
+    for (const tn_floats *it = args->tensors; it < args->tensors + args->count; it++)
+        for (int64_t i = 0; i < it->count; i++) sum += (double)it->values[i] * it->values[i];
+    *args->out = (float)sum;
+    return TN_OK;
+}
+
+tn_status tn_reference_matmul_with_sums(tn_device *device, const tn_matmul_with_sums_args *args) {
+    TN_TRY(tn_reference_sum_rows(device, &args->sums));
+    return tn_reference_matmul(device, &args->product);
 }
 
 tn_status tn_reference_grouped_matmul(tn_device *device, const tn_grouped_matmul_args *args) {

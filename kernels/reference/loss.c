@@ -32,7 +32,7 @@ tn_status tn_reference_cross_entropy(tn_device *device, const tn_cross_entropy_a
 }
 
 tn_status tn_reference_cross_entropy_backward(tn_device *device, const tn_cross_entropy_backward_args *args) {
-    (void)device;
+    if (args->runs_forward) TN_TRY(tn_reference_cross_entropy(device, &args->forward));
     const tn_cross_entropy_args *forward = &args->forward;
     for (int64_t i = 0; i < forward->rows; i++) {
         double total = 0;

@@ -87,9 +87,12 @@ static tn_status map_that_ignores_gaps(tn_device *device, const tn_map_args *arg
 }
 
 static tn_status adam_that_is_slightly_off(tn_device *device, const tn_adam_args *args) {
-    tn_adam_args changed = *args;
-    changed.weights.learning_rate *= 1.0002F;
-    return sound_kernels(device).adam(device, &changed);
+    for (int64_t i = 0; i < args->count; i++) {
+        tn_update_target changed = args->weights[i];
+        changed.learning_rate *= 1.0002F;
+        TN_TRY(sound_kernels(device).adam(device, &(tn_adam_args){&changed, 1}));
+    }
+    return TN_OK;
 }
 
 TEST(the_harness_catches_planted_faults) {

@@ -80,8 +80,10 @@ tn_status SIMD(cross_entropy_backward)(tn_device *device, const tn_cross_entropy
     tn_block *memory = take_floats(device, threads * width);
     if (!memory) return TN_FAILED;
 #pragma omp parallel for num_threads(threads) schedule(static)
-    for (int64_t row = 0; row < rows; row++)
+    for (int64_t row = 0; row < rows; row++) {
+        if (args->runs_forward) forward_row(&args->forward, row);
         backward_row(args, row, (float *)memory->data + omp_get_thread_num() * width);
+    }
     tn_pool_give(&device->pool, memory);
     return TN_OK;
 }

@@ -36,4 +36,7 @@ INLINE tn_block *take_floats(tn_device *device, int64_t count) {
 INLINE int64_t row_chunks(int64_t rows) { return tn_min(tn_divide_up(rows, 64), 64); }
 INLINE int64_t chunk_start(int64_t chunk, int64_t chunks, int64_t rows) { return rows * chunk / chunks; }
 
+// An op on a list of tensors is one parallel region, in which the threads take pieces of so many elements in turn.
+enum { LIST_PIECE = 8192 };
+
 #endif

@@ -56,13 +56,42 @@ tn_status SIMD(reduce)(tn_device *device, const tn_reduce_args *args) {
     enum { MOST_CHUNKS = 256 };
     const int64_t size = tn_round_up(tn_divide_up(args->count, MOST_CHUNKS), 4096);
     const int64_t chunks = tn_divide_up(args->count, size);
-    double partial[MOST_CHUNKS], total = args->accumulate ? *args->out : 0;
+    double partial[MOST_CHUNKS], total = 0;
 #pragma omp parallel for num_threads(tn_cpu_threads(device, args->count)) schedule(static)
     for (int64_t i = 0; i < chunks; i++)
-        partial[i] = reduce_range(args->x, i * size, tn_min((i + 1) * size, args->count), args->squares);
+        partial[i] = reduce_range(args->x, i * size, tn_min((i + 1) * size, args->count), false);
     for (int64_t i = 0; i < chunks; i++) total += partial[i];
     *args->out = (float)total;
     return TN_OK;
+}
+
+tn_status SIMD(sum_squares)(tn_device *device, const tn_sum_squares_args *args) {
+    const tn_floats *end = args->tensors + args->count;
+    int64_t pieces = 0;
+    for (const tn_floats *it = args->tensors; it < end; it++) pieces += tn_divide_up(it->count, LIST_PIECE);
+    tn_block *memory = tn_pool_take(&device->pool, pieces * (int64_t)sizeof(double), device->error);
+    if (!memory) return TN_FAILED;
+#pragma omp parallel num_threads(tn_cpu_threads(device, pieces *LIST_PIECE))
+    {
+        double *partial = memory->data;
+        for (const tn_floats *it = args->tensors; it < end; partial += tn_divide_up(it->count, LIST_PIECE), it++) {
+#pragma omp for schedule(guided) nowait
+            for (int64_t i = 0; i < it->count; i += LIST_PIECE)
+                partial[i / LIST_PIECE] =
+                    reduce_range(floats(it->values, 0), i, tn_min(i + LIST_PIECE, it->count), true);
+        }
+    }
+    double total = 0;
+    for (int64_t i = 0; i < pieces; i++) total += ((const double *)memory->data)[i];
+    *args->out = (float)total;
+    tn_pool_give(&device->pool, memory);
+    return TN_OK;
+}
+
+// The product goes through the device's table, where oneDNN may have taken it over.
+tn_status SIMD(matmul_with_sums)(tn_device *device, const tn_matmul_with_sums_args *args) {
+    TN_TRY(SIMD(sum_rows)(device, &args->sums));
+    return device->kernels.matmul(device, &args->product);
 }
 
 float SIMD(sum_of_row)(tn_matrix row, int64_t columns) { return (float)reduce_range(row, 0, columns, false); }

@@ -84,6 +84,7 @@ static __global__ void cross_entropy_backward(const tn_cross_entropy_backward_ar
 }
 
 tn_status tn_cuda_cross_entropy_backward(tn_device *device, const tn_cross_entropy_backward_args *args) {
+    if (args->runs_forward) TN_TRY(tn_cuda_cross_entropy(device, &args->forward));
     return LAUNCH(device, cross_entropy_backward, by_rows(device, args->forward.rows, args->forward.classes), *args);
 }
 

@@ -1,59 +1,59 @@
-// Scaling, the update and the low-precision copy, in one pass over memory.
-#include "kernels/cuda/device/pack.cuh"
-
-DEVICE place nth(int64_t index, const tn_update_target &weights) {
-    return {0, index * PACK, weights.count - index * PACK};
-}
+// Scaling, the update and the low-precision copy of all weights, in one launch and one pass over memory.
+#include "kernels/cuda/device/lists.cuh"
 
 DEVICE void store_weights(const tn_update_target &weights, place p, const pack &x) {
     store(floats(weights.master), p, x);
     if (weights.copy.data) store(weights.copy, p, x);
 }
 
-struct adam_args {
-    tn_update_target weights;
-    float *mean, *square;
+struct adam_target : tn_update_target {
     tn_adam_factors factors;
 };
 
-static __global__ void adam(const adam_args args) {
-    const tn_adam_factors &f = args.factors;
-    const tn_update_target &weights = args.weights;
-    FOR_EACH(index, packs_in(weights.count), 1) {
-        const place p = nth(index, weights);
+static __global__ void adam(const list<adam_target> all) {
+    const auto &holder = all.holder_of(blockIdx.x);
+    const adam_target weights = holder.item;
+    const tn_adam_factors &f = weights.factors;
+    const int64_t tile = blockIdx.x - holder.first_tile;
+    FOR_EACH_PACK_OF_TILE(p, tile, weights.count) {
         const pack gradients = load(floats(weights.gradient), p);
-        pack x = load(floats(weights.master), p), mean = load(floats(args.mean), p),
-             square = load(floats(args.square), p);
+        pack x = load(floats(weights.master), p), mean = load(floats(weights.mean), p),
+             square = load(floats(weights.square), p);
         UNROLLED(i, PACK) {
             const float gradient = gradients[i] * weights.gradient_scale + f.penalty * x[i];
             mean[i] = f.beta1 * mean[i] + f.mean_share * gradient;
             square[i] = f.beta2 * square[i] + f.square_share * gradient * gradient;
             x[i] = x[i] * f.shrink - f.rate * mean[i] * fast_reciprocal(sqrtf(square[i]) * f.root_unbias + f.epsilon);
         }
-        store(floats(args.mean), p, mean);
-        store(floats(args.square), p, square);
+        store(floats(weights.mean), p, mean);
+        store(floats(weights.square), p, square);
         store_weights(weights, p, x);
     }
 }
 
 tn_status tn_cuda_adam(tn_device *device, const tn_adam_args *args) {
-    return LAUNCH(device, adam, covering(device, packs_in(args->weights.count)),
-                  adam_args{args->weights, args->mean, args->square, tn_adam_factors_of(args)});
+    return with_list<adam_target>(
+        device, args->count,
+        [&](int64_t i) {
+            return adam_target{args->weights[i], tn_adam_factors_of(&args->weights[i])};
+        },
+        [&](list<adam_target> all) { return LAUNCH(device, adam, {all.tiles}, all); });
 }
 
-static __global__ void sgd(const tn_sgd_args args) {
-    const tn_update_target &weights = args.weights;
-    FOR_EACH(index, packs_in(weights.count), 1) {
-        const place p = nth(index, weights);
+static __global__ void sgd(const list<tn_update_target> all) {
+    const auto &holder = all.holder_of(blockIdx.x);
+    const tn_update_target weights = holder.item;
+    const int64_t tile = blockIdx.x - holder.first_tile;
+    FOR_EACH_PACK_OF_TILE(p, tile, weights.count) {
         pack x = load(floats(weights.master), p), direction = load(floats(weights.gradient), p);
         UNROLLED(i, PACK) direction[i] = direction[i] * weights.gradient_scale + weights.weight_decay * x[i];
-        if (args.velocity) {
-            pack velocity = load(floats(args.velocity), p);
+        if (weights.velocity) {
+            pack velocity = load(floats(weights.velocity), p);
             UNROLLED(i, PACK) {
-                velocity[i] = args.momentum * velocity[i] + direction[i];
-                direction[i] = args.nesterov ? direction[i] + args.momentum * velocity[i] : velocity[i];
+                velocity[i] = weights.momentum * velocity[i] + direction[i];
+                direction[i] = weights.nesterov ? direction[i] + weights.momentum * velocity[i] : velocity[i];
             }
-            store(floats(args.velocity), p, velocity);
+            store(floats(weights.velocity), p, velocity);
         }
         UNROLLED(i, PACK) x[i] -= weights.learning_rate * direction[i];
         store_weights(weights, p, x);
@@ -61,5 +61,7 @@ static __global__ void sgd(const tn_sgd_args args) {
 }
 
 tn_status tn_cuda_sgd(tn_device *device, const tn_sgd_args *args) {
-    return LAUNCH(device, sgd, covering(device, packs_in(args->weights.count)), *args);
+    return with_list<tn_update_target>(
+        device, args->count, [&](int64_t i) { return args->weights[i]; },
+        [&](list<tn_update_target> all) { return LAUNCH(device, sgd, {all.tiles}, all); });
 }

@@ -1,6 +1,7 @@
 // Sums in one or two launches and with no atomics, so that they repeat bit for bit.
 #include "kernels/cuda/device/columns.cuh"
 #include "kernels/cuda/device/combine.cuh"
+#include "kernels/cuda/device/lists.cuh"
 
 // With several chunks, `out` has a row for each.
 static __global__ void sum_rows(const tn_sum_rows_args args) {
@@ -30,32 +31,68 @@ tn_status tn_cuda_sum_rows(tn_device *device, const tn_sum_rows_args *args) {
     return status;
 }
 
+constexpr int MOST_PARTIAL_SUMS = 1024;
+
 // `out` has an element for each block.
 static __global__ void reduce(const tn_reduce_args args) {
     pack sums = {};
-    FOR_EACH(index, packs_in(args.count), 1) {
-        pack x = load(args.x, place{0, index * PACK, args.count - index * PACK});
-        if (args.squares) x *= x;
-        sums += x;
-    }
+    FOR_EACH(index, packs_in(args.count), 1) sums += load(args.x, place{0, index * PACK, args.count - index * PACK});
     const float sum = sum_across_block(sums);
-    if (threadIdx.x == 0) args.out[blockIdx.x] = args.accumulate ? args.out[blockIdx.x] + sum : sum;
+    if (threadIdx.x == 0) args.out[blockIdx.x] = sum;
+}
+
+// `first` launches a kernel whose blocks each leave a sum in the array that it is given.
+template <class First> static tn_status add_up_blocks(tn_device *device, float *out, int64_t blocks, First first) {
+    const grid shape = {tn_min(blocks, MOST_PARTIAL_SUMS), THREADS, ACROSS_BLOCK_BYTES};
+    if (shape.blocks == 1) return first(shape, out);
+    tn_block *memory = tn_pool_take(&device->pool, shape.blocks * sizeof(float), device->error);
+    tn_status status = memory ? first(shape, (float *)memory->data) : TN_FAILED;
+    if (status == TN_OK)
+        status = LAUNCH(device, reduce, {1, THREADS, ACROSS_BLOCK_BYTES},
+                        tn_reduce_args{out, {memory->data, TN_F32, 0}, shape.blocks});
+    tn_pool_give(&device->pool, memory);
+    return status;
 }
 
 tn_status tn_cuda_reduce(tn_device *device, const tn_reduce_args *args) {
-    constexpr int MOST_BLOCKS = 1024, FEWEST_PACKS = 4 * THREADS;
-    const int64_t blocks = tn_min(tn_divide_up(packs_in(args->count), FEWEST_PACKS), MOST_BLOCKS);
-    const grid last = {1, THREADS, ACROSS_BLOCK_BYTES};
-    if (blocks == 1) return LAUNCH(device, reduce, last, *args);
-    tn_block *memory = tn_pool_take(&device->pool, blocks * sizeof(float), device->error);
-    if (!memory) return TN_FAILED;
-    tn_status status = LAUNCH(device, reduce, {blocks, THREADS, ACROSS_BLOCK_BYTES},
-                              tn_reduce_args{(float *)memory->data, args->x, args->count, args->squares, false});
-    if (status == TN_OK)
-        status = LAUNCH(device, reduce, last,
-                        tn_reduce_args{args->out, {memory->data, TN_F32, 0}, blocks, false, args->accumulate});
-    tn_pool_give(&device->pool, memory);
-    return status;
+    return add_up_blocks(device, args->out, tn_divide_up(args->count, LIST_TILE), [&](grid shape, float *sums) {
+        return LAUNCH(device, reduce, shape, tn_reduce_args{sums, args->x, args->count});
+    });
+}
+
+struct squares_args {
+    float *out; // an element for each block
+    list<tn_floats> all;
+};
+
+static __global__ void sum_squares(const squares_args args) {
+    pack sums = {};
+    for (int64_t next = blockIdx.x; next < args.all.tiles; next += gridDim.x) {
+        const auto holder = args.all.holder_of(next);
+        const int64_t tile = next - holder.first_tile;
+        FOR_EACH_PACK_OF_TILE(p, tile, holder.item.count) {
+            pack x = load(floats(holder.item.values), p);
+            x *= x;
+            sums += x;
+        }
+    }
+    const float sum = sum_across_block(sums);
+    if (threadIdx.x == 0) args.out[blockIdx.x] = sum;
+}
+
+tn_status tn_cuda_sum_squares(tn_device *device, const tn_sum_squares_args *args) {
+    return with_list<tn_floats>(
+        device, args->count, [&](int64_t i) { return args->tensors[i]; },
+        [&](list<tn_floats> all) {
+            return add_up_blocks(device, args->out, all.tiles, [&](grid shape, float *sums) {
+                return LAUNCH(device, sum_squares, shape, squares_args{sums, all});
+            });
+        });
+}
+
+tn_status tn_cuda_matmul_with_sums(tn_device *device, const tn_matmul_with_sums_args *args) {
+    TN_TRY(tn_cuda_sum_rows(device, &args->sums));
+    return tn_cuda_matmul(device, &args->product);
 }
 
 static __global__ void row_sum(const tn_row_sum_args args) {
