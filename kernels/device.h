@@ -53,7 +53,7 @@ struct tn_device {
     void *stream;                  // CUDA's, for plugins' own kernels; otherwise NULL
     struct tn_meter *meter;        // while it is being timed
     const char *volatile launched; // the kernel that is being launched, or NULL; for a crash report
-    int64_t memory_bytes;          // all that it has, in use or not
+    int64_t memory_bytes;          // all that this process may have of it, in use or not
     int64_t logits_bytes;          // to spend on logits at a time, when nobody wants them whole
     char description[128];
 };

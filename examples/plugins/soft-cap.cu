@@ -9,8 +9,8 @@ static __global__ void soft_cap(const soft_cap_pass pass) {
 
 const char *soft_cap_launch(soft_cap_pass pass, void *stream) {
     constexpr int THREADS = 256;
-    void *arguments[] = {&pass};
     const dim3 blocks((unsigned)((pass.count + THREADS - 1) / THREADS));
-    const cudaError_t result = cudaLaunchKernel(soft_cap, blocks, dim3(THREADS), arguments, 0, (cudaStream_t)stream);
+    const cudaLaunchConfig_t config = {blocks, dim3(THREADS), 0, (cudaStream_t)stream, nullptr, 0};
+    const cudaError_t result = cudaLaunchKernelEx(&config, soft_cap, pass);
     return result == cudaSuccess ? nullptr : cudaGetErrorString(result);
 }

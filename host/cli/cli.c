@@ -23,7 +23,7 @@ static const tn_flag_spec flags[TN_FLAGS] = {
     [TN_FLAG_CHAT] = {"--chat", NULL, "take the text as a user's message, in the model's chat template"},
     [TN_FLAG_MESSAGES] = {"--messages", NULL, "take each line as a chat in JSON, and print its input_ids and labels"},
     [TN_FLAG_DECODE] = {"--decode", NULL, "go the other way, from a JSON array of ids to text"},
-    [TN_FLAG_QUICK] = {"--quick", NULL, "leave out real models' sizes, which take minutes"},
+    [TN_FLAG_QUICK] = {"--quick", NULL, "leave out real models' sizes and repeated runs, which take minutes"},
     [TN_FLAG_OP] = {"--op", "NAME", "only this op"},
     [TN_FLAG_TABLE] = {"--table", "KIND", "its kind of table, such as callback or model (step)"},
     [TN_FLAG_OPTION] = {"--option", "OPT=VAL", "give the plugin an option"},

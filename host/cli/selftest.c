@@ -17,12 +17,12 @@ static tn_status check_backend(const tn_invocation *call, const char *name, scor
     const bool reference = strcmp(name, "reference") == 0;
     const char *(*name_of)(int64_t) = reference ? tn_harness_gradient_name : tn_harness_op_name;
     const char *only = tn_flag_value(call, TN_FLAG_OP);
-    const bool gpu = device->remote, real_sizes = gpu && !tn_flag_value(call, TN_FLAG_QUICK);
+    const bool gpu = device->remote, thorough = gpu && !tn_flag_value(call, TN_FLAG_QUICK);
     int64_t count = 0, passed = 0;
     for (int64_t i = 0; name_of(i); i++) {
         if (only && strcmp(only, name_of(i)) != 0) continue;
         count++;
-        if ((reference ? tn_harness_check_gradient(device, i) : tn_harness_check_op(device, i, real_sizes)) == TN_OK)
+        if ((reference ? tn_harness_check_gradient(device, i) : tn_harness_check_op(device, i, thorough)) == TN_OK)
             passed++;
         else
             printf("%-15s FAILED %s: %s\n", name, name_of(i), error->message);

@@ -19,8 +19,11 @@ static void *gather(tn_group *machine, const void *item, int64_t bytes, tn_error
     return gathered ? all : NULL;
 }
 
-// Left to itself, mpirun binds each of one or two ranks to one core, however many the machine has.
-static bool is_bound_by_default(void) {
+// Left to itself, mpirun may bind each rank to one core, however many the machine has. Open MPI 5 does not tell a rank
+// whether the user chose its binding, so there any binding to one core counts.
+static bool is_bound_by_default(const cpu_set_t *own) {
+    enum { THREADS_OF_A_CORE = 2 };
+    if (getenv("PRTE_LAUNCHED")) return CPU_COUNT(own) <= THREADS_OF_A_CORE;
     return getenv("OMPI_MCA_orte_bound_at_launch") && !getenv("OMPI_MCA_hwloc_base_binding_policy") &&
            !getenv("OMPI_MCA_rmaps_base_mapping_policy") && !getenv("OMPI_MCA_orte_rankfile") &&
            !getenv("OMPI_MCA_hwloc_base_cpu_list");
@@ -38,7 +41,7 @@ tn_status tn_share_cores(tn_group *machine, tn_error *error) {
         sharing += CPU_COUNT(&common) > 0;
     }
     free(all);
-    if (is_bound_by_default() && sched_getaffinity(getppid(), sizeof allowed, &allowed) == 0 &&
+    if (is_bound_by_default(&own) && sched_getaffinity(getppid(), sizeof allowed, &allowed) == 0 &&
         CPU_COUNT(&allowed) >= 2 * CPU_COUNT(&used) && sched_setaffinity(0, sizeof allowed, &allowed) == 0) {
         own = allowed;
         sharing = tn_group_size(machine);

@@ -113,7 +113,7 @@ static tn_status run_parts(walk *at, const tn_attention_backward_args *backward)
 static tn_status run_general(tn_device *device, const tn_attention_args *args,
                              const tn_attention_backward_args *backward, const tn_query *described) {
     const int64_t stride = tn_round_up(args->length, 8), width = tn_round_up(args->kv_heads * args->head_size, 8);
-    const int64_t fitting = device->memory_bytes / 4096 / (args->samples * stride) / 8 * 8;
+    const int64_t fitting = tn_cuda_of(device)->total_bytes / 4096 / (args->samples * stride) / 8 * 8;
     walk at = {device,
                {.described = described, .attention = *args},
                .most_queries = tn_min(tn_max(fitting, 64), args->length)};

@@ -1,6 +1,7 @@
 // Opening a card: its stream, its memory and its clock.
 #include "kernels/cuda/cuda.h"
 
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -16,6 +17,16 @@ tn_status tn_cuda_check(tn_error *error, cudaError_t result, const char *what) {
                          : result == cudaErrorInsufficientDriver ? "; update the driver, or build with an older toolkit"
                                                                  : "";
     return tn_fail(error, "CUDA failed in %s: %s%s", what, cudaGetErrorString(result), advice);
+}
+
+// A transfer with a lost peer never ends, and only NCCL can tell. CUDA's own wait spins too.
+tn_status tn_cuda_synchronize(tn_cuda *cuda) {
+    cudaError_t result = cuda->groups ? cudaStreamQuery(cuda->stream) : cudaStreamSynchronize(cuda->stream);
+    for (; result == cudaErrorNotReady; result = cudaStreamQuery(cuda->stream)) {
+        TN_TRY(cuda->poll_groups(cuda));
+        sched_yield();
+    }
+    return tn_cuda_check(cuda->device.error, result, "queued work");
 }
 
 // Running out is the pool's to report, after it has tried to make room. Any other failure is reported here.
@@ -36,7 +47,7 @@ static void unreserve(void *owner, void *chunk, int64_t bytes) {
     tn_error *error = cuda->device.error;
     if (!cuda->device.pool.chunk_bytes)
         (void)tn_cuda_check(error, cudaFreeAsync(chunk, cuda->stream), "cudaFreeAsync");
-    else if (tn_cuda_check(error, cudaStreamSynchronize(cuda->stream), "queued work") == TN_OK)
+    else if (tn_cuda_synchronize(cuda) == TN_OK)
         (void)tn_cuda_check(error, cudaFree(chunk), "cudaFree");
 }
 
@@ -82,7 +93,7 @@ static double seconds_between(tn_device *device, tn_mark start, tn_mark end) {
 // Closing goes on after a failure, which stays in the device's error.
 static void close_device(tn_device *device) {
     tn_cuda *cuda = tn_cuda_of(device);
-    if (cuda->stream) (void)tn_cuda_check(device->error, cudaStreamSynchronize(cuda->stream), "queued work");
+    if (cuda->stream) (void)tn_cuda_synchronize(cuda);
     tn_cublas_close(cuda);
     tn_fast_paths_close(cuda);
     tn_staging_close(cuda);
@@ -94,6 +105,27 @@ static void close_device(tn_device *device) {
     free(cuda);
 }
 
+// What other programs hold is counted in whole sixteenths of the card. The rest, with this process's own context, fits
+// in the margin that every budget leaves. So the figure, and `micro_batch_size: auto` with it, does not vary on an idle
+// card.
+static tn_status count_memory(tn_cuda *cuda, const char *name, int index) {
+    tn_device *device = &cuda->device;
+    size_t free_bytes, total_bytes;
+    TN_CUDA_TRY(device, cudaMemGetInfo, &free_bytes, &total_bytes);
+    const int64_t total = (int64_t)total_bytes, unit = total / 16, taken = (total - (int64_t)free_bytes) / unit * unit;
+    cuda->total_bytes = total;
+    device->memory_bytes = total - taken;
+    device->logits_bytes = total / 80;
+    // With a block to each allocation, compute-sanitizer sees overruns.
+    const char *exact = getenv("TENTER_CUDA_EXACT_MEMORY");
+    device->pool.chunk_bytes = exact && *exact ? 0 : tn_round_up(total / 512, 2 << 20);
+    char in_use[40] = "";
+    if (taken) snprintf(in_use, sizeof in_use, ", of which %.1f are in use", (double)taken / 0x1p30);
+    snprintf(device->description, sizeof device->description, "cuda:%d (%.50s, %.0f GiB%s)", index, name,
+             (double)total / 0x1p30, in_use);
+    return TN_OK;
+}
+
 static tn_status start(tn_cuda *cuda, int index) {
     tn_device *device = &cuda->device;
     struct cudaDeviceProp card;
@@ -103,14 +135,8 @@ static tn_status start(tn_cuda *cuda, int index) {
                          card.major, card.minor, OLDEST_MAJOR);
     cuda->major = card.major;
     cuda->multiprocessors = card.multiProcessorCount;
-    device->memory_bytes = (int64_t)card.totalGlobalMem;
-    device->logits_bytes = device->memory_bytes / 80;
-    // With a block to each allocation, compute-sanitizer sees overruns.
-    const char *exact = getenv("TENTER_CUDA_EXACT_MEMORY");
-    device->pool.chunk_bytes = exact && *exact ? 0 : tn_round_up(device->memory_bytes / 512, 2 << 20);
-    snprintf(device->description, sizeof device->description, "cuda:%d (%.80s, %.0f GiB)", index, card.name,
-             (double)device->memory_bytes / 0x1p30);
     TN_CUDA_TRY(device, cudaSetDevice, index);
+    TN_TRY(count_memory(cuda, card.name, index));
     TN_CUDA_TRY(device, cudaStreamCreateWithFlags, &cuda->stream, cudaStreamNonBlocking);
     device->stream = cuda->stream;
     TN_TRY(tn_staging_open(cuda));

@@ -20,6 +20,10 @@ typedef struct tn_cuda {
     cudaStream_t stream; // of all kernels, which is what makes the pool's reuse of blocks safe
     bool busy;           // one was queued since the last wait
     int multiprocessors, major;
+    int64_t total_bytes; // unlike the device's memory_bytes, it is the same in every run, so results may depend on it
+    // The NCCL module's open groups, if any, and its test for a fault that would keep their transfers from ending.
+    struct tn_nccl_group *groups;
+    tn_status (*poll_groups)(struct tn_cuda *cuda);
     struct tn_staging *staging;
     struct tn_cublas *cublas;
     struct tn_fast_paths *fast_paths;
@@ -35,6 +39,9 @@ __attribute__((visibility("default"))) tn_device *tn_cuda_open(int index, tn_err
 // Reports a failure of `what`. That may also be an earlier kernel's, which CUDA reports at a later call.
 tn_status tn_cuda_check(tn_error *error, cudaError_t result, const char *what);
 #define TN_CUDA_TRY(device, function, ...) TN_TRY(tn_cuda_check((device)->error, function(__VA_ARGS__), #function))
+
+// Waits for all queued work.
+tn_status tn_cuda_synchronize(tn_cuda *cuda);
 
 #define TN_CUDA_KERNEL(op) tn_status tn_cuda_##op(tn_device *device, const tn_##op##_args *args);
 TN_OPS(TN_CUDA_KERNEL)

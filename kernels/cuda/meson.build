@@ -68,12 +68,16 @@ nvcc_flags = [
 if get_option('werror')
     nvcc_flags += '-Werror=all-warnings'
 endif
-# The first also goes in as PTX, which the driver compiles for any newer card.
 architectures = get_option('architectures')
-nvcc_flags += '-gencode=arch=compute_@0@,code=compute_@0@'.format(architectures[0])
-foreach architecture : architectures
-    nvcc_flags += '-gencode=arch=compute_@0@,code=sm_@0@'.format(architecture)
-endforeach
+if architectures.length() == 0
+    known = run_command(nvcc, '--list-gpu-code', check: true).stdout().split()
+    foreach architecture : ['80', '90', '100', '120']
+        architectures += 'sm_' + architecture in known ? [architecture] : []
+    endforeach
+endif
+# The kernels use nothing that the oldest lacks. So its PTX is made once, which is half of nvcc's work, and assembled for
+# each. The PTX goes in too, and the driver compiles it for any newer card.
+nvcc_flags += '-gencode=arch=compute_@0@,code=[compute_@0@,sm_@1@]'.format(architectures[0], ',sm_'.join(architectures))
 
 objects = []
 foreach name : cuda_kernel_names

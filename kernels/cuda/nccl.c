@@ -1,16 +1,24 @@
 // Groups over NCCL: a module of its own, so that a run on one card never loads that. A blocking call goes on
 // the kernels' stream. An asynchronous one goes on its group's, after the kernels so far.
+//
+// Calls on different groups can deadlock if a card starts them in another order than the host made them. From 2.26 on,
+// NCCL keeps that order if it is asked to. With an older one, each call waits until those of other groups have ended.
+
+// Up to 2.23, nccl.h has ncclBfloat16 only if cuda_bf16.h, which is C++, has defined this.
+#define __CUDA_BF16_TYPES_EXIST__ // NOLINT(bugprone-reserved-identifier)
 #include <nccl.h>
 #include <stdlib.h>
 
 #include "host/comm/group.h"
 #include "kernels/cuda/cuda.h"
 
-typedef struct nccl_group {
+typedef struct tn_nccl_group {
     tn_group group;
     ncclComm_t communicator;
     tn_cuda *cuda;
     cudaStream_t beside;
+    cudaEvent_t latest;         // the end of the last transfer there; NULL if NCCL orders the calls itself
+    struct tn_nccl_group *next; // of the card's groups
 } nccl_group;
 
 static nccl_group *own(tn_group *group) { return (nccl_group *)group; }
@@ -41,8 +49,11 @@ static void *at(const void *data, int64_t index, tn_dtype dtype) { return (char 
 
 // The transfer's event marks first where the transfer may start, and then where it has ended.
 static tn_status branch(tn_group *group, tn_transfer *transfer, cudaStream_t *stream) {
+    if (!own(group)->communicator) return tn_fail(group->error, "NCCL has stopped after a fault of the network");
     cudaEvent_t event;
     *stream = transfer ? own(group)->beside : kernels_of(group);
+    for (const nccl_group *other = own(group)->cuda->groups; other; other = other->next)
+        if (other != own(group) && other->latest) TN_TRY(CUDA(group, cudaStreamWaitEvent, *stream, other->latest, 0));
     if (!transfer) return TN_OK;
     TN_TRY(CUDA(group, cudaEventCreateWithFlags, &event, cudaEventDisableTiming));
     transfer->handle = event;
@@ -51,7 +62,9 @@ static tn_status branch(tn_group *group, tn_transfer *transfer, cudaStream_t *st
 }
 
 static tn_status mark_end(tn_group *group, tn_transfer *transfer) {
-    return transfer ? CUDA(group, cudaEventRecord, transfer->handle, own(group)->beside) : TN_OK;
+    if (!transfer) return TN_OK;
+    if (own(group)->latest) TN_TRY(CUDA(group, cudaEventRecord, own(group)->latest, own(group)->beside));
+    return CUDA(group, cudaEventRecord, transfer->handle, own(group)->beside);
 }
 
 static tn_status finish(tn_group *group, tn_transfer *transfer) {
@@ -69,8 +82,10 @@ static tn_status all_reduce(tn_group *group, void *data, int64_t count, tn_dtype
 }
 
 static tn_status broadcast(tn_group *group, void *data, int64_t count, tn_dtype dtype, int32_t root) {
+    cudaStream_t stream;
+    TN_TRY(branch(group, NULL, &stream));
     return NCCL(group, ncclBroadcast, data, data, (size_t)count, type_of(dtype), root, own(group)->communicator,
-                kernels_of(group));
+                stream);
 }
 
 // NCCL's own gather and scatter need that. Other shares take a call each, which it runs as one.
@@ -134,19 +149,49 @@ static tn_status receive(tn_group *group, void *data, int64_t count, tn_dtype dt
     return mark_end(group, transfer);
 }
 
-// Transfers move on by themselves, but a fault of the network shows only when it is asked for.
-static tn_status advance(tn_group *group) {
+static tn_status ask_for_faults(tn_group *group) {
     ncclResult_t result;
     TN_TRY(NCCL(group, ncclCommGetAsyncError, own(group)->communicator, &result));
     return check_nccl(group->error, result, "a queued transfer");
 }
 
+// A fault of the network shows only when it is asked for. After one, all groups are aborted, which ends their kernels,
+// so that the card can be waited for and closed.
+static tn_status poll_groups(tn_cuda *cuda) {
+    tn_status status = TN_OK;
+    for (nccl_group *it = cuda->groups; it && status == TN_OK; it = it->next) status = ask_for_faults(&it->group);
+    for (; status != TN_OK && cuda->groups; cuda->groups = cuda->groups->next) {
+        (void)ncclCommAbort(cuda->groups->communicator); // the first fault is the one to report
+        cuda->groups->communicator = NULL;
+    }
+    return status;
+}
+
+// Transfers move on by themselves.
+static tn_status advance(tn_group *group) { return poll_groups(own(group)->cuda); }
+
 // Closing goes on after a failure, which stays in the group's error.
 static void close_group(tn_group *group) {
+    nccl_group *it = own(group), **link = &it->cuda->groups;
     (void)CUDA(group, cudaStreamSynchronize, kernels_of(group));
-    (void)NCCL(group, ncclCommDestroy, own(group)->communicator);
-    (void)CUDA(group, cudaStreamDestroy, own(group)->beside);
-    free(group);
+    while (*link && *link != it) link = &(*link)->next;
+    if (*link) *link = it->next;
+    if (it->communicator) (void)NCCL(group, ncclCommDestroy, it->communicator);
+    if (it->latest) (void)CUDA(group, cudaEventDestroy, it->latest);
+    if (it->beside) (void)CUDA(group, cudaStreamDestroy, it->beside);
+    free(it);
+}
+
+static tn_status start(nccl_group *made) {
+    tn_group *group = &made->group;
+    int version;
+    TN_TRY(NCCL(group, ncclGetVersion, &version));
+    TN_TRY(NCCL(group, ncclCommUserRank, made->communicator, &group->rank));
+    TN_TRY(NCCL(group, ncclCommCount, made->communicator, &group->size));
+    TN_TRY(CUDA(group, cudaStreamCreateWithFlags, &made->beside, cudaStreamNonBlocking));
+    const char *ordered = getenv("NCCL_LAUNCH_ORDER_IMPLICIT");
+    if (version >= NCCL_VERSION(2, 26, 0) && ordered && strcmp(ordered, "1") == 0) return TN_OK;
+    return CUDA(group, cudaEventCreateWithFlags, &made->latest, cudaEventDisableTiming);
 }
 
 static tn_group *split(tn_group *group, int32_t colour);
@@ -156,13 +201,11 @@ static tn_group *adopt(ncclComm_t communicator, tn_cuda *cuda) {
                                          receive,    finish,     advance,        split,     close_group};
     nccl_group *made = tn_allocate(cuda->device.error, 1, sizeof *made);
     if (!made) return NULL;
-    *made = (nccl_group){{&calls, .error = cuda->device.error}, communicator, cuda, NULL};
-    tn_group *group = &made->group;
-    if (NCCL(group, ncclCommUserRank, communicator, &group->rank) == TN_OK &&
-        NCCL(group, ncclCommCount, communicator, &group->size) == TN_OK &&
-        CUDA(group, cudaStreamCreateWithFlags, &made->beside, cudaStreamNonBlocking) == TN_OK)
-        return group;
-    free(made);
+    *made = (nccl_group){{&calls, .error = cuda->device.error}, communicator, cuda, .next = cuda->groups};
+    cuda->groups = made;
+    cuda->poll_groups = poll_groups;
+    if (start(made) == TN_OK) return &made->group;
+    close_group(&made->group);
     return NULL;
 }
 
@@ -174,6 +217,7 @@ static tn_group *split(tn_group *group, int32_t colour) {
 
 TN_EXPORT tn_group *tn_nccl_open(tn_group *world, tn_device *device);
 tn_group *tn_nccl_open(tn_group *world, tn_device *device) {
+    setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
     ncclUniqueId id = {0};
     ncclComm_t all;
     if ((world->rank == 0 && NCCL(world, ncclGetUniqueId, &id) != TN_OK) ||

@@ -60,7 +60,7 @@ tn_status tn_staging_wait(tn_device *device) {
     tn_staging *staging = cuda->staging;
     const int64_t downloads = staging->download_count;
     staging->download_count = 0;
-    TN_TRY(tn_cuda_check(device->error, cudaStreamSynchronize(cuda->stream), "queued work"));
+    TN_TRY(tn_cuda_synchronize(cuda));
     for (const download *copy = staging->downloads; copy < staging->downloads + downloads; copy++)
         memcpy(copy->to, copy->pinned, (size_t)copy->bytes);
     staging->page = staging->used = 0;

@@ -91,6 +91,15 @@ static void draw_right_operand(tn_trial *trial, tn_matmul_args *args) {
                                 : tn_trial_matrix(trial, "b", dtype, rows, columns, size);
 }
 
+// Tensor cores truncate a sum after every 16 terms, so their errors add up. In fp32 a GPU may add all k terms in one
+// chain, rounding to nearest, and those errors add up as a random walk does. The CPU's sums are made in blocks.
+static void allow_for_sums(tn_trial *trial, int64_t k) {
+    if (trial->device->tensor_cores && trial->dtype != TN_F32)
+        trial->roundings = 3, trial->truncations = (double)k / 16;
+    else if (trial->device->remote)
+        trial->truncations = sqrt((double)k);
+}
+
 tn_status tn_case_matmul(tn_trial *trial) {
     // A large trial is long in m alone, in n and k, or in k alone, which keeps the reference's time down.
     const bool tall = tn_trial_between(trial, 0, 3) == 0;
@@ -106,8 +115,7 @@ tn_status tn_case_matmul(tn_trial *trial) {
     const bool few = !trial->real && tn_trial_between(trial, 0, 2) == 0;
     if (few) args.m = tn_trial_between(trial, 1, 7);
     if (few && tn_trial_coin(trial)) args.k = tn_round_up(args.k, 64);
-    if (trial->device->tensor_cores && trial->dtype != TN_F32)
-        trial->roundings = 3, trial->truncations = (double)args.k / 16;
+    allow_for_sums(trial, args.k);
     args.transpose_a = !few && tn_trial_coin(trial);
     args.transpose_b = tn_trial_coin(trial);
     const int64_t m = args.m, n = args.n, k = args.k;
@@ -133,8 +141,7 @@ tn_status tn_case_grouped_matmul(tn_trial *trial) {
     const int64_t n = tn_trial_size(trial, 70, 300), width = tn_trial_size(trial, 50, 500);
     const bool of_weights = tn_trial_coin(trial), adds = tn_trial_coin(trial);
     DESCRIBE(trial, "%" PRId64 " groups, n %" PRId64 ", width %" PRId64, count, n, width);
-    if (trial->device->tensor_cores && trial->dtype != TN_F32)
-        trial->roundings = 3, trial->truncations = (double)tn_max(width, 40) / 16;
+    allow_for_sums(trial, tn_max(width, 40));
     for (tn_matmul_args *it = products; it < products + count; it++) {
         const int64_t rows = tn_trial_between(trial, 1, 40);
         *it = (tn_matmul_args){.m = of_weights ? width : rows, n, of_weights ? rows : width, .transpose_a = of_weights};

@@ -12,11 +12,19 @@ static const struct {
 } cases[] = {TN_OPS(CASE)};
 
 // Trials take the three types in turn, and every third round of them is aligned.
-enum { TYPES = 3, SMALL_TRIALS = 24 * TYPES, LARGE_TRIALS = 6 * TYPES, REAL_TRIALS = 3 * TYPES };
+enum { TYPES = 3, SMALL_TRIALS = 24 * TYPES, LARGE_TRIALS = 6 * TYPES, REAL_TRIALS = 3 * TYPES, REPEATS = 3 };
 
 const char *tn_harness_op_name(int64_t op) { return op < TN_COUNT(cases) ? cases[op].name : NULL; }
 
-static tn_status run_trial(tn_device *device, tn_device *oracle, int64_t op, int64_t number) {
+// A race rarely shows in one run, and its error may be within the tolerance.
+static tn_status repeat(int64_t op, tn_trial again, const tn_trial *first) {
+    tn_status status = cases[op].run(&again);
+    if (status == TN_OK) status = tn_trial_compare_bits(&again, first);
+    tn_trial_free(&again);
+    return status;
+}
+
+static tn_status run_trial(tn_device *device, tn_device *oracle, int64_t op, int64_t number, int repeats) {
     static const tn_dtype types[TYPES] = {TN_F32, TN_BF16, TN_F16};
     const int64_t real = tn_max(number / TYPES - (SMALL_TRIALS + LARGE_TRIALS) / TYPES + 1, 0);
     tn_trial tested = {.device = device,
@@ -25,11 +33,13 @@ static tn_status run_trial(tn_device *device, tn_device *oracle, int64_t op, int
                        .aligned = real || number / TYPES % 3 == 0,
                        .real = real,
                        .random = {tn_key(tn_key_text(0, cases[op].name), (uint64_t)number), 0}};
+    const tn_trial fresh = tested;
     tn_trial reference = tested;
     reference.device = oracle;
     tn_status status = cases[op].run(&tested);
     if (status == TN_OK) status = cases[op].run(&reference);
     if (status == TN_OK) status = tn_trial_compare(&tested, &reference);
+    for (int i = 0; i < repeats && status == TN_OK; i++) status = repeat(op, fresh, &tested);
     if (status != TN_OK)
         tn_locate(device->error, "trial %" PRId64 " (%s, %s)", number, tn_dtype_name(tested.dtype), tested.shape);
     tn_trial_free(&tested);
@@ -37,14 +47,14 @@ static tn_status run_trial(tn_device *device, tn_device *oracle, int64_t op, int
     return status;
 }
 
-tn_status tn_harness_check_op(tn_device *device, int64_t op, bool real_sizes) {
-    const int64_t trials = SMALL_TRIALS + LARGE_TRIALS + (real_sizes ? REAL_TRIALS : 0);
+tn_status tn_harness_check_op(tn_device *device, int64_t op, bool thorough) {
+    const int64_t trials = SMALL_TRIALS + LARGE_TRIALS + (thorough ? REAL_TRIALS : 0);
     tn_device *oracle = tn_reference_open(device->error);
     if (!oracle) return TN_FAILED;
     tn_status status = TN_OK;
     device->under_test = true;
     for (int64_t number = 0; number < trials && status == TN_OK; number++)
-        status = run_trial(device, oracle, op, number);
+        status = run_trial(device, oracle, op, number, thorough ? REPEATS : 0);
     device->under_test = false;
     oracle->runtime->close(oracle);
     return status;

@@ -12,9 +12,9 @@ const char *tn_harness_op_name(int64_t op);
 const char *tn_harness_gradient_name(int64_t gradient);
 
 // Each reports the first mismatch in device->error.
-// Runs one op at many seeded, awkward shapes, in each type; and if asked, at real models' shapes too, which take the
-// reference minutes in all.
-tn_status tn_harness_check_op(tn_device *device, int64_t op, bool real_sizes);
+// Runs one op at many seeded, awkward shapes, in each type. A thorough check adds real models' shapes, which take the
+// reference minutes in all, and runs each trial several times, which must give the same bits.
+tn_status tn_harness_check_op(tn_device *device, int64_t op, bool thorough);
 // `reference` is the reference back end.
 tn_status tn_harness_check_gradient(tn_device *reference, int64_t gradient);
 

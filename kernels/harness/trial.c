@@ -109,6 +109,14 @@ tn_status tn_trial_compare(tn_trial *tested, tn_trial *reference) {
     return TN_OK;
 }
 
+tn_status tn_trial_compare_bits(tn_trial *again, const tn_trial *first) {
+    TN_TRY(fetch(again));
+    for (int64_t i = 0; i < first->count; i++)
+        if (memcmp(again->operands[i].values, first->operands[i].values, (size_t)first->operands[i].bytes) != 0)
+            return tn_fail(again->device->error, "%s differs from one run to the next", first->operands[i].name);
+    return TN_OK;
+}
+
 void tn_trial_free(tn_trial *trial) {
     for (int64_t i = 0; i < trial->count; i++) {
         tn_pool_give(&trial->device->pool, trial->operands[i].block);

@@ -54,6 +54,8 @@ tn_matrix tn_trial_codes(tn_trial *trial, int64_t count, int64_t stride, double 
 
 // Fetches both trials' operands and compares them.
 tn_status tn_trial_compare(tn_trial *tested, tn_trial *reference);
+// Fetches the operands of a second run of a trial that has been compared, and requires the same bits.
+tn_status tn_trial_compare_bits(tn_trial *again, const tn_trial *first);
 void tn_trial_free(tn_trial *trial);
 
 #define TN_CASE(op) tn_status tn_case_##op(tn_trial *trial);

@@ -151,6 +151,15 @@ def test_running_out_of_memory_says_how_much_and_what_to_lower(work):
     assert "micro-batches of" in work.train(settings, env=emulated(mib=256, dry=1)).stderr
 
 
+def test_auto_leaves_room_for_other_programs_but_does_not_follow_their_every_megabyte(work):
+    data = {"type": "synthetic", "classes": 23, "seq_len": 128}
+    settings = text_run(work, model=GPT2 | {"n_embd": 256}, train_dataset=data, batch_size=256, max_steps=1)
+    said = [work.train(settings, env=emulated(mib=512, taken_mib=taken, dry=1)).stderr for taken in (0, 20, 300)]
+    idle, nearly_idle, shared = (int(re.search(r"micro-batches of up to (\d+)", text)[1]) for text in said)
+    assert idle == nearly_idle > 2 * shared
+    assert "of which 0.3 are in use" in said[2]
+
+
 def test_without_a_driver_auto_takes_the_cpu_and_loads_no_cublas(work):
     with contextlib.suppress(OSError):
         ctypes.CDLL("libcuda.so.1")

@@ -195,6 +195,16 @@ def test_threads_are_shared_out(work, count):
     assert int(re.search(r"(\d+) thread", job.stderr)[1]) == max(cores // count, 1)
 
 
+@needs_mpi
+def test_open_mpi_5_does_not_keep_a_rank_on_one_core_either(work):
+    cores = os.sched_getaffinity(0)
+    bound = [*ranks.mpirun(1, "--bind-to", "none"), "taskset", "-c", min(cores)]
+    for sign, threads in (None, 1), ("1", len(cores)):
+        environment = {"OMP_NUM_THREADS": None, "PRTE_LAUNCHED": sign}
+        job = work.train(text_run(work, max_steps=1, device="cpu"), launcher=bound, env=environment)
+        assert int(re.search(r"(\d+) thread", job.stderr)[1]) == threads
+
+
 def test_one_process_opens_neither_module(work):
     stderr = work.train(text_run(work), env={"LD_DEBUG": "files", "SLURM_NTASKS": "4", "SLURM_PROCID": "0"}).stderr
     assert "libtenter" in stderr and "libmpi" not in stderr and "nccl" not in stderr

@@ -110,7 +110,15 @@ def test_so_does_one_on_gpus_through_nccl(work, model, spread, reverse, calls):
 def test_ranks_need_a_card_each_and_hear_of_a_lost_peer(work):
     settings = text_run(work) | layout(pipeline=2)
     assert "2 ranks on this machine need a card each" in ranks.train(work, settings, status=2, env=emulated()).stderr
-    assert "a peer was lost" in ranks.train(work, settings, status=1, env=emulated(cards=2, network_fault=1)).stderr
+    for spread in layout(pipeline=2), layout(tensor=2):  # the second hears of it only as it waits for the card
+        lost = ranks.train(work, settings | spread, status=1, env=emulated(cards=2, flaw="lost_peer"))
+        assert "NCCL failed in a queued transfer: a peer was lost" in lost.stderr
+
+
+@needs_nccl
+def test_with_an_old_nccl_the_groups_take_turns(work):
+    settings, old = text_run(work, max_steps=1, device="cpu"), emulated(cards=4, reverse=1, flaw="old_nccl")
+    assert_as_one_process(work, settings, layout(1, 2, 2, micro_batches=2) | {"device": "cuda"}, env=old)
 
 
 @pytest.mark.parametrize(

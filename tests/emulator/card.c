@@ -30,7 +30,8 @@ const emulated_card *card(void) {
     REQUIRE(chosen.name, "there is no card %s", name);
     chosen.reverse = setting("EMULATOR_REVERSE", 0);
     chosen.dry = setting("EMULATOR_DRY", 0);
-    chosen.memory_bytes = setting("EMULATOR_MIB", 1024) << 20;
+    chosen.taken_bytes = setting("EMULATOR_TAKEN_MIB", 0) << 20;
+    chosen.memory_bytes = (setting("EMULATOR_MIB", 1024) << 20) - chosen.taken_bytes;
     return &chosen;
 }
 
@@ -91,10 +92,7 @@ const char *cudaGetErrorString(cudaError_t error) {
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device) {
     MAY_FAIL();
     REQUIRE(device >= 0 && device < setting("EMULATOR_CARDS", 1), "there is no card %d", device);
-    *prop = (struct cudaDeviceProp){.totalGlobalMem = (size_t)card()->memory_bytes,
-                                    .major = card()->major,
-                                    .minor = card()->minor,
-                                    .multiProcessorCount = 2};
+    *prop = (struct cudaDeviceProp){.major = card()->major, .minor = card()->minor, .multiProcessorCount = 2};
     snprintf(prop->name, sizeof prop->name, "emulated %s", card()->name);
     return cudaSuccess;
 }

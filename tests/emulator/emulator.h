@@ -6,11 +6,11 @@
 //   EMULATOR_CARDS=N       how many the machine has
 //   EMULATOR_REVERSE=1     streams run as late as they may, not as early; blocks, warps and lanes run backwards
 //   EMULATOR_MIB=N         the card's memory
+//   EMULATOR_TAKEN_MIB=N   how much of it other programs hold
 //   EMULATOR_DRY=1         nothing runs, and every download gives ones: for counting at full size
 //   EMULATOR_LOG=FILE      a line for each launch, copy, allocation, transfer and wait; in a job, of rank 0
 //   EMULATOR_FAIL_CALL=N   that call to the runtime or to cuBLASLt fails
 //   EMULATOR_FLAW=NAME     a library misbehaves in that way; the mocks' calls of has_flaw have the names
-//   EMULATOR_NETWORK_FAULT=1   NCCL reports that a peer was lost
 #ifndef EMULATOR_H
 #define EMULATOR_H
 
@@ -33,7 +33,7 @@ typedef struct emulated_card {
     const char *name;
     int major, minor, shared_bytes;
     bool epilogues, reverse, dry;
-    int64_t memory_bytes;
+    int64_t memory_bytes, taken_bytes; // the first is what is left for this process
 } emulated_card;
 
 const emulated_card *card(void);

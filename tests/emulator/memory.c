@@ -131,6 +131,14 @@ static void release(void *arguments) {
 
 cudaError_t cudaMalloc(void **devPtr, size_t size) { return allocate(devPtr, size); }
 
+cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
+    MAY_FAIL();
+    *total = (size_t)(card()->memory_bytes + card()->taken_bytes);
+    *free = (size_t)card()->memory_bytes;
+    for (const allocation *it = on_device; it; it = it->next) *free -= it->bytes;
+    return cudaSuccess;
+}
+
 cudaError_t cudaMallocAsync(void **devPtr, size_t size, cudaStream_t hStream) {
     (void)hStream;
     return allocate(devPtr, size);

@@ -4,6 +4,7 @@
 //
 // Inputs are read at the call, once the stream has caught up. Results appear only when the stream gets that far, and
 // the inputs must then be as they were. So a wait that is missing, before the call or after it, shows.
+#define __CUDA_BF16_TYPES_EXIST__ // NOLINT(bugprone-reserved-identifier): for an old nccl.h
 #include <mpi.h>
 #include <nccl.h>
 #include <stdlib.h>
@@ -15,6 +16,7 @@
 struct ncclComm {
     MPI_Comm ranks;
     int rank, size;
+    int under_way; // calls whose results have not appeared
 };
 
 typedef enum kind { ALL_REDUCE, REDUCE, BROADCAST, ALL_GATHER, REDUCE_SCATTER, TRANSFER } kind;
@@ -31,9 +33,15 @@ typedef struct delivery {
     char *output;
     size_t input_bytes, output_bytes;
     char *read, *result; // malloc'ed
+    ncclComm_t comm;
 } delivery;
 
-static int open_groups;
+static int open_groups, under_way;
+
+static bool orders_launches(void) {
+    const char *asked = getenv("NCCL_LAUNCH_ORDER_IMPLICIT");
+    return !has_flaw("old_nccl") && asked && strcmp(asked, "1") == 0;
+}
 
 static tn_dtype dtype_of(int64_t type) {
     switch (type) {
@@ -56,10 +64,12 @@ static void require_same(terms own, terms other) {
 }
 
 static delivery begin(terms call, const void *input, size_t input_bytes, void *output, size_t output_bytes,
-                      cudaStream_t stream) {
-    const delivery it = {input, output, input_bytes, output_bytes, zeroed(input_bytes), zeroed(output_bytes)};
+                      ncclComm_t comm, cudaStream_t stream) {
+    const delivery it = {input, output, input_bytes, output_bytes, zeroed(input_bytes), zeroed(output_bytes), comm};
     note("%s %zu", kind_names[call.kind], bytes_of(call));
     catch_up(stream);
+    REQUIRE(orders_launches() || under_way == comm->under_way, "calls on two communicators may start in either order");
+    under_way++, comm->under_way++;
     if (output) require_device_memory(output, output_bytes, "NCCL's output");
     if (!input || card()->dry) return it;
     require_device_memory(input, input_bytes, "NCCL's input");
@@ -74,6 +84,7 @@ static void deliver(void *arguments) {
     REQUIRE(!it->input || card()->dry || memcmp(it->input, it->read, it->input_bytes) == 0,
             "NCCL's input changed while it was being sent");
     if (it->output && !card()->dry) memcpy(it->output, it->result, it->output_bytes);
+    under_way--, it->comm->under_way--;
     free(it->read);
     free(it->result);
 }
@@ -101,7 +112,7 @@ static ncclResult_t collective(terms call, const void *input, void *output, nccl
     const bool root = call.root == comm->rank, scatters = call.kind == REDUCE_SCATTER,
                gathers = call.kind == ALL_GATHER;
     delivery it = begin(call, call.kind == BROADCAST && !root ? NULL : input, scatters ? all : bytes,
-                        call.kind == REDUCE && !root ? NULL : output, gathers ? all : bytes, stream);
+                        call.kind == REDUCE && !root ? NULL : output, gathers ? all : bytes, comm, stream);
     require_apart_or_in_place(&it, scatters ? (ptrdiff_t)own : gathers ? -(ptrdiff_t)own : 0);
     terms *calls = zeroed((size_t)comm->size * sizeof call);
     MPI_Allgather(&call, sizeof call, MPI_BYTE, calls, sizeof call, MPI_BYTE, comm->ranks);
@@ -147,7 +158,7 @@ ncclResult_t ncclReduceScatter(const void *sendbuff, void *recvbuff, size_t recv
 ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
     const terms call = {TRANSFER, (int64_t)count, datatype, 0, 0};
-    const delivery it = begin(call, sendbuff, bytes_of(call), NULL, 0, stream);
+    const delivery it = begin(call, sendbuff, bytes_of(call), NULL, 0, comm, stream);
     MPI_Ssend(&call, sizeof call, MPI_BYTE, peer, 0, comm->ranks);
     MPI_Ssend(it.read, (int)it.input_bytes, MPI_BYTE, peer, 0, comm->ranks);
     enqueue(stream, deliver, &it, sizeof it);
@@ -157,7 +168,7 @@ ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatyp
 ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
     terms call = {TRANSFER, (int64_t)count, datatype, 0, 0}, sent;
-    const delivery it = begin(call, NULL, 0, recvbuff, bytes_of(call), stream);
+    const delivery it = begin(call, NULL, 0, recvbuff, bytes_of(call), comm, stream);
     MPI_Recv(&sent, sizeof sent, MPI_BYTE, peer, 0, comm->ranks, MPI_STATUS_IGNORE);
     require_same(call, sent);
     MPI_Recv(it.result, (int)it.output_bytes, MPI_BYTE, peer, 0, comm->ranks, MPI_STATUS_IGNORE);
@@ -221,6 +232,18 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
     return ncclSuccess;
 }
 
+// Its queued calls still run, so it is not freed.
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+    REQUIRE(comm, "no communicator was aborted");
+    note("abort");
+    return ncclSuccess;
+}
+
+ncclResult_t ncclGetVersion(int *version) {
+    *version = has_flaw("old_nccl") ? NCCL_VERSION(2, 18, 1) : NCCL_VERSION(2, 26, 2);
+    return ncclSuccess;
+}
+
 ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank) {
     *rank = comm->rank;
     return ncclSuccess;
@@ -233,7 +256,7 @@ ncclResult_t ncclCommCount(ncclComm_t comm, int *count) {
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError) {
     (void)comm;
-    *asyncError = getenv("EMULATOR_NETWORK_FAULT") ? ncclRemoteError : ncclSuccess;
+    *asyncError = has_flaw("lost_peer") ? ncclRemoteError : ncclSuccess;
     return ncclSuccess;
 }
 

@@ -22,7 +22,7 @@ typedef struct item {
 struct CUstream_st {
     item *first, *last;
     int64_t queued, done;
-    bool open;
+    bool open, asked;
 };
 
 struct CUevent_st {
@@ -95,6 +95,12 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     close_memory();
     MAY_FAIL();
     return cudaSuccess;
+}
+
+// Work is not done when it is first asked about, and is the next time.
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+    stream->asked = stream->done < stream->queued && !stream->asked;
+    return stream->asked ? cudaErrorNotReady : cudaStreamSynchronize(stream);
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags) {

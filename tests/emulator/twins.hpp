@@ -14,19 +14,20 @@
 #define __launch_bounds__(...)
 
 template <class Args>
-cudaError_t cudaLaunchKernel(void (*kernel)(Args), dim3 blocks, dim3 threads, void **arguments, size_t shared_bytes,
-                             cudaStream_t stream) {
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(Args), Args &args) {
+    const dim3 blocks = config->gridDim, threads = config->blockDim;
     static_assert(sizeof(Args) <= sizeof(emulated_launch::arguments)); // a quarter of CUDA's limit
     REQUIRE(blocks.y * blocks.z * threads.y * threads.z == 1, "the emulator runs grids of one dimension only");
     const auto call = [](any_kernel *any, const void *given) { ((void (*)(Args))any)(*(const Args *)given); };
-    emulated_launch launch = {(any_kernel *)kernel, call, blocks.x, threads.x, shared_bytes, sizeof(Args), {}};
-    memcpy(launch.arguments, arguments[0], sizeof(Args));
+    emulated_launch launch = {(any_kernel *)kernel,     call,         blocks.x, threads.x,
+                              config->dynamicSmemBytes, sizeof(Args), {}};
+    memcpy(launch.arguments, &args, sizeof(Args));
 #if __has_builtin(__builtin_clear_padding)
     __builtin_clear_padding((Args *)launch.arguments); // which may hold half of an old pointer
 #else
     launch.argument_bytes = 0;
 #endif
-    return launch_kernel(&launch, stream);
+    return launch_kernel(&launch, config->stream);
 }
 
 inline void __syncthreads() { meet_block(); }

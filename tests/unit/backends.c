@@ -95,6 +95,24 @@ static tn_status adam_that_is_slightly_off(tn_device *device, const tn_adam_args
     return TN_OK;
 }
 
+// Its error is within the tolerance, and goes one way and the other in turn.
+static tn_status reduce_that_wavers(tn_device *device, const tn_reduce_args *args) {
+    TN_TRY(sound_kernels(device).reduce(device, args));
+    device->logits_bytes ^= 1;
+    *args->out = nextafterf(*args->out, device->logits_bytes & 1 ? INFINITY : -INFINITY);
+    return TN_OK;
+}
+
+TEST(only_a_thorough_check_sees_a_result_that_does_not_repeat) {
+    tn_error error = {0};
+    tn_device *device = tn_backend_open("reference", &error);
+    device->kernels.reduce = reduce_that_wavers;
+    ck_assert_int_eq(tn_harness_check_op(device, op_named("reduce"), false), TN_OK);
+    ck_assert_int_eq(tn_harness_check_op(device, op_named("reduce"), true), TN_FAILED);
+    ASSERT_SAYS(&error, "differs from one run to the next");
+    device->runtime->close(device);
+}
+
 TEST(the_harness_catches_planted_faults) {
     tn_error error = {0};
     tn_device *device = tn_backend_open("reference", &error);

@@ -31,12 +31,14 @@ tn_status launch(tn_device *device, void (*kernel)(Args), const char *name, grid
     if (shape.shared_bytes > SHARED_WITHOUT_ASKING)
         TN_CUDA_TRY(device, cudaFuncSetAttribute, (const void *)kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                     shape.shared_bytes);
-    void *arguments[] = {&args};
+    const cudaLaunchConfig_t config = {dim3((unsigned)shape.blocks),
+                                       dim3(shape.threads),
+                                       (size_t)shape.shared_bytes,
+                                       tn_cuda_of(device)->stream,
+                                       NULL,
+                                       0};
     tn_cuda_of(device)->busy = true;
-    return tn_cuda_check(device->error,
-                         cudaLaunchKernel(kernel, dim3((unsigned)shape.blocks), dim3(shape.threads), arguments,
-                                          shape.shared_bytes, tn_cuda_of(device)->stream),
-                         name);
+    return tn_cuda_check(device->error, cudaLaunchKernelEx(&config, kernel, args), name);
 }
 
 #define LAUNCH(device, kernel, ...) launch(device, kernel, "the kernel " #kernel, __VA_ARGS__)
