@@ -30,7 +30,7 @@ layers = [
         'foreign_keys hub_cache node options overrides settings yaml_read yaml_write'],
     ['formats', 'config', [jansson, dependency('libxxhash')],
         '''adapter_folder bitsandbytes checksum config_keys generation_config gguf gguf_types json
-        json_memory model_folder published rope_keys safetensors text_file'''],
+        json_memory model_folder published rope_keys safetensors shards text_file'''],
     ['loader', 'config', [dependency('dl'), cc.find_library('ltdl', has_headers: 'ltdl.h')],
         'catalog detach elf_file home module old_tables probe search_path slots'],
     ['tokenizer', 'formats', [dependency('libpcre2-8', version: '>=10.40')],
@@ -57,7 +57,8 @@ layers = [
     ['data', 'plugins chat', [], 'datasets mix order reader sampler'],
     ['generation', 'model records', [], 'answers generate passes sampling'],
     ['step', 'model data metrics', [], 'batch_loader batch_size executor loss_scale micro_batches passes step updater'],
-    ['checkpoint', 'step', [], 'changes export fingerprint output record resume save save_state store'],
+    ['checkpoint', 'step', [],
+        'changes contents export fingerprint output record resume save save_state snapshot store tensor_files'],
     ['export', 'checkpoint', [], 'feed folder gguf_file gguf_layout job source'],
     ['services', 'step generation', [], 'data host metric_calls model_config models ops parameters profile records rewards'],
     ['worker', 'services', [], 'auto_batch dry_run worker'],

@@ -20,34 +20,56 @@ static int64_t number_in(const char *path, const char *label) {
     return found ? strtoll(line + strlen(label), NULL, 10) : 0;
 }
 
-// The least limit of a group and those above it. In a container the lower folders may not be there.
-static int64_t limit_of_group(const char *root, const char *mount, char *group, const char *file) {
+// Where a version of control groups keeps a limit, and the lines of memory.stat that cannot be reclaimed.
+typedef struct controller {
+    const char *lines, *mount, *limit, *taken[2];
+} controller;
+
+// The least that a group or one above it allows. In a container the lower folders may not be there.
+static int64_t limit_of_group(const char *root, const controller *kind, char *group, bool less_taken) {
     int64_t least = INT64_MAX;
     for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
         char path[2 * PATH_MAX];
         *end = '\0';
-        snprintf(path, sizeof path, "%s%s%s/%s", root, mount, group, file);
+        snprintf(path, sizeof path, "%s%s%s/%s", root, kind->mount, group, kind->limit);
         const int64_t limit = number_in(path, "");
-        if (limit > 0) least = tn_min(least, limit);
+        snprintf(path, sizeof path, "%s%s%s/memory.stat", root, kind->mount, group);
+        if (limit > 0)
+            least = tn_min(
+                least, limit - (less_taken ? number_in(path, kind->taken[0]) + number_in(path, kind->taken[1]) : 0));
     }
     return least;
 }
 
-// Each line is "number:controllers:group". Version 2 of control groups has one line, which names no controller.
-int64_t tn_machine_memory(const char *root) {
-    int64_t bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+// Each line is "number:controllers:group". Version 2 of control groups has one line, which names no controller. The
+// kernel's lists of anonymous pages, unlike its count of them, leave out those that a process has offered back.
+static int64_t limit_of_groups(const char *root, bool less_taken) {
+    static const controller kinds[] = {{"0::/*", "/sys/fs/cgroup", "memory.max", {"active_anon ", "inactive_anon "}},
+                                       {"*[:,]memory:/*|*[:,]memory,*:/*",
+                                        "/sys/fs/cgroup/memory",
+                                        "memory.limit_in_bytes",
+                                        {"total_active_anon ", "total_inactive_anon "}}};
+    int64_t bytes = INT64_MAX;
     char line[PATH_MAX];
     snprintf(line, sizeof line, "%s/proc/self/cgroup", root);
     FILE *file = fopen(line, "re");
     while (file && fgets(line, sizeof line, file)) {
-        char *group = strchr(line, '/');
-        if (tn_word_in(line, "0::/*"))
-            bytes = tn_min(bytes, limit_of_group(root, "/sys/fs/cgroup", group, "memory.max"));
-        else if (tn_word_in(line, "*[:,]memory:/*|*[:,]memory,*:/*"))
-            bytes = tn_min(bytes, limit_of_group(root, "/sys/fs/cgroup/memory", group, "memory.limit_in_bytes"));
+        const controller *kind = &kinds[!tn_word_in(line, kinds[0].lines)];
+        if (tn_word_in(line, kind->lines))
+            bytes = tn_min(bytes, limit_of_group(root, kind, strchr(line, '/'), less_taken));
     }
     if (file) fclose(file);
     return bytes;
+}
+
+int64_t tn_machine_memory(const char *root) {
+    return tn_min((int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), limit_of_groups(root, false));
+}
+
+int64_t tn_machine_free_memory(const char *root) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/proc/meminfo", root);
+    return tn_min(1024 * number_in(path, "MemAvailable:"), limit_of_groups(root, true));
 }
 
 // Only a limit on address space counts what threads reserve and never touch. A heap for each would take 64 MiB of it,

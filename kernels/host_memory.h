@@ -9,6 +9,9 @@
 // this control group or one above it. `root` goes before /proc and /sys, and is "" except in tests.
 int64_t tn_machine_memory(const char *root);
 
+// How much of that could be had just now. It alone does follow other programs, so no result may depend on it.
+int64_t tn_machine_free_memory(const char *root);
+
 // What `ulimit -v` and `ulimit -d` leave of this process's own address space for tensors, or INT64_MAX if neither is
 // set. Under such a limit, this also starts the kernels' threads and has all threads share one heap.
 int64_t tn_address_space_left(void);

@@ -1,12 +1,12 @@
-// The model as a transformers folder, or its adapter as a PEFT folder. Weights and their states are collected from the
-// ranks a stretch at a time, so a file is the same in every layout, and no rank needs room for all of it.
+// The model as a transformers folder, or its adapter as a PEFT folder. An export is the same in every layout, and no
+// rank needs room for all of it.
 #pragma once
 
 #include "host/checkpoint/output.h"
+#include "host/checkpoint/tensor_files.h"
 #include "host/data/datasets.h"
 #include "host/formats/model_folder.h"
 #include "host/model/model.h"
-#include "host/weights/collect.h"
 
 typedef struct tn_exporter {
     // The owner sets these.
@@ -25,13 +25,9 @@ tn_status tn_export_prepare(tn_exporter *exporter, const tn_settings *settings, 
 // Into a folder that exists: the config, and the tokenizer's and the preprocessor's files.
 tn_status tn_export_description(const tn_exporter *exporter, tn_arena *arena, const char *folder);
 
-// All ranks call the rest, and the first writes.
+// All ranks call the rest.
 
-// Puts a parameter or a state of one at the start of a list.
-void tn_export_list(tn_arena *arena, tn_stored **list, const char *name, tn_holding holding);
-// The first rank's list may end with bytes.
-tn_status tn_export_tensors(const tn_exporter *exporter, tn_arena *arena, const char *path, const tn_stored *tensors);
-// The model's or the adapter's. It fails if a weight is not finite.
-tn_status tn_export_weights(const tn_exporter *exporter, tn_arena *arena, const char *folder);
+// The model's or the adapter's, as tn_tensor_files_add does.
+tn_status tn_export_add_weights(const tn_model *model, tn_tensor_files *files, int64_t most_bytes, bool spread);
 // Fires on_export, and writes output_dir/model or output_dir/adapter.
 tn_status tn_export_model(const tn_exporter *exporter, tn_output *output);

@@ -7,6 +7,7 @@
 #include "host/checkpoint/store.h"
 #include "host/config/yaml_io.h"
 #include "host/formats/json.h"
+#include "host/formats/model_folder.h"
 #include "host/formats/published.h"
 
 #include <errno.h>
@@ -106,7 +107,8 @@ static tn_status drop_later_work(tn_output *output, int64_t step) {
     tn_arena *arena = output->arena;
     const char *folder = output->settings->output_dir, *store = tn_path_join(arena, folder, TN_STORE_FOLDER);
     const int64_t published = output->resume && !step ? tn_published_step(folder) : 0;
-    if (published > 0 || (published < 0 && tn_path_exists(tn_path_join(arena, folder, "model/model.safetensors"))))
+    if (published > 0 ||
+        (published < 0 && tn_shards_exist(arena, tn_path_join(arena, folder, "model"), TN_MODEL_WEIGHTS)))
         return tn_refuse(arena->error,
                          "output_dir %s has the model of a run that finished, and no checkpoint to go on from; choose "
                          "another folder, or pass --overwrite",
@@ -130,16 +132,16 @@ tn_status tn_output_open(tn_output *output, int64_t step, int64_t evaluated, int
     TN_TRY(drop_later_work(output, step));
     if (!(output->log = fopen(path, "a+e")))
         return tn_refuse(arena->error, "cannot write %s: %s", path, strerror(errno));
+    output->log_descriptor = fileno(output->log);
     const off_t kept = step ? length_through(output->log, step, evaluated, sets) : 0;
     if (kept < 0) return tn_cannot_read(arena->error, path, errno);
-    if (ftruncate(fileno(output->log), kept) != 0 || fseek(output->log, 0, SEEK_END) != 0)
+    if (ftruncate(output->log_descriptor, kept) != 0 || fseek(output->log, 0, SEEK_END) != 0)
         return tn_fail(arena->error, "cannot shorten %s: %s", path, strerror(errno));
     return tn_write_file(arena, tn_path_join(arena, folder, "run.yaml"), write_run_file, resolved);
 }
 
-static tn_status cannot_log(tn_output *output) {
-    return tn_fail(output->arena->error, "cannot write %s/metrics.jsonl: %s", output->settings->output_dir,
-                   strerror(errno));
+static tn_status cannot_log(const tn_output *output, tn_error *error) {
+    return tn_fail(error, "cannot write %s/metrics.jsonl: %s", output->settings->output_dir, strerror(errno));
 }
 
 tn_status tn_output_check_in_place(tn_output *output) {
@@ -152,8 +154,8 @@ tn_status tn_output_check_in_place(tn_output *output) {
         "output_dir %s has been moved or deleted; if it was moved, resume with output_dir set to where it is", folder);
 }
 
-tn_status tn_output_sync(tn_output *output) {
-    return fsync(fileno(output->log)) == 0 || errno == EINVAL ? TN_OK : cannot_log(output);
+tn_status tn_output_sync(const tn_output *output, tn_error *error) {
+    return fsync(output->log_descriptor) == 0 || errno == EINVAL ? TN_OK : cannot_log(output, error);
 }
 
 void tn_output_close(tn_output *output) {
@@ -178,7 +180,7 @@ tn_status tn_output_line(tn_output *output, const tn_figures *figures) {
     json_decref(object);
     if (!line) return tn_fail(output->arena->error, "cannot log: a metric's name is not UTF-8, or memory ran out");
     if (output->log && (fprintf(output->log, "%s\n", line) < 0 || fflush(output->log) != 0))
-        (void)cannot_log(output); // returned below
+        (void)cannot_log(output, output->arena->error); // returned below
     char *kept = line;
     if (figures->dataset_index && output->last_line && asprintf(&kept, "%s\n%s", output->last_line, line) < 0)
         kept = tn_fail_null(output->arena->error, "out of memory");

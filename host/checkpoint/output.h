@@ -13,8 +13,9 @@ typedef struct tn_output {
     bool resume, overwrite;
     bool adapter; // the run gives one, and no model
 
-    int lock;        // output_dir
-    FILE *log;       // metrics.jsonl, or NULL
+    int lock;  // output_dir
+    FILE *log; // metrics.jsonl, or NULL
+    int log_descriptor;
     char *last_line; // malloc'ed, for the owner to free
 } tn_output;
 
@@ -29,6 +30,7 @@ tn_status tn_output_open(tn_output *output, int64_t step, int64_t evaluated, int
 tn_status tn_output_line(tn_output *output, const tn_figures *figures);
 // Before saving: a new folder of the same name would have neither the log nor the lock.
 tn_status tn_output_check_in_place(tn_output *output);
-tn_status tn_output_sync(tn_output *output);
+// Has the log on the disk. Any thread may call it.
+tn_status tn_output_sync(const tn_output *output, tn_error *error);
 // Unlocks it too.
 void tn_output_close(tn_output *output);

@@ -84,7 +84,7 @@ static tn_status restore(tn_resumer *from) {
                          "cannot resume from %s: it has %zu parameters, and the model now has %" PRId64, from->folder,
                          json_object_size(parameters), instances->weights->count);
     TN_TRY(tn_model_restore(state->model, from->folder));
-    TN_TRY(tn_safetensors_read(&from->arena, tn_path_join(&from->arena, from->folder, TN_STATE_FILE), &from->tensors));
+    TN_TRY(tn_shards_read(&from->arena, from->folder, TN_STATE_FILE, &from->tensors));
     TN_EACH(instance, instances)
         for (int shaped = 0; shaped < 2; shaped++) {
             json_t *states = part_of(from, instance, shaped ? "shaped_states" : "states");

@@ -1,7 +1,6 @@
 #include "host/checkpoint/save_state.h"
 
 #include "host/base/console.h"
-#include "host/base/files.h"
 #include "host/checkpoint/store.h"
 #include "host/formats/json.h"
 #include "host/plugins/call.h"
@@ -132,8 +131,10 @@ static void list_state(tn_saving *saving, const json_t *entry, tn_stored **list)
     if (saving->only_model && (owner != stand_in->owner || strcmp(name, stand_in->state) != 0)) return;
     const tn_tensor *shape = own_shape(instances->engine, entry);
     tn_saving_put(saving, part_of(saving, owner, shape ? "shaped_states" : "states"), name, json_true());
-    tn_export_list(&saving->arena, list, tn_state_name(&saving->arena, owner->key, name, weight->parameter.name),
-                   tn_holding_of_state(weight, owner, name, shape));
+    tn_holding holding = tn_holding_of_state(weight, owner, name, shape);
+    holding.alike = !shape && owner == instances->weights->optimizer;
+    tn_list_holding(&saving->arena, list, tn_state_name(&saving->arena, owner->key, name, weight->parameter.name),
+                    holding);
 }
 
 // Only a stage knows the states that the optimizer has made there.
@@ -146,19 +147,19 @@ static tn_status list_states(tn_saving *saving, int32_t stage, tn_stored **list)
     const char *text = tn_world_broadcast_text(saving->state->world, instances->engine, own, rank);
     json_t *entries = text ? json_loads(text, 0, NULL) : NULL;
     if (!entries) tn_report(saving->arena.error, TN_FAILED, "out of memory");
-    for (size_t i = 0; i < json_array_size(entries); i++) list_state(saving, json_array_get(entries, i), list);
+    for (size_t i = json_array_size(entries); i-- > 0;) list_state(saving, json_array_get(entries, i), list);
     json_decref(entries);
     free(own);
     return saving->arena.error->status;
 }
 
-// The list is built backwards, so bytes go after the floats, which keeps those aligned.
-tn_status tn_saving_write_state(tn_saving *saving, const char *folder) {
-    tn_stored *list = NULL;
-    if (saving->only_model && !saving->state->instances->weights->stand_ins[TN_IN_EXPORT].owner) return TN_OK;
-    if (!saving->only_model) TN_TRY(gather_kept(saving, &list));
-    for (int32_t stage = 0; stage < saving->state->instances->run->pipeline.size; stage++)
-        TN_TRY(list_states(saving, stage, &list));
-    return tn_export_tensors(saving->exporter, &saving->arena, tn_path_join(&saving->arena, folder, TN_STATE_FILE),
-                             list);
+// The list is built backwards, and so ends up in the model's order.
+tn_status tn_saving_add_state(tn_saving *saving) {
+    const tn_run_state *state = saving->state;
+    tn_stored *tensors = NULL, *blobs = NULL;
+    if (saving->only_model && !state->instances->weights->stand_ins[TN_IN_EXPORT].owner) return TN_OK;
+    if (!saving->only_model) TN_TRY(gather_kept(saving, &blobs));
+    for (int32_t stage = state->instances->run->pipeline.size; stage-- > 0;)
+        TN_TRY(list_states(saving, stage, &tensors));
+    return tn_tensor_files_add(&saving->files, TN_STATE_FILE, tensors, blobs, state->settings->shard_bytes, true);
 }

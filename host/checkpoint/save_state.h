@@ -18,7 +18,8 @@ typedef struct tn_saving {
     bool *warned_of_unlike_state;
     tn_arena arena;
     json_t *record;
-    tn_kept *kept;   // by this rank's plugins
+    tn_kept *kept; // by this rank's plugins
+    tn_tensor_files files;
     bool only_model; // of the state, only what stands in for the weights in an export is written
 } tn_saving;
 
@@ -36,5 +37,5 @@ static inline void tn_saving_put(tn_saving *saving, json_t *object, const char *
 // tn_checkpoint.keep
 tn_status tn_saving_keep(tn_instance *self, const char *name, int64_t version, int32_t scope, void *data,
                          int64_t bytes);
-// Writes the file, and lists its content in the record.
-tn_status tn_saving_write_state(tn_saving *saving, const char *folder);
+// Adds the file to saving->files, and lists its content in the record.
+tn_status tn_saving_add_state(tn_saving *saving);

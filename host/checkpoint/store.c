@@ -15,8 +15,9 @@
 #include "host/formats/adapter_folder.h"
 #include "host/formats/checksum.h"
 #include "host/formats/json.h"
+#include "host/formats/model_folder.h"
 
-static const char checksums_file[] = "checksums.json", partial_suffix[] = ".partial";
+static const char checksums_file[] = "checksums.json", partial_suffix[] = ".partial", removing_suffix[] = ".removing";
 
 typedef struct listed {
     int64_t step;
@@ -59,24 +60,25 @@ void tn_store_abandon(tn_arena *arena, const char *partial) {
     if (store) rmdir(store);
 }
 
-static tn_status write_checksums(tn_arena *arena, const char *folder) {
-    json_t *files = json_object();
+tn_status tn_store_list_file(json_t *sums, const char *name, int64_t bytes, uint64_t sum, tn_error *error) {
+    json_t *entry = json_pack("{s:I,s:s}", "bytes", (json_int_t)bytes, "xxh3", tn_checksum_spell(sum).text);
+    if (json_object_set_new(sums, name, entry) == 0) return TN_OK;
+    return tn_fail(error, "cannot list %s in a checkpoint: its name is not UTF-8, or memory ran out", name);
+}
+
+static tn_status write_checksums(tn_arena *arena, const char *folder, json_t *sums) {
     tn_entry_name *entry = NULL;
-    for (tn_list_folder(arena, folder, true, &entry); entry && arena->error->status == TN_OK; entry = entry->next) {
+    TN_TRY(tn_list_folder(arena, folder, true, &entry));
+    for (uint64_t sum; entry; entry = entry->next) {
+        if (json_object_get(sums, entry->name)) continue;
         const char *path = tn_path_join(arena, folder, entry->name);
-        uint64_t sum;
-        if (tn_sync(path, arena->error) != TN_OK || entry->is_folder ||
-            tn_checksum_file(path, INT64_MAX, &sum, arena->error) != TN_OK)
-            continue;
-        if (json_object_set_new(
-                files, entry->name,
-                json_pack("{s:I,s:s}", "bytes", (json_int_t)entry->bytes, "xxh3", tn_checksum_spell(sum).text)) != 0)
-            tn_report(arena->error, TN_FAILED, "cannot list %s: its name is not UTF-8, or memory ran out", path);
+        TN_TRY(tn_sync(path, arena->error));
+        if (entry->is_folder) continue;
+        TN_TRY(tn_checksum_file(path, INT64_MAX, &sum, arena->error));
+        TN_TRY(tn_store_list_file(sums, entry->name, entry->bytes, sum, arena->error));
     }
-    if (arena->error->status == TN_OK)
-        tn_json_write(arena, tn_path_join(arena, folder, checksums_file), json_incref(files));
-    json_decref(files);
-    return arena->error->status == TN_OK ? tn_sync(folder, arena->error) : tn_failure(arena->error);
+    TN_TRY(tn_json_write(arena, tn_path_join(arena, folder, checksums_file), json_incref(sums)));
+    return tn_sync(folder, arena->error);
 }
 
 static tn_status rename_aside(tn_arena *arena, const char *path, const char *name, const char *why) {
@@ -87,8 +89,8 @@ static tn_status rename_aside(tn_arena *arena, const char *path, const char *nam
 
 // The list goes last, so that a removal that is cut short can be finished. Gives whether the folder is gone.
 static bool remove_own_files(const char *checkpoint) {
-    static const char *const usual[] = {"model.safetensors", TN_ADAPTER_WEIGHTS, "config.json",
-                                        TN_STATE_FILE,       TN_RECORD_FILE,     checksums_file};
+    static const char *const usual[] = {TN_MODEL_WEIGHTS, TN_ADAPTER_WEIGHTS, "config.json",
+                                        TN_STATE_FILE,    TN_RECORD_FILE,     checksums_file};
     if (unlink(checkpoint) == 0) return true; // it was a link, and what that led to is the user's
     tn_arena arena = {.error = &(tn_error){0}};
     json_t *files = tn_json_read(&arena, tn_path_join(&arena, checkpoint, checksums_file));
@@ -119,10 +121,10 @@ static tn_status put_in_place(tn_arena *arena, const char *path, const char *par
     return tn_move(arena, path, partial);
 }
 
-tn_status tn_store_commit(tn_arena *arena, const char *partial) {
+tn_status tn_store_commit(tn_arena *arena, const char *partial, json_t *sums) {
     const char *path = tn_arena_format(arena, "%.*s", (int)(strlen(partial) - strlen(partial_suffix)), partial);
     if (!path) return TN_FAILED;
-    TN_TRY(write_checksums(arena, partial));
+    TN_TRY(write_checksums(arena, partial, sums));
     tn_arena held = {.error = arena->error};
     const tn_status status = put_in_place(&held, path, partial);
     tn_arena_free(&held);
@@ -132,12 +134,26 @@ tn_status tn_store_commit(tn_arena *arena, const char *partial) {
     return tn_sync(tn_path_folder(arena, store), arena->error);
 }
 
+static tn_status finish_removal(tn_arena *arena, const char *path) {
+    if (remove_own_files(path)) return TN_OK;
+    const char *name = tn_arena_format(arena, "%.*s", (int)(strlen(path) - strlen(removing_suffix)), path);
+    return name ? rename_aside(arena, path, name, "old") : TN_FAILED;
+}
+
+static tn_status remove_checkpoint(tn_arena *arena, const char *path, int how) {
+    if (!lock(arena, path, how)) return TN_OK;
+    const char *doomed = tn_arena_format(arena, "%s%s", path, removing_suffix);
+    TN_TRY(tn_move(arena, doomed, path));
+    return finish_removal(arena, doomed);
+}
+
 tn_status tn_store_rotate(tn_arena *arena, const char *store, int64_t kept) {
     const int how = kept ? LOCK_EX | LOCK_NB : LOCK_EX;
+    for (const listed *left = list_steps(arena, store, removing_suffix); left; left = left->next)
+        TN_TRY(finish_removal(arena, left->path));
     for (const listed *old = list_steps(arena, store, ""); old && arena->error->status == TN_OK; old = old->next) {
         tn_arena held = {.error = arena->error};
-        if (kept-- <= 0 && lock(&held, old->path, how) && !remove_own_files(old->path))
-            (void)rename_aside(arena, old->path, old->path, "old"); // the error is sticky
+        if (kept-- <= 0) (void)remove_checkpoint(&held, old->path, how); // the error is sticky
         tn_arena_free(&held);
     }
     return arena->error->status;
@@ -156,10 +172,12 @@ static tn_status check_file(tn_arena *arena, const char *path, const json_t *ent
                : tn_refuse(arena->error, "%s does not match its checksum", path);
 }
 
+#define LISTS(files, name) (json_object_get(files, name) || json_object_get(files, name TN_INDEX_SUFFIX))
+
 static tn_status check_files(tn_arena *arena, const char *checkpoint, bool has_state) {
     json_t *files = tn_json_read(arena, tn_path_join(arena, checkpoint, checksums_file));
-    if (!json_object_get(files, TN_RECORD_FILE) || (has_state && !json_object_get(files, TN_STATE_FILE)) ||
-        (!json_object_get(files, "model.safetensors") && !json_object_get(files, TN_ADAPTER_WEIGHTS)))
+    if (!json_object_get(files, TN_RECORD_FILE) || (has_state && !LISTS(files, TN_STATE_FILE)) ||
+        (!LISTS(files, TN_MODEL_WEIGHTS) && !json_object_get(files, TN_ADAPTER_WEIGHTS)))
         tn_report(arena->error, TN_BAD_INPUT, "%s/%s leaves out a file", checkpoint, checksums_file);
     for (void *file = json_object_iter(files); file && arena->error->status == TN_OK;
          file = json_object_iter_next(files, file))

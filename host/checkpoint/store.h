@@ -1,13 +1,14 @@
 // A folder of checkpoints, each called step-N. One is put together as step-N.partial, and takes its name only when it
-// is whole and on the disk, with the size and checksum of each of its files in checksums.json.
+// is whole and on the disk, with the size and checksum of each of its files in checksums.json. It gives that
+// name up before any file of it is removed.
 #pragma once
 
 #include <jansson.h>
 
 #include "host/base/arena.h"
 
-// One that holds an adapter in place of a model, or no state, has format 2, so that the first release does not take it
-// for damaged.
+// One that holds shards, an adapter in place of a model, or no state has format 2, so that the first release does not
+// take it for damaged.
 enum { TN_MODEL_FORMAT = 1, TN_CHECKPOINT_FORMAT = 2 };
 #define TN_STORE_FOLDER "checkpoints" // in output_dir
 #define TN_RECORD_FILE "checkpoint.json"
@@ -25,7 +26,9 @@ static inline const char *tn_kept_name(tn_arena *arena, const char *plugin, cons
 
 // Gives an empty folder to write into. Pass it to tn_store_commit, or else to tn_store_abandon.
 const char *tn_store_begin(tn_arena *arena, const char *store, int64_t step);
-tn_status tn_store_commit(tn_arena *arena, const char *partial);
+// `sums` has the files that are hashed and on the disk already, from tn_store_list_file. It gains the others.
+tn_status tn_store_commit(tn_arena *arena, const char *partial, json_t *sums);
+tn_status tn_store_list_file(json_t *sums, const char *name, int64_t bytes, uint64_t sum, tn_error *error);
 void tn_store_abandon(tn_arena *arena, const char *partial);
 // Removes all but the newest `kept`. Files that others have put into one stay. One that is open is left for the
 // next time or, if none is to be kept, waited for.

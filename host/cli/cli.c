@@ -10,6 +10,7 @@
 #include "host/base/scalar.h"
 #include "host/base/words.h"
 #include "host/cli/commands.h"
+#include "host/config/settings.h"
 
 static const tn_flag_spec flags[TN_FLAGS] = {
     [TN_FLAG_PLUGIN_DIR] = {"--plugin-dir", "DIR", "look for plugins here first"},
@@ -39,6 +40,8 @@ static const tn_flag_spec flags[TN_FLAGS] = {
     [TN_FLAG_REPETITION_PENALTY] = {"--repetition-penalty", "R", "above 1 discourages repeats (the model's, or 1)"},
     [TN_FLAG_SEED] = {"--seed", "N", "of the draws (42)"},
     [TN_FLAG_RANKS] = {"--ranks", "N", "for a job of so many, without launching it"},
+    [TN_FLAG_MAX_SHARD_SIZE] = {"--max-shard-size", "SIZE",
+                                "the most that one file of a folder holds (" TN_MAX_SHARD_SIZE ")"},
 };
 
 enum { RUN_FLAGS = 1 << TN_FLAG_PLUGIN_DIR | 1 << TN_FLAG_SET | 1 << TN_FLAG_HOOK | 1 << TN_FLAG_NO_HOOK };
@@ -55,7 +58,7 @@ static const tn_command commands[] = {
     {"plan", "RUN.yaml", "show the settings, the data, the hooks' order and the memory, without training",
      RUN_FLAGS | 1 << TN_FLAG_RANKS, tn_command_plan},
     {"export", "SOURCE TARGET", "write a checkpoint, output_dir or model as a model folder, or as TARGET.gguf",
-     1 << TN_FLAG_DTYPE | 1 << TN_FLAG_PLUGIN_DIR, tn_command_export},
+     1 << TN_FLAG_DTYPE | 1 << TN_FLAG_MAX_SHARD_SIZE | 1 << TN_FLAG_PLUGIN_DIR, tn_command_export},
     {"generate", "MODEL_DIR", "continue a text, or answer a file of prompts, as generation_config.json says",
      1 << TN_FLAG_PROMPT | 1 << TN_FLAG_PROMPTS | 1 << TN_FLAG_CHAT | 1 << TN_FLAG_BATCH_SIZE |
          1 << TN_FLAG_MAX_TOKENS | 1 << TN_FLAG_TEMPERATURE | 1 << TN_FLAG_TOP_K | 1 << TN_FLAG_TOP_P |
@@ -87,6 +90,13 @@ static const tn_command commands[] = {
 
 const tn_command *tn_command_at(int index) { return index < TN_COUNT(commands) ? &commands[index] : NULL; }
 const tn_flag_spec *tn_flag_at(int index) { return index < TN_FLAGS ? &flags[index] : NULL; }
+
+tn_status tn_flag_bytes(const tn_invocation *call, tn_flag flag, const char *fallback, int64_t *bytes,
+                        tn_error *error) {
+    const char *text = tn_flag_value(call, flag) ?: fallback;
+    if (!text || tn_node_bytes(&(tn_node){TN_NODE_SCALAR, .text = text}, bytes)) return TN_OK;
+    return tn_refuse(error, "%s must be " TN_BYTES_ADVICE ", not \"%s\"", flags[flag].name, text);
+}
 
 static void print_entry(int indent, const char *name, const char *value, const char *help) {
     const int width = printf("%*s%s %s", indent, "", name, value ? value : "");

@@ -35,6 +35,7 @@ typedef enum tn_flag {
     TN_FLAG_REPETITION_PENALTY,
     TN_FLAG_SEED,
     TN_FLAG_RANKS,
+    TN_FLAG_MAX_SHARD_SIZE,
     TN_FLAGS
 } tn_flag;
 
@@ -65,6 +66,8 @@ _Static_assert(TN_FLAGS < 32, "a command's flags are the bits of an int");
 const tn_command *tn_command_at(int index);
 const tn_flag_spec *tn_flag_at(int index);
 
+// Of a flag that takes a size, or else of `fallback`.
+tn_status tn_flag_bytes(const tn_invocation *call, tn_flag flag, const char *fallback, int64_t *bytes, tn_error *error);
 // The last value given, or NULL.
 static inline const char *tn_flag_value(const tn_invocation *call, tn_flag flag) {
     for (int i = call->count - 1; i >= 0; i--)

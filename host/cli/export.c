@@ -26,6 +26,9 @@ static tn_status read_target(tn_arena *arena, const tn_invocation *call, tn_expo
                *type = tn_flag_value(call, TN_FLAG_DTYPE);
     job->as_gguf = extension && strcasecmp(extension, ".gguf") == 0;
     TN_TRY(read_type(type ? type : job->as_gguf ? "fp16" : "fp32", job, arena->error));
+    if (job->as_gguf && tn_flag_value(call, TN_FLAG_MAX_SHARD_SIZE))
+        return tn_refuse(arena->error, "--max-shard-size is for a folder; a GGUF file is written in one piece");
+    TN_TRY(tn_flag_bytes(call, TN_FLAG_MAX_SHARD_SIZE, TN_MAX_SHARD_SIZE, &job->shard_bytes, arena->error));
     TN_TRY(tn_folder_check_name(name, arena->error));
     char *path = tn_path_absolute(arena, NULL, name), real[PATH_MAX];
     if (!path) return tn_failure(arena->error);

@@ -122,6 +122,26 @@ bool tn_node_flag(const tn_node *node, bool *value) {
     return false;
 }
 
+bool tn_node_bytes(const tn_node *node, int64_t *value) {
+    static const struct {
+        const char *name;
+        double bytes;
+    } units[] = {{"", 1},      {"B", 1},        {"KB", 1e3},     {"MB", 1e6},     {"GB", 1e9},
+                 {"TB", 1e12}, {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
+    char digits[32] = "";
+    double number;
+    const size_t length = node->kind == TN_NODE_SCALAR ? strspn(node->text, "0123456789.eE") : 0;
+    if (!length || length >= sizeof digits ||
+        !tn_node_number(&(tn_node){TN_NODE_SCALAR, .text = memcpy(digits, node->text, length)}, &number))
+        return false;
+    const char *unit = node->text + length + (node->text[length] == ' ');
+    for (size_t i = 0; i < sizeof units / sizeof *units; i++) {
+        const double bytes = number * units[i].bytes;
+        if (strcasecmp(unit, units[i].name) == 0 && bytes >= 1 && bytes < 0x1p62) return *value = (int64_t)bytes, true;
+    }
+    return false;
+}
+
 const char *tn_node_comma_advice(const tn_node *node) {
     const char *text = node->text;
     return text && strchr(text, ',') && !text[strspn(text, "0123456789+-.,eE")] ? TN_COMMA_ADVICE : "";

@@ -43,6 +43,10 @@ bool tn_node_number(const tn_node *node, double *value);
 bool tn_node_integer(const tn_node *node, int64_t *value);
 bool tn_node_flag(const tn_node *node, bool *value);
 
+// A positive number of bytes, such as 5GB or 1.5 GiB. GB is 10^9, as in transformers.
+bool tn_node_bytes(const tn_node *node, int64_t *value);
+#define TN_BYTES_ADVICE "a size such as 500MB, 50GB or 80GiB"
+
 // To end a message about a number such as 0,001. The function gives "" for any other node.
 #define TN_COMMA_ADVICE "; a number takes a decimal point, and no comma"
 const char *tn_node_comma_advice(const tn_node *node);

@@ -40,6 +40,9 @@ static const tn_option keys[] = {
     TN_INTEGER(S, save_steps, "500", 1, INFINITY, "steps between checkpoints"),
     TN_INTEGER(S, save_total_limit, "2", 0, INFINITY, "the most checkpoints that are kept; 0 is all"),
     TN_FLAG(S, save_only_model, "", "leave what only resuming needs out of checkpoints"),
+    TN_TEXT(S, async_save, "", "auto|true|false",
+            "write checkpoints while training goes on; auto does unless they are tiny"),
+    TN_TEXT(S, max_shard_size, "", NULL, "the most that one file of weights holds, rather than " TN_MAX_SHARD_SIZE),
     TN_INTEGER(S, seed, "42", -INFINITY, INFINITY, "of every random choice"),
     TN_TEXT(S, output_dir, "out", NULL, "where the run writes"),
     TN_TEXT(S, cache_dir, "", NULL, "where tokenized data is kept, rather than in $XDG_CACHE_HOME/tenter"),
@@ -295,6 +298,13 @@ static tn_status read_hooks(tn_arena *arena, const tn_node *list, tn_choice **ho
     return TN_OK;
 }
 
+static tn_status read_shard_size(tn_error *error, tn_settings *settings) {
+    const char *size = settings->max_shard_size ? settings->max_shard_size : TN_MAX_SHARD_SIZE;
+    if (tn_node_bytes(&(tn_node){TN_NODE_SCALAR, .text = size}, &settings->shard_bytes)) return TN_OK;
+    return tn_refuse(error, "%s: max_shard_size must be " TN_BYTES_ADVICE ", not \"%.200s\"",
+                     tn_settings_place(settings, "max_shard_size"), size);
+}
+
 static tn_status check_together(tn_error *error, const tn_settings *s) {
     const struct {
         bool broken;
@@ -335,6 +345,7 @@ tn_status tn_settings_read(tn_arena *arena, const tn_node *tree, tn_settings *se
     if (!settings->output_dir) return tn_failure(arena->error);
     if (settings->cache_dir && !(settings->cache_dir = tn_option_path(arena, tn_node_find(tree, "cache_dir"))))
         return tn_failure(arena->error);
+    TN_TRY(read_shard_size(arena->error, settings));
     TN_TRY(read_model(arena, tree, settings));
     TN_TRY(read_train_dataset(arena, tree, &settings->train_dataset));
     TN_TRY(read_eval_datasets(arena, tree, &settings->eval_dataset));

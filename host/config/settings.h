@@ -5,6 +5,8 @@
 
 #include "host/config/node.h"
 
+#define TN_MAX_SHARD_SIZE "50GB" // transformers' default
+
 // A plugin that the run names.
 typedef struct tn_choice {
     const char *name; // NULL if the run has none in this role
@@ -26,6 +28,8 @@ typedef struct tn_settings {
     // Those of the steps that were given as parts of the run, and else 0. tn_settings_count_steps turns them into
     // steps.
     double warmup_ratio, warmup_part, eval_part, logging_part, save_part;
+    const char *async_save, *max_shard_size; // or NULL
+    int64_t shard_bytes;                     // what the latter comes to
     const char *device, *output_dir, *frozen_dtype, *cache_dir;
     int64_t bf16, fp16, gradient_checkpointing, fuse_optimizer, fuse_model, default_hooks;
     double initial_scale;

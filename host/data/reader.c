@@ -1,9 +1,9 @@
 #include "host/data/reader.h"
 
 #include "host/base/clock.h"
+#include "host/base/thread.h"
 #include "host/plugins/call.h"
 
-#include <signal.h>
 #include <stdlib.h>
 
 static void *read_batch(void *argument) {
@@ -64,18 +64,12 @@ static tn_status start(tn_reader *reader, tn_batch_position wanted) {
     if (!dataset || tn_module_tables(&dataset->module) != tn_table_set("dataset")) return TN_OK;
     TN_TRY(choose_samples(reader, wanted));
     if (!reader->count) return TN_OK;
-    sigset_t asynchronous, usual;
-    sigfillset(&asynchronous);
-    for (const int *fault = (const int[]){SIGSEGV, SIGBUS, SIGFPE, SIGILL, 0}; *fault; fault++)
-        sigdelset(&asynchronous, *fault);
     reader->ahead = wanted;
     reader->starter = pthread_self();
     reader->engine = (tn_engine){.error = &reader->error, .running = &reader->caller};
     dataset->caller.slot = TN_SLOT(read)->name;
     tn_instance_lend(dataset, reader->instances, &reader->engine);
-    pthread_sigmask(SIG_BLOCK, &asynchronous, &usual);
-    if (pthread_create(&reader->thread, NULL, read_batch, reader) == 0) reader->lent = dataset;
-    pthread_sigmask(SIG_SETMASK, &usual, NULL);
+    if (tn_thread_start(&reader->thread, read_batch, reader) == 0) reader->lent = dataset;
     if (reader->lent) return TN_OK;
     tn_instance_take_back(dataset);
     reader->ahead.source = NULL;

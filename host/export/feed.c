@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "host/base/files.h"
+#include "host/formats/model_folder.h"
 #include "host/model/merged.h"
 
 static const tn_stored *stored_for(const tn_feed *feed, const tn_stored *weight) {
@@ -12,7 +13,7 @@ static const tn_stored *stored_for(const tn_feed *feed, const tn_stored *weight)
 
 tn_status tn_feed_from_checkpoint(tn_arena *arena, const tn_export_source *source, tn_feed *feed) {
     *feed = (tn_feed){.stand_in = source->stand_in, .error = arena->error};
-    TN_TRY(tn_safetensors_read(arena, tn_path_join(arena, source->folder, "model.safetensors"), &feed->tensors));
+    TN_TRY(tn_folder_read_weights(arena, source->folder, &feed->tensors));
     for (tn_stored *weight = feed->tensors; weight; weight = weight->next) {
         const tn_stored *used = stored_for(feed, weight);
         const bool known = weight->tensor.dtype == TN_F32 || weight->tensor.dtype == TN_I64;

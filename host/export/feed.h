@@ -12,7 +12,7 @@ typedef struct tn_feed {
     tn_error *error;
 } tn_feed;
 
-// From model.safetensors, with the stand-in in its place.
+// From its weights' files, with the stand-in in its place.
 tn_status tn_feed_from_checkpoint(tn_arena *arena, const tn_export_source *source, tn_feed *feed);
 // This may untie the model's config, so it comes before anything that reads that.
 tn_status tn_feed_from_model(tn_arena *arena, tn_model *model, tn_feed *feed);

@@ -3,10 +3,12 @@
 #include "host/base/files.h"
 #include "host/base/scalar.h"
 #include "host/formats/json.h"
+#include "host/formats/model_folder.h"
 
 typedef struct weights_file {
     const tn_feed *feed;
-    tn_stored *header; // the feed's tensors, in the file's type
+    const tn_stored *tensors; // in the file's type. Each one's data is the feed's tensor
+    tn_arena *arena;
     tn_dtype dtype;
     FILE *stream;
     tn_error *error;
@@ -36,9 +38,12 @@ static tn_status write_tensors(FILE *stream, const void *content, tn_error *erro
     weights_file file = *(const weights_file *)content;
     file.stream = stream;
     file.error = error;
-    TN_TRY(tn_safetensors_write_header(stream, file.header, error));
-    for (const tn_stored *stored = file.feed->tensors; stored && !ferror(stream); stored = stored->next)
-        TN_TRY(tn_feed_use(file.feed, stored, write_converted, &file));
+    int64_t bytes;
+    const char *header = tn_safetensors_header(file.arena, file.tensors, &bytes);
+    if (!header) return tn_failure(error);
+    fwrite(header, 1, (size_t)bytes, stream);
+    for (const tn_stored *stored = file.tensors; stored && !ferror(stream); stored = stored->next)
+        TN_TRY(tn_feed_use(file.feed, stored->data, write_converted, &file));
     return TN_OK;
 }
 
@@ -52,14 +57,19 @@ static tn_status state_type(tn_arena *arena, const char *folder, tn_dtype dtype)
     return tn_json_write(arena, path, config);
 }
 
-tn_status tn_folder_write_weights(tn_arena *arena, const char *folder, const tn_feed *feed, tn_dtype dtype) {
-    weights_file file = {feed, .dtype = dtype};
-    tn_stored **end = &file.header;
+tn_status tn_folder_write_weights(tn_arena *arena, const char *folder, const tn_feed *feed, tn_dtype dtype,
+                                  int64_t shard_bytes) {
+    tn_stored *tensors = NULL, **end = &tensors;
     for (const tn_stored *stored = feed->tensors; stored; stored = stored->next, end = &(*end)->next) {
         if (!(*end = tn_arena_allocate(arena, 1, sizeof **end))) return TN_FAILED;
-        **end = (tn_stored){stored->name, .tensor = stored->tensor};
+        **end = (tn_stored){stored->name, .tensor = stored->tensor, .data = stored};
         if (stored->tensor.dtype != TN_I64) (*end)->tensor.dtype = dtype;
     }
+    tn_shards shards;
     TN_TRY(state_type(arena, folder, dtype));
-    return tn_write_file(arena, tn_path_join(arena, folder, "model.safetensors"), write_tensors, &file);
+    TN_TRY(tn_shards_split(arena, TN_MODEL_WEIGHTS, tensors, shard_bytes, &shards));
+    for (const tn_shard_file *shard = shards.items; shard < shards.items + shards.count; shard++)
+        TN_TRY(tn_write_file(arena, tn_path_join(arena, folder, shard->name), write_tensors,
+                             &(weights_file){feed, shard->tensors, arena, .dtype = dtype}));
+    return tn_shards_write_index(arena, folder, &shards);
 }

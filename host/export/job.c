@@ -18,8 +18,7 @@ tn_status tn_export_check_target(tn_arena *arena, const tn_export_job *job) {
 }
 
 bool tn_export_needs_model(tn_arena *arena, const tn_export_job *job) {
-    return job->as_gguf || !job->source.record ||
-           !tn_path_is_listed(tn_path_join(arena, job->source.folder, "model.safetensors"));
+    return job->as_gguf || !job->source.record || !tn_shards_exist(arena, job->source.folder, TN_MODEL_WEIGHTS);
 }
 
 static tn_status copy_model_files(tn_arena *arena, const char *folder, const tn_export_source *source) {
@@ -38,7 +37,7 @@ static tn_status write_as(tn_arena *arena, const char *path, const tn_export_job
     TN_TRY(tn_make_folder(arena, job->as_gguf ? tn_path_folder(arena, path) : path));
     if (job->as_gguf) return tn_gguf_write_model(arena, path, feed, exporter->tokenizer_folder, job->gguf_type);
     TN_TRY(exporter ? tn_export_description(exporter, arena, path) : copy_model_files(arena, path, &job->source));
-    return tn_folder_write_weights(arena, path, feed, job->dtype);
+    return tn_folder_write_weights(arena, path, feed, job->dtype, job->shard_bytes);
 }
 
 // The target is checked again, since writing may take minutes.

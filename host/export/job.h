@@ -11,6 +11,7 @@ typedef struct tn_export_job {
     const char *target; // absolute
     bool as_gguf;
     tn_dtype dtype;         // of a folder
+    int64_t shard_bytes;    // likewise
     tn_gguf_type gguf_type; // of a file
 } tn_export_job;
 

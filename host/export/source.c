@@ -4,6 +4,7 @@
 #include "host/base/files.h"
 #include "host/checkpoint/store.h"
 #include "host/formats/adapter_folder.h"
+#include "host/formats/shards.h"
 
 static bool holds(tn_arena *arena, const char *folder, const char *name) {
     return tn_path_is_listed(tn_path_join(arena, folder, name));
@@ -12,7 +13,7 @@ static bool holds(tn_arena *arena, const char *folder, const char *name) {
 // A checkpoint that has lost its record would load too, but without its checksums and its stand-in.
 static bool is_model(tn_arena *arena, const char *folder) {
     return (holds(arena, folder, "config.json") || tn_folder_is_adapter(folder)) &&
-           !holds(arena, folder, TN_STATE_FILE);
+           !tn_shards_exist(arena, folder, TN_STATE_FILE);
 }
 
 static const char *find_model(tn_arena *arena, const char *path) {
@@ -33,7 +34,7 @@ static tn_status read_stand_in(tn_arena *arena, tn_export_source *source) {
     tn_say("the weights are \"%s\" of %s", state, plugin);
     const char *prefix = tn_state_name(arena, plugin, state, "");
     if (!prefix) return TN_FAILED;
-    TN_TRY(tn_safetensors_read(arena, tn_path_join(arena, source->folder, TN_STATE_FILE), &source->stand_in));
+    TN_TRY(tn_shards_read(arena, source->folder, TN_STATE_FILE, &source->stand_in));
     for (tn_stored **link = &source->stand_in; *link;) {
         if (strncmp((*link)->name, prefix, strlen(prefix)) == 0) {
             (*link)->name += strlen(prefix);

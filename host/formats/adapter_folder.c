@@ -6,6 +6,7 @@
 #include "host/config/hub_cache.h"
 #include "host/formats/checksum.h"
 #include "host/formats/json.h"
+#include "host/formats/model_folder.h"
 
 bool tn_folder_is_adapter(const char *folder) {
     tn_arena arena = {.error = &(tn_error){0}};
@@ -32,8 +33,7 @@ const char *tn_adapter_plugin(tn_arena *arena, const char *adapter) {
 // PEFT takes a relative path from the current directory. One from the adapter's folder survives a move of both.
 const char *tn_adapter_base(tn_arena *arena, const char *adapter) {
     if (tn_path_is_listed(tn_path_join(arena, adapter, "config.json")) &&
-        (tn_path_is_listed(tn_path_join(arena, adapter, "model.safetensors")) ||
-         tn_path_is_listed(tn_path_join(arena, adapter, "model.safetensors.index.json"))))
+        tn_shards_exist(arena, adapter, TN_MODEL_WEIGHTS))
         return adapter;
     const char *name = tn_adapter_config_text(arena, adapter, "base_model_name_or_path");
     const char *const places[] = {name ? tn_path_absolute(arena, NULL, name) : NULL,

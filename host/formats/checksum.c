@@ -47,6 +47,21 @@ tn_status tn_checksum_file(const char *path, int64_t most_bytes, uint64_t *sum, 
     return done ? TN_OK : tn_cannot_read(error, path ? path : "a file", cause);
 }
 
+static void free_state(void *state) { XXH3_freeState(state); }
+
+tn_running_sum *tn_running_sum_new(tn_arena *arena) {
+    XXH3_state_t *state = XXH3_createState();
+    if (!state) return tn_fail_null(arena->error, "out of memory");
+    XXH3_64bits_reset(state);
+    return tn_arena_defer(arena, free_state, state) == TN_OK ? state : NULL;
+}
+
+void tn_running_sum_add(tn_running_sum *sum, const void *data, int64_t bytes) {
+    XXH3_64bits_update(sum, data, (size_t)bytes);
+}
+
+uint64_t tn_running_sum_value(const tn_running_sum *sum) { return XXH3_64bits_digest(sum); }
+
 uint64_t tn_checksum_add(uint64_t sum, const void *data, int64_t bytes) {
     return XXH3_64bits_withSeed(data, (size_t)bytes, sum);
 }

@@ -54,49 +54,9 @@ tn_status tn_folder_check_name(const char *path, tn_error *error) {
     return TN_OK;
 }
 
-// `shards` is a set of the names that have been read.
-static tn_status read_shard(tn_arena *arena, const char *folder, const char *name, const json_t *map, json_t *shards,
-                            tn_stored **tensors) {
-    if (json_object_get(shards, name)) return TN_OK;
-    if (json_object_set_new(shards, name, json_true())) return tn_fail(arena->error, "out of memory");
-    const tn_stored *earlier = *tensors;
-    TN_TRY(tn_safetensors_read(arena, tn_path_join(arena, folder, name), tensors));
-    // Otherwise the order of the index would choose between two tensors of one name.
-    for (const tn_stored *stored = *tensors; stored != earlier; stored = stored->next) {
-        const char *listed = json_string_value(json_object_get(map, stored->name));
-        if (listed && strcmp(listed, name) != 0)
-            return tn_refuse(arena->error, "%s holds %s, which the index puts in %s", stored->file, stored->name,
-                             listed);
-    }
-    return TN_OK;
-}
-
-static tn_status read_shards(tn_arena *arena, const char *folder, const char *index, json_t *map, tn_stored **tensors) {
-    if (!json_is_object(map)) return tn_refuse(arena->error, "%s has no weight_map", index);
-    json_t *shards = json_object();
-    tn_status status = TN_OK;
-    for (void *entry = json_object_iter(map); entry && status == TN_OK; entry = json_object_iter_next(map, entry)) {
-        const char *name = json_string_value(json_object_iter_value(entry));
-        status = name && !strchr(name, '/') && !tn_word_in(name, "|.|..")
-                     ? read_shard(arena, folder, name, map, shards, tensors)
-                     : tn_refuse(arena->error, "%s: %s must be in a file of the same folder", index,
-                                 json_object_iter_key(entry));
-    }
-    json_decref(shards);
-    return status;
-}
-
 tn_status tn_folder_read_weights(tn_arena *arena, const char *folder, tn_stored **tensors) {
-    const char *single = tn_path_join(arena, folder, "model.safetensors");
-    const char *index = tn_path_join(arena, folder, "model.safetensors.index.json");
-    if (tn_path_is_listed(single)) return tn_safetensors_read(arena, single, tensors);
-    if (tn_path_is_listed(index)) {
-        json_t *json = tn_json_read(arena, index);
-        const tn_status status = json ? read_shards(arena, folder, index, json_object_get(json, "weight_map"), tensors)
-                                      : tn_failure(arena->error);
-        json_decref(json);
-        return status;
-    }
+    if (tn_shards_exist(arena, folder, TN_MODEL_WEIGHTS))
+        return tn_shards_read(arena, folder, TN_MODEL_WEIGHTS, tensors);
     if (tn_path_exists(tn_path_join(arena, folder, "pytorch_model.bin")) ||
         tn_path_exists(tn_path_join(arena, folder, "pytorch_model.bin.index.json")))
         return tn_refuse(

@@ -1,10 +1,12 @@
 // Reads the files of a transformers model folder, and never writes to it. Weights come only from safetensors, since
-// loading a pickle would run its code, and an index may name only files of its own folder.
+// loading a pickle would run its code.
 #pragma once
 
 #include <jansson.h>
 
-#include "host/formats/safetensors.h"
+#include "host/formats/shards.h"
+
+#define TN_MODEL_WEIGHTS "model.safetensors"
 
 // Its config.json, which the caller owns.
 json_t *tn_folder_read_config(tn_arena *arena, const char *folder);

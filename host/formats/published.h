@@ -1,6 +1,6 @@
 // A run's model/ or adapter/ folder, into which users may put files of their own. A list beside it says which files are
 // Tenter's and which step they are from. When a model is replaced, the old weights are removed first and the new ones
-// are moved in last, so a folder that loads is never a mix of two models.
+// (or their index) are moved in last, so a folder that loads is never a mix of two models.
 #pragma once
 
 #include "host/base/arena.h"

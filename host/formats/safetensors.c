@@ -87,8 +87,7 @@ static tn_status read_entries(tn_arena *arena, const char *path, json_t *header,
             tn_locate(arena->error, "%s: tensor %.200s", path, name);
             return TN_BAD_INPUT;
         }
-        const int64_t length = stored->tensor.count * tn_dtype_size(stored->tensor.dtype);
-        spans[count++] = (span){stored->offset, stored->offset + length, name};
+        spans[count++] = (span){stored->offset, stored->offset + tn_stored_bytes(stored), name};
         stored->offset += start;
         stored->data = content + stored->offset;
         stored->file = file;
@@ -129,8 +128,7 @@ void tn_stored_insert(tn_stored **list, tn_stored *stored) {
 void tn_stored_forget(const tn_stored *stored) {
     const size_t before = (uintptr_t)stored->data % (size_t)getpagesize();
     if (stored->tensor.count)
-        madvise((char *)stored->data - before,
-                before + (size_t)(stored->tensor.count * tn_dtype_size(stored->tensor.dtype)), MADV_DONTNEED);
+        madvise((char *)stored->data - before, before + (size_t)tn_stored_bytes(stored), MADV_DONTNEED);
 }
 
 static json_t *header_of(const tn_stored *tensors) {
@@ -139,7 +137,7 @@ static json_t *header_of(const tn_stored *tensors) {
     bool whole = true;
     for (const tn_stored *stored = tensors; stored; stored = stored->next) {
         const tn_tensor *tensor = &stored->tensor;
-        const json_int_t end = offset + tensor->count * tn_dtype_size(tensor->dtype);
+        const json_int_t end = offset + tn_stored_bytes(stored);
         json_t *shape = json_array();
         for (int32_t i = 0; i < tensor->rank; i++)
             whole &= json_array_append_new(shape, json_integer(tensor->shape[i])) == 0;
@@ -152,14 +150,15 @@ static json_t *header_of(const tn_stored *tensors) {
     return whole ? header : NULL;
 }
 
-tn_status tn_safetensors_write_header(FILE *stream, const tn_stored *tensors, tn_error *error) {
+const char *tn_safetensors_header(tn_arena *arena, const tn_stored *tensors, int64_t *bytes) {
     json_t *header = header_of(tensors);
     char *text = tn_json_dump(header, JSON_COMPACT);
     json_decref(header);
-    if (!text) return tn_fail(error, "cannot make a safetensors header: a name is not UTF-8, or memory ran out");
+    if (!text)
+        return tn_fail_null(arena->error, "cannot make a safetensors header: a name is not UTF-8, or memory ran out");
     const int64_t length = tn_round_up((int64_t)strlen(text), 8); // so that the tensors are aligned
-    fwrite(&length, sizeof length, 1, stream);
-    fprintf(stream, "%-*s", (int)length, text);
+    char *start = tn_arena_format(arena, "%*s%-*s", (int)sizeof length, "", (int)length, text);
     free(text);
-    return TN_OK;
+    *bytes = (int64_t)sizeof length + length;
+    return start ? memcpy(start, &length, sizeof length) : NULL;
 }

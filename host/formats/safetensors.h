@@ -4,9 +4,8 @@
 // inside the file, has the bytes that its shape needs, and overlaps no other.
 #pragma once
 
-#include <stdio.h>
-
 #include "host/base/arena.h"
+#include "host/base/scalar.h"
 
 typedef struct tn_stored {
     const char *name, *file;
@@ -16,6 +15,10 @@ typedef struct tn_stored {
     int64_t offset; // of the data, in the file that it was read from
 } tn_stored;
 
+static inline int64_t tn_stored_bytes(const tn_stored *stored) {
+    return stored->tensor.count * tn_dtype_size(stored->tensor.dtype);
+}
+
 // Puts the file's tensors, in its header's order, before those already in *tensors. They last as long as the arena.
 tn_status tn_safetensors_read(tn_arena *arena, const char *path, tn_stored **tensors);
 // NULL if there is none, or `name` is NULL.
@@ -24,5 +27,5 @@ const tn_stored *tn_stored_find(const tn_stored *tensors, const char *name);
 void tn_stored_insert(tn_stored **list, tn_stored *stored);
 // Once it has been read: its pages stop counting as this process's memory.
 void tn_stored_forget(const tn_stored *stored);
-// Writes all but the bytes, which the caller appends in the same order. `data` is not read.
-tn_status tn_safetensors_write_header(FILE *stream, const tn_stored *tensors, tn_error *error);
+// The start of a file, to which the caller appends the tensors' bytes in the same order. `data` is not read.
+const char *tn_safetensors_header(tn_arena *arena, const tn_stored *tensors, int64_t *bytes);

@@ -1,12 +1,12 @@
 #include "host/parallel/watchdog.h"
 
 #include <inttypes.h>
-#include <signal.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "host/base/console.h"
 #include "host/base/launch.h"
+#include "host/base/thread.h"
 
 static const double tick = 0.1;
 
@@ -57,12 +57,8 @@ static void *watch(void *argument) {
 }
 
 tn_status tn_watchdog_start(tn_watchdog *watchdog, tn_error *error) {
-    sigset_t all, usual;
-    sigfillset(&all);
     sem_init(&watchdog->stop, 0, 0);
-    pthread_sigmask(SIG_BLOCK, &all, &usual);
-    const int cause = pthread_create(&watchdog->thread, NULL, watch, watchdog);
-    pthread_sigmask(SIG_SETMASK, &usual, NULL);
+    const int cause = tn_thread_start(&watchdog->thread, watch, watchdog);
     watchdog->running = cause == 0;
     return cause ? tn_fail(error, "cannot start a thread: %s", strerror(cause)) : TN_OK;
 }

@@ -49,7 +49,7 @@ void tn_trainer_interrupt_when_ready(tn_trainer *trainer, int number) {
 
 const tn_plugin_instance *tn_trainer_suspect(const tn_trainer *trainer, int64_t *saved) {
     const tn_plugin_instance *dataset = tn_reader_suspect(&trainer->worker.step.loader.reader);
-    *saved = trainer->done.saved;
+    *saved = trainer->saver.in_flight ? trainer->saver.newest : trainer->done.saved;
     return dataset ? dataset : (const tn_plugin_instance *)trainer->worker.running;
 }
 

@@ -30,6 +30,7 @@ static tn_status evaluate_set(tn_trainer *trainer, const tn_samples *set, bool y
     for (int64_t batch = 0; batch < (most ? tn_min(most, all) : all); batch++) {
         if (yields) TN_TRY(tn_requests_vote(&worker->requests, &worker->world, NULL));
         if (yields && worker->requests.interrupted_by) return TN_OK;
+        TN_TRY(tn_saver_poll(&trainer->saver));
         tn_metrics_count_batch(&worker->metrics);
         TN_TRY(tn_step_run(&worker->step, tn_batch_in_order(&worker->instances, set, batch)));
         samples += worker->step.position.count;
@@ -102,20 +103,23 @@ static bool can_save(const tn_trainer *trainer) {
     return !(trainer->flags & TN_NO_OUTPUT) && trainer->worker.run.step > 0;
 }
 
-// A run that breaks off saves `to_resume`, which overrides save_only_model.
-static tn_status save(tn_trainer *trainer, bool to_resume) {
+// A run that breaks off saves TO_RESUME, which overrides save_only_model.
+typedef enum occasion { IN_PASSING, BEFORE_GOING_ON, TO_RESUME } occasion;
+
+static tn_status save(tn_trainer *trainer, occasion why) {
     tn_worker *worker = &trainer->worker;
-    trainer->saver.only_model = trainer->settings.save_only_model && !to_resume;
+    trainer->saver.only_model = trainer->settings.save_only_model && why != TO_RESUME;
     worker->requests.agreed.save = false;
     if (!can_save(trainer)) return TN_OK;
-    TN_TRY(TN_PHASE(&worker->instances, "checkpoint", TN_SCOPED(&worker->engine, tn_save_checkpoint(&trainer->saver))));
+    TN_TRY(TN_PHASE(&worker->instances, "checkpoint",
+                    TN_SCOPED(&worker->engine, tn_save_checkpoint(&trainer->saver, why == IN_PASSING))));
     trainer->done.saved = worker->run.step;
     return TN_OK;
 }
 
 // For a fault in the data that shows only now, which must not cost the training so far.
 static tn_status save_before_failing(tn_trainer *trainer) {
-    TN_TRY(save(trainer, true));
+    TN_TRY(save(trainer, TO_RESUME));
     if (can_save(trainer))
         tn_say("saved   step %" PRId64 "; mend the error below, and pass --resume", trainer->worker.run.step);
     return TN_OK;
@@ -126,7 +130,7 @@ static tn_status evaluate_or_save(tn_trainer *trainer) {
     const bool among_ranks = trainer->worker.metrics.among_ranks,
                untried = trainer->done.evaluated < 0 || trainer->resumer.changes.evaluation;
     if (among_ranks && untried && !trainer->saved_to_evaluate && trainer->done.saved < trainer->worker.run.step)
-        TN_TRY(save(trainer, false));
+        TN_TRY(save(trainer, BEFORE_GOING_ON));
     trainer->saved_to_evaluate = true;
     if (tn_evaluate(trainer, true) != TN_BAD_INPUT || (among_ranks && !trainer->error.shared))
         return trainer->error.status;
@@ -180,12 +184,16 @@ static tn_status end_step(tn_trainer *trainer) {
     if (tn_finished(worker)) TN_TRY(do_what_is_due(trainer)); // for a stop that was asked for just now
     const bool unsaved = done->saved < step || before != done->logged + done->epoch_ended + done->evaluated;
     const bool due = tn_finished(worker) || worker->requests.agreed.save || step % trainer->settings.save_steps == 0;
-    return due && unsaved ? save(trainer, worker->requests.interrupted_by) : TN_OK;
+    if (!due || !unsaved) return TN_OK;
+    return save(trainer, worker->requests.interrupted_by ? TO_RESUME
+                         : tn_finished(worker)           ? BEFORE_GOING_ON
+                                                         : IN_PASSING);
 }
 
 static tn_status train_step(tn_trainer *trainer) {
     tn_worker *worker = &trainer->worker;
     tn_run *run = &worker->run;
+    TN_TRY(tn_saver_poll(&trainer->saver));
     const double start = tn_seconds();
     bool unreadable = tn_reader_has_failed(&worker->step.loader.reader);
     TN_TRY(tn_requests_vote(&worker->requests, &worker->world, &unreadable));
@@ -201,7 +209,10 @@ static tn_status train_step(tn_trainer *trainer) {
         TN_TRY(TN_FIRE(&worker->instances, callback, on_train_epoch_start));
     }
     TN_TRY(TN_PHASE(&worker->instances, "step", train_batch(worker, &trainer->done, position, waited)));
-    return end_step(trainer);
+    TN_TRY(end_step(trainer));
+    const bool will_save_in_passing =
+        trainer->settings.save_steps - run->step % trainer->settings.save_steps < run->total_steps - run->step;
+    return can_save(trainer) && will_save_in_passing ? tn_saver_get_ready(&trainer->saver) : TN_OK;
 }
 
 tn_status tn_train(tn_trainer *trainer) {
@@ -219,7 +230,8 @@ tn_status tn_train(tn_trainer *trainer) {
     while (!tn_finished(worker) && !worker->requests.interrupted_by) TN_TRY(TN_SCOPED(engine, train_step(trainer)));
     // For a run of no steps, or a stop that was asked for while saving.
     if (tn_finished(worker)) TN_TRY(TN_SCOPED(engine, end_step(trainer)));
+    TN_TRY(tn_saver_wait(&trainer->saver));
     if (tn_finished(worker) && !owes_evaluation(trainer)) return TN_FIRE(&worker->instances, callback, on_train_end);
-    if (trainer->done.saved < worker->run.step || trainer->saver.only_model) TN_TRY(save(trainer, true));
+    if (trainer->done.saved < worker->run.step || trainer->saver.only_model) TN_TRY(save(trainer, TO_RESUME));
     return TN_INTERRUPTED + worker->requests.interrupted_by;
 }

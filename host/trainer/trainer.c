@@ -123,6 +123,17 @@ static tn_status choose_final_weights(tn_worker *worker) {
     return tn_weights_swap(weights, &worker->engine, stand_in);
 }
 
+// A run that has failed still completes a save in flight, unless this rank has failed alone and cannot meet the others.
+static void finish_saving(tn_trainer *trainer) {
+    const tn_error cause = trainer->error;
+    if (trainer->saver.in_flight && (cause.shared || !trainer->worker.world.groups[TN_WORLD])) {
+        trainer->error = (tn_error){0};
+        if (tn_saver_wait(&trainer->saver) != TN_OK) tn_say("warning: %s", trainer->error.message);
+        trainer->error = cause;
+    }
+    tn_saver_free(&trainer->saver);
+}
+
 static tn_status train(tn_trainer *trainer) {
     tn_worker *worker = &trainer->worker;
     const bool writes = !(trainer->flags & TN_NO_OUTPUT), quiet = trainer->flags & TN_QUIET,
@@ -145,6 +156,7 @@ static tn_status train(tn_trainer *trainer) {
     const double start_time = tn_seconds();
     trainer->watchdog.stepping = true;
     const tn_status status = tn_train(trainer);
+    finish_saving(trainer);
     if (status > TN_INTERRUPTED && !quiet)
         tn_say("stopped after step %" PRId64 "; pass --resume to go on", worker->run.step);
     TN_TRY(status);

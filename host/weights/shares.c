@@ -3,12 +3,13 @@
 #include "host/engine/compute.h"
 
 tn_holding tn_holding_of_values(const tn_weight *weight) {
-    return (tn_holding){weight, weight->master, .values = true};
+    return (tn_holding){weight, weight->master, .values = true, .alike = !tn_weight_is_buffer(weight)};
 }
 
 tn_holding tn_holding_of_state(const tn_weight *weight, const void *owner, const char *name, const tn_tensor *shape) {
     const tn_state *own = tn_weight_find_state(weight, owner, name);
-    return (tn_holding){weight, own ? own->tensor : NULL, !shape && tn_states_are_pieces(weight, owner), shape, false};
+    return (tn_holding){weight, own ? own->tensor : NULL, !shape && tn_states_are_pieces(weight, owner),
+                        .shape = shape};
 }
 
 static tn_share piece_of(tn_share share, tn_coordinate among) {
@@ -33,11 +34,13 @@ tn_share tn_share_held(const tn_layout *layout, const tn_holding *holding) {
     return tn_weight_is_here(holding->weight) ? held_by(layout, holding) : (tn_share){0};
 }
 
-tn_share tn_share_owned(const tn_layout *layout, const tn_holding *holding, int32_t rank) {
+tn_share tn_share_supplied(const tn_layout *layout, const tn_holding *holding, int32_t rank, int32_t to) {
     const tn_layout its = tn_layout_of(layout, rank);
-    if (its.in[TN_PIPELINE_GROUP].rank != holding->weight->home || (its.in[TN_TENSOR_GROUP].rank && !is_cut(holding)))
-        return (tn_share){0};
-    return piece_of(held_by(&its, holding), its.in[holding->pieces ? TN_REPLICA_GROUP : TN_DATA_GROUP]);
+    const int replicas = holding->pieces ? TN_REPLICA_GROUP : TN_DATA_GROUP;
+    const bool supplies = its.in[TN_PIPELINE_GROUP].rank == holding->weight->home &&
+                          (!its.in[TN_TENSOR_GROUP].rank || is_cut(holding)) &&
+                          its.in[replicas].rank == (holding->alike ? tn_layout_of(layout, to).in[replicas].rank : 0);
+    return supplies ? held_by(&its, holding) : (tn_share){0};
 }
 
 int64_t tn_share_index(tn_share share, int64_t own, int64_t *run) {

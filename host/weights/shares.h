@@ -12,6 +12,7 @@ typedef struct tn_holding {
     bool pieces;             // each rank of a ZeRO group has only its piece
     const tn_tensor *shape;  // of a state that has its own, or NULL
     bool values;             // it is no state
+    bool alike;              // replicas are known to have the same bits. A hook may keep its state on the first alone
 } tn_holding;
 
 tn_holding tn_holding_of_values(const tn_weight *weight);
@@ -30,9 +31,9 @@ typedef struct tn_share {
 
 // All that this rank has. It is empty on another stage.
 tn_share tn_share_held(const tn_layout *layout, const tn_holding *holding);
-// The part of that which a rank of the job owns. Every element has one owner, and replicas that have the same elements
-// own equally many of them.
-tn_share tn_share_owned(const tn_layout *layout, const tn_holding *holding, int32_t rank);
+// What a rank of the job supplies when the rank `to` wants the whole. Every element has one supplier, which is in the
+// same replica as `to` if any replica will do.
+tn_share tn_share_supplied(const tn_layout *layout, const tn_holding *holding, int32_t rank, int32_t to);
 // Where in the whole the share's element `own` is. *run is how many of the share follow it there, itself included.
 int64_t tn_share_index(tn_share share, int64_t own, int64_t *run);
 

@@ -15,12 +15,13 @@ from benchmark.generating import compare_generating
 from benchmark.plugins import time_plugins
 from benchmark.preferences import compare_dpo
 from benchmark.ranks import time_ranks
+from benchmark.saving import time_saving
 from benchmark.scaling import time_scaling
 from benchmark.sides import KEEP_MEMORY, on_gpu, one_batch, peak_flops, time_pytorch, time_tenter
 from benchmark.workloads import NEARBY, USUAL, WORKLOADS
 from support.tenter import Workspace
 
-OTHERS = ["nearby", "scaling", "plugins", "ranks", "tokenize", "corpus", "generate", "dpo"]
+OTHERS = ["nearby", "scaling", "plugins", "ranks", "save", "tokenize", "corpus", "generate", "dpo"]
 COLUMNS = ["workload", "Tenter, ms", "eager, ms", "compiled, ms", "speed-up", "peak, GFLOP/s", "of peak"]
 COLUMNS += ["Tenter, MiB", "eager, MiB", "memory"]
 
@@ -69,6 +70,8 @@ def main():
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which takes minutes")
     parser.add_argument("--corpus-mb", type=float, default=1000, help="the size of the chats for `corpus`")
     parser.add_argument("--llama-cpp", metavar="FOLDER", help="with the llama-batched-bench to use for `generate`")
+    parser.add_argument("--saved", choices=WORKLOADS, default="gpt2", metavar="WORKLOAD", help="the one for `save`")
+    parser.add_argument("--old-host", metavar="PROGRAM", help="another build's, for `save` to time as well")
     options = parser.parse_args()
     if not options.device.startswith(("cpu", "cuda")):
         parser.error("--device must name a cpu or a cuda, so that both sides run on the same one")
@@ -96,6 +99,8 @@ def main():
             time_plugins(work, options)
         if "ranks" in options.workloads:
             time_ranks(work, options)
+        if "save" in options.workloads:
+            time_saving(work, options)
         if "generate" in options.workloads:
             compare_generating(work, options)
         if "dpo" in options.workloads:

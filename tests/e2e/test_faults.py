@@ -12,17 +12,12 @@ import numpy as np
 import pytest
 
 from support.compare import TIMERS, assert_same_run
+from support.mounts import IN_OWN_MOUNTS, can_mount
 from support.pictures import class_folders
 from support.plugins import compile_plugin, once
 from support.samples import GPT2, VIT, text_run
 from support.skips import Cause, needs
 from support.tenter import HOST, Run, host
-
-IN_OWN_MOUNTS = ["unshare", "--map-root-user", "--mount"]
-can_mount = needs(
-    subprocess.run([*IN_OWN_MOUNTS, "mount", "-t", "tmpfs", "none", "/tmp"], capture_output=True).returncode == 0,
-    Cause.NO_MOUNT_NAMESPACE,
-)
 
 
 @pytest.fixture
@@ -189,8 +184,9 @@ def test_100000_steps_leave_memory_and_descriptors_flat(work):
 
 @once
 @needs(shutil.which("valgrind"), Cause.NO_VALGRIND)
-def test_reading_ahead_has_no_data_race(work):
-    """OpenMP's own barriers are invisible to the detector, so the kernels get one thread."""
+def test_reading_ahead_and_saving_in_the_background_have_no_data_race(work):
+    """OpenMP's own barriers are invisible to the detector, so the kernels get one thread. So is the lock on glibc's
+    cache of stacks, which is therefore off."""
     data = {"type": "image-folder", "path": str(class_folders(work, "a", "b", each=6)), "size": 6, "workers": 3}
     settings = text_run(
         work,
@@ -199,8 +195,11 @@ def test_reading_ahead_has_no_data_race(work):
         hooks=["mixup", "metric", "trace"],
     )
     detector = ["valgrind", "--tool=helgrind", "--error-exitcode=99", "--child-silent-after-fork=yes"]
-    options = {"launcher": detector, "env": {"OMP_NUM_THREADS": "1", "TENTER_PLUGIN_TIMEOUT": "300"}}
+    no_cache = {"GLIBC_TUNABLES": "glibc.pthread.stack_cache_size=0"}
+    options = {"launcher": detector, "env": {"OMP_NUM_THREADS": "1", "TENTER_PLUGIN_TIMEOUT": "300"} | no_cache}
     assert (
         "ERROR SUMMARY: 0 errors"
-        in work.train(settings | {"save_steps": 2, "eval_fraction": 0.2, "device": "cpu"}, **options).stderr
+        in work.train(
+            settings | {"save_steps": 1, "async_save": True, "eval_fraction": 0.2, "device": "cpu"}, **options
+        ).stderr
     )

@@ -1,6 +1,5 @@
 """Passing faults, signals, copies and moved folders cost no work, and never pass for another run."""
 
-import ctypes
 import fcntl
 import json
 import os
@@ -13,6 +12,7 @@ import pytest
 from support.compare import assert_same_run
 from support.plugins import compile_plugin, once
 from support.samples import text_run
+from support.saving import checksum_entry
 from support.tenter import HOST, ROOT, host
 from support.text import chat, jsonl_run, letters
 
@@ -171,8 +171,5 @@ def test_the_first_releases_checkpoint_resumes_with_a_warning_where_its_data_is_
 
 
 def renew_checksum(folder, name):
-    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
-    xxh3.argtypes, xxh3.restype = [ctypes.c_char_p, ctypes.c_size_t], ctypes.c_uint64
-    content, sums = (folder / name).read_bytes(), json.loads((folder / "checksums.json").read_text())
-    sums[name] = {"bytes": len(content), "xxh3": f"{xxh3(content, len(content)):016x}"}
+    sums = json.loads((folder / "checksums.json").read_text()) | {name: checksum_entry(folder / name)}
     (folder / "checksums.json").write_text(json.dumps(sums))

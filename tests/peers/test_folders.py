@@ -1,7 +1,9 @@
 """Model folders as transformers writes them, and ours as it reads them."""
 
+import inspect
 import json
 
+import huggingface_hub
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,7 @@ import transformers
 from support import arrays, pytorch
 from support.compare import TOLERANCE
 from support.samples import GPT2, LLAMA, VIT, image_run, images, ragged, text_run
+from support.tenter import host
 
 
 def loss_of(model, fields):
@@ -114,3 +117,20 @@ def test_a_configs_own_original_context_overrides_that_of_the_scaling(work):
     folder = llama_folder(work, SPELLINGS["5"] | {"original_max_position_embeddings": 8})
     assert our_loss(work, folder, ragged()) == loss_of(pytorch.load(folder), ragged())
     assert our_loss(work, folder, ragged()) != loss_of(pytorch.load(llama_folder(work, SPELLINGS["5"])), ragged())
+
+
+@pytest.mark.parametrize("size", ["3KB", "10KB"])
+def test_exports_are_sharded_as_transformers_shards_them_and_it_loads_a_sharded_checkpoint(work, size):
+    """At 3 KB, some tensors are larger than a shard. transformers has its own order of tensors, so it is given ours."""
+    fields, exported = ragged(), work.path("-export")
+    whole = work.train(text_run(work, fields))
+    run = work.train(text_run(work, fields, max_shard_size=size, eval_dataset=work.dataset(**fields)))
+    assert host("export", whole.output, exported, "--max-shard-size", size).returncode == 0
+    tensors = {name: torch.tensor(values) for name, values in whole.weights().items()}
+    wanted = huggingface_hub.split_torch_state_dict_into_shards(tensors, max_shard_size=size)
+    for folder in (run.output / "checkpoints/step-4", run.output / "model", exported):
+        index = json.loads((folder / "model.safetensors.index.json").read_text())
+        assert index == {"metadata": wanted.metadata, "weight_map": wanted.tensor_to_filename}
+        assert run.column("loss", "eval")[-1] == loss_of(pytorch.load(folder), fields)
+    default = inspect.signature(transformers.PreTrainedModel.save_pretrained).parameters["max_shard_size"].default
+    assert f"({default})" in host("--help").stdout

@@ -37,3 +37,14 @@ def load(path):
         name: np.frombuffer(data[slice(*entry["data_offsets"])], TYPES[entry["dtype"]]).reshape(entry["shape"])
         for name, entry in header.items()
     }
+
+
+def load_shards(folder, name):
+    """Of NAME.safetensors, or of the shards that its index lists."""
+    index = folder / f"{name}.safetensors.index.json"
+    if not index.exists():
+        return load(folder / f"{name}.safetensors")
+    files = json.loads(index.read_text())["weight_map"]
+    shards = {file: load(folder / file) for file in set(files.values())}
+    assert sum(map(len, shards.values())) == len(files)
+    return {name: shards[file][name] for name, file in files.items()}

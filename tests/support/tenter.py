@@ -43,7 +43,7 @@ class Run:
 
     def weights(self):
         adapter = self.output / "adapter" / "adapter_model.safetensors"
-        return arrays.load(adapter if adapter.exists() else self.output / "model" / "model.safetensors")
+        return arrays.load(adapter) if adapter.exists() else arrays.load_shards(self.output / "model", "model")
 
     def checkpoints(self):
         return sorted(path.name for path in (self.output / "checkpoints").iterdir())

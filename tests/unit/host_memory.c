@@ -39,3 +39,20 @@ TEST_EACH(a_control_group_of_either_version_limits_the_machines_memory, TN_COUNT
     tn_arena_free(&arena);
     ck_assert_int_eq(found, machines[_i].limit ? machines[_i].limit : all);
 }
+
+TEST(what_is_free_is_the_least_that_the_machine_and_its_control_groups_leave) {
+    tn_arena arena = {.error = &(tn_error){0}};
+    char root[] = "/tmp/tenter-cgroup-XXXXXX";
+    ck_assert_ptr_nonnull(mkdtemp(root));
+    put(&arena, tn_path_join(&arena, root, "proc/meminfo"), "MemFree: 1 kB\nMemAvailable:   8 kB\n");
+    const int64_t unlimited = tn_machine_free_memory(root);
+    put(&arena, tn_path_join(&arena, root, "proc/self/cgroup"), "0::/job\n");
+    put(&arena, tn_path_join(&arena, root, "sys/fs/cgroup/job/memory.max"), "9000\n");
+    put(&arena, tn_path_join(&arena, root, "sys/fs/cgroup/job/memory.stat"),
+        "anon 7000\nfile 2000\ninactive_anon 3000\nactive_anon 1000\n");
+    const int64_t limited = tn_machine_free_memory(root);
+    tn_discard_folder(root);
+    tn_arena_free(&arena);
+    ck_assert_int_eq(unlimited, 8192);
+    ck_assert_int_eq(limited, 5000);
+}
