@@ -16,6 +16,17 @@ enum { TYPES = 3, SMALL_TRIALS = 24 * TYPES, LARGE_TRIALS = 6 * TYPES, REAL_TRIA
 
 const char *tn_harness_op_name(int64_t op) { return op < TN_COUNT(cases) ? cases[op].name : NULL; }
 
+static tn_trial new_trial(tn_device *device, int64_t op, int64_t number) {
+    static const tn_dtype types[TYPES] = {TN_F32, TN_BF16, TN_F16};
+    const int64_t real = tn_max(number / TYPES - (SMALL_TRIALS + LARGE_TRIALS) / TYPES + 1, 0);
+    return (tn_trial){.device = device,
+                      .dtype = types[number % TYPES],
+                      .large = number >= SMALL_TRIALS,
+                      .aligned = real || number / TYPES % 3 == 0,
+                      .real = real,
+                      .random = {tn_key(tn_key_text(0, cases[op].name), (uint64_t)number), 0}};
+}
+
 // A race rarely shows in one run, and its error may be within the tolerance.
 static tn_status repeat(int64_t op, tn_trial again, const tn_trial *first) {
     tn_status status = cases[op].run(&again);
@@ -25,21 +36,13 @@ static tn_status repeat(int64_t op, tn_trial again, const tn_trial *first) {
 }
 
 static tn_status run_trial(tn_device *device, tn_device *oracle, int64_t op, int64_t number, int repeats) {
-    static const tn_dtype types[TYPES] = {TN_F32, TN_BF16, TN_F16};
-    const int64_t real = tn_max(number / TYPES - (SMALL_TRIALS + LARGE_TRIALS) / TYPES + 1, 0);
-    tn_trial tested = {.device = device,
-                       .dtype = types[number % TYPES],
-                       .large = number >= SMALL_TRIALS,
-                       .aligned = real || number / TYPES % 3 == 0,
-                       .real = real,
-                       .random = {tn_key(tn_key_text(0, cases[op].name), (uint64_t)number), 0}};
-    const tn_trial fresh = tested;
+    tn_trial tested = new_trial(device, op, number);
     tn_trial reference = tested;
     reference.device = oracle;
     tn_status status = cases[op].run(&tested);
     if (status == TN_OK) status = cases[op].run(&reference);
     if (status == TN_OK) status = tn_trial_compare(&tested, &reference);
-    for (int i = 0; i < repeats && status == TN_OK; i++) status = repeat(op, fresh, &tested);
+    for (int i = 0; i < repeats && status == TN_OK; i++) status = repeat(op, new_trial(device, op, number), &tested);
     if (status != TN_OK)
         tn_locate(device->error, "trial %" PRId64 " (%s, %s)", number, tn_dtype_name(tested.dtype), tested.shape);
     tn_trial_free(&tested);
@@ -57,5 +60,19 @@ tn_status tn_harness_check_op(tn_device *device, int64_t op, bool thorough) {
         status = run_trial(device, oracle, op, number, thorough ? REPEATS : 0);
     device->under_test = false;
     oracle->runtime->close(oracle);
+    return status;
+}
+
+tn_status tn_harness_launch_op(tn_device *device, int64_t op) {
+    tn_status status = TN_OK;
+    device->under_test = true;
+    for (int64_t number = 0; number < SMALL_TRIALS + LARGE_TRIALS + REAL_TRIALS && status == TN_OK; number++) {
+        tn_trial trial = new_trial(device, op, number);
+        trial.blank = true;
+        status = cases[op].run(&trial);
+        if (status == TN_OK) status = device->runtime->wait(device);
+        tn_trial_free(&trial);
+    }
+    device->under_test = false;
     return status;
 }

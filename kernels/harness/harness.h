@@ -15,6 +15,8 @@ const char *tn_harness_gradient_name(int64_t gradient);
 // Runs one op at many seeded, awkward shapes, in each type. A thorough check adds real models' shapes, which take the
 // reference minutes in all, and runs each trial several times, which must give the same bits.
 tn_status tn_harness_check_op(tn_device *device, int64_t op, bool thorough);
+// Launches what a thorough check would, on matrices without values, and compares nothing.
+tn_status tn_harness_launch_op(tn_device *device, int64_t op);
 // `reference` is the reference back end.
 tn_status tn_harness_check_gradient(tn_device *reference, int64_t gradient);
 

@@ -41,6 +41,10 @@ tn_matrix tn_trial_matrix(tn_trial *trial, const char *name, tn_dtype dtype, int
     const int64_t stride = tn_round_up(columns + gap, trial->aligned ? 8 : 1);
     const tn_operand *operand = new_operand(trial, name, dtype, rows, columns, stride);
     if (!operand) return (tn_matrix){0};
+    if (trial->blank) { // but later draws are the same
+        trial->random.position += isnan(deviation) ? 0 : 2 * (uint64_t)(rows * columns);
+        return operand->matrix;
+    }
     for (int64_t i = 0; i < rows && !isnan(deviation); i++)
         for (int64_t j = 0; j < columns; j++)
             tn_store(operand->values, dtype, i * stride + j, deviation * tn_random_normal(&trial->random));

@@ -23,6 +23,7 @@ typedef struct tn_trial {
     tn_dtype dtype; // of activations
     bool large;     // asks for sizes that span several cache blocks and threads
     bool aligned;   // asks for sizes and strides that are multiples of 8, as real models' are
+    bool blank;     // matrices get no values
     int64_t real;   // from 1: asks for the case's real shape of that number, counted round
     tn_random random;
     // Set by the case.

@@ -9,6 +9,7 @@
 //   EMULATOR_TAKEN_MIB=N   how much of it other programs hold
 //   EMULATOR_DRY=1         nothing runs, and every download gives ones: for counting at full size
 //   EMULATOR_LOG=FILE      a line for each launch, copy, allocation, transfer and wait; in a job, of rank 0
+//   EMULATOR_LAUNCHES=FILE for each launch, the kernel's address in the module, its threads and its shared bytes
 //   EMULATOR_FAIL_CALL=N   that call to the runtime or to cuBLASLt fails
 //   EMULATOR_FLAW=NAME     a library misbehaves in that way; the mocks' calls of has_flaw have the names
 #ifndef EMULATOR_H

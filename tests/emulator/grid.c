@@ -1,5 +1,7 @@
 // Runs a kernel. Blocks go one at a time, and each warp runs as far as it can before the next starts, which is what
 // exposes a missing barrier. Shared memory starts as NaN, and so does the destination of a copy until it is waited for.
+#include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -141,6 +143,17 @@ cudaError_t cudaFuncSetAttribute(const void *func, enum cudaFuncAttribute attr, 
     return cudaSuccess;
 }
 
+static void list_launch(const emulated_launch *launch) {
+    static FILE *list;
+    const char *path = getenv("EMULATOR_LAUNCHES");
+    if (!path) return;
+    Dl_info module;
+    REQUIRE(dladdr((const void *)launch->kernel, &module) && (list || (list = fopen(path, "we"))), "cannot write %s",
+            path);
+    fprintf(list, "%td %u %zu\n", (const char *)launch->kernel - (const char *)module.dli_fbase, launch->threads,
+            launch->shared_bytes);
+}
+
 cudaError_t launch_kernel(const emulated_launch *launch, cudaStream_t stream) {
     MAY_FAIL();
     REQUIRE(launch->blocks >= 1 && launch->blocks <= INT32_MAX, "a grid has %u blocks", launch->blocks);
@@ -151,6 +164,7 @@ cudaError_t launch_kernel(const emulated_launch *launch, cudaStream_t stream) {
     for (size_t i = 0; i < launch->argument_bytes / sizeof(uint64_t); i++)
         REQUIRE(!is_host_pointer(launch->arguments[i]), "a kernel was given a host pointer, at byte %zu",
                 i * sizeof(uint64_t));
+    list_launch(launch);
     note("kernel %u", launch->blocks);
     enqueue(stream, card()->dry ? NULL : run_grid, launch, sizeof *launch);
     return cudaSuccess;

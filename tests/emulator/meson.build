@@ -27,3 +27,4 @@ if has_nccl and mpi.found()
         gnu_symbol_visibility: 'hidden',
     )
 endif
+executable('launch-all', 'launch_all.c', dependencies: kernels)
