@@ -44,8 +44,8 @@ layers = [
         '''batch cache chats completions corpus crew document feed fields forms indexer labelled packing progress
         record source store stretch summary'''],
     ['engine', 'kernels comm', [],
-        '''batch compute engine exchange flatten head kv_cache ops_algebra ops_batch_norm ops_block ops_dense
-        ops_gradient ops_grouped ops_index ops_loss ops_math ops_own ops_rotary own_op_check ops_shape ops_sharded
+        '''batch compute engine exchange flatten head joint kv_cache ops_algebra ops_batch_norm ops_block ops_dense
+        ops_gradient ops_grouped ops_index ops_linear ops_loss ops_math ops_own ops_rotary own_op_check ops_shape ops_sharded
         ops_windows sharding tape tensor updates values'''],
     ['parallel', 'engine config', [dependency('threads')],
         'layout machine p2p requests stages timeline watchdog world'],

@@ -123,7 +123,9 @@ tn_status tn_copy_tensor(tn_engine *engine, tn_matrix out, tn_tensor *x, bool ac
     const tn_product *product = tn_body_of(x)->pending;
     if (!product) return tn_copy(engine, out, tn_rows(x, 0), 1, x->count, accumulate);
     tn_matmul_args args = product->args;
+    tn_leave_siblings(x);
     args.out = (tn_matrix){out.data, out.dtype, args.n};
+    if (product->part.joint) return tn_copy(engine, args.out, product->part.rows, args.m, args.n, accumulate);
     if (accumulate) args.addend = args.out;
     return tn_run_product(engine->device, &args, product->soft_cap);
 }

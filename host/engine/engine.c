@@ -32,7 +32,8 @@ void tn_engine_clear(tn_engine *engine) {
     release_from(engine, 0);
     free(engine->owned);
     if (engine->rotary_tables.item) engine->rotary_tables.release(engine->rotary_tables.item);
+    if (engine->weights_to_move.item) engine->weights_to_move.release(engine->weights_to_move.item);
     engine->owned = NULL;
     engine->edits = NULL;
-    engine->rotary_tables.item = NULL;
+    engine->rotary_tables.item = engine->weights_to_move.item = NULL;
 }

@@ -57,6 +57,7 @@ typedef struct tn_engine {
     tn_pass *pass;          // or NULL
     struct tn_edit *edits;  // that have not been written back, newest first
     tn_owned rotary_tables; // which last from pass to pass
+    tn_owned weights_to_move; // see joint.h
     struct tn_update_queue {
         bool open;
         tn_update_target *targets;

@@ -20,6 +20,9 @@ typedef struct tn_storage {
     // Called before and after the fp32 values are changed in place. The first gives the handle those values, or fails.
     tn_status (*writing)(tn_engine *engine, tn_leaf *leaf);
     tn_status (*written)(tn_engine *engine, tn_leaf *leaf);
+    // Optional: the handle that `acquire` gives from pass to pass, or NULL if there is none now. Storage that has this
+    // lets its weights run in joint products, which may give that handle and the gradient's other memory (joint.h).
+    tn_tensor *(*kept)(tn_leaf *leaf, tn_dtype dtype);
 } tn_storage;
 
 // A frozen weight's values in fewer bits, which products and look-ups widen as they read them.

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "host/engine/batch.h"
+#include "host/engine/joint.h"
 #include "host/engine/kv_cache.h"
 #include "host/engine/ops.h"
 #include "host/engine/values.h"
@@ -115,24 +116,27 @@ tn_tensor *tn_drop_rows(tn_instance *self, tn_tensor *x, int64_t first_row, cons
     return tn_tape_record(engine, apply_mask(engine, x, args), &record, x, NULL, NULL);
 }
 
-// The three matrices of q, k and v, or of their gradients. Without k, all lie side by side in q.
-static void lay_out(const tn_attention_args *args, tn_tensor *const tensors[3], tn_matrix *q, tn_matrix *k,
-                    tn_matrix *v) {
-    const int64_t width = args->heads * args->head_size, kv_width = args->kv_heads * args->head_size;
-    *q = tn_rows(tensors[0], tensors[1] ? width : width + 2 * kv_width);
-    *k = tensors[1] ? tn_rows(tensors[1], kv_width) : tn_matrix_at(*q, 0, width);
-    *v = tensors[1] ? tn_rows(tensors[2], kv_width) : tn_matrix_at(*k, 0, kv_width);
+// For q, k and v, or their gradients, that were given side by side as one tensor.
+static void split_in_three(const tn_attention_args *args, tn_matrix matrices[3]) {
+    matrices[1] = tn_matrix_at(matrices[0], 0, args->heads * args->head_size);
+    matrices[2] = tn_matrix_at(matrices[1], 0, args->kv_heads * args->head_size);
 }
 
 static tn_status attention_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
-    tn_attention_backward_args args = {.forward = entry->record.args.attention};
-    tn_tensor *const *saved = entry->record.saved, *gradients[3] = {0};
-    for (int i = 0; i < 3 && saved[i]; i++) gradients[i] = tn_device_vector(engine, saved[i]->dtype, saved[i]->count);
-    if (!tn_materialize(engine, gradient) || engine->error->status != TN_OK) return tn_failure(engine->error);
-    args.out_gradient = tn_rows(gradient, args.forward.out.stride);
-    lay_out(&args.forward, gradients, &args.q_gradient, &args.k_gradient, &args.v_gradient);
+    const tn_attention_args *forward = &entry->record.args.attention;
+    const bool apart = entry->record.saved[1];
+    const int64_t width = forward->out.stride, kv_width = forward->kv_heads * forward->head_size;
+    tn_strided_inputs in = {apart ? 3 : 1,
+                            forward->samples * forward->length,
+                            {apart ? width : width + 2 * kv_width, kv_width, kv_width},
+                            .matrices = {forward->q, forward->k, forward->v}};
+    TN_TRY(tn_make_input_gradients(engine, entry, &in));
+    if (!tn_materialize(engine, gradient)) return tn_failure(engine->error);
+    if (!apart) split_in_three(forward, in.matrices);
+    const tn_attention_backward_args args = {in.matrices[0], in.matrices[1], in.matrices[2], tn_rows(gradient, width),
+                                             *forward};
     TN_TRY(TN_LAUNCH(engine->device, attention_backward, &args));
-    for (int i = 0; i < 3 && saved[i]; i++) TN_TRY(tn_gradient_add(engine, entry->inputs[i], gradients[i]));
+    for (int i = 0; i < in.count; i++) TN_TRY(tn_gradient_add(engine, entry->inputs[i], in.gradients[i]));
     return TN_OK;
 }
 
@@ -190,7 +194,20 @@ static tn_status size_attention(tn_engine *engine, tn_tensor *const in[3], const
                                 .causal = how->causal,
                                 .soft_cap = (float)how->soft_cap,
                                 .scale = (float)(how->scale != 0 ? how->scale : 1 / sqrt((double)head_size))};
-    lay_out(args, in, &args->q, &args->k, &args->v);
+    return TN_OK;
+}
+
+// Replaces each input by the owner of its memory.
+static tn_status bind_inputs(tn_engine *engine, tn_tensor *in[3], tn_attention_args *args) {
+    tn_matrix matrices[3] = {0};
+    for (int i = 0; i < 3 && in[i]; i++) {
+        const int64_t columns = in[i]->count / (args->samples * args->length);
+        const tn_strided operand = tn_strided_operand(engine, in[i], columns);
+        if (!(in[i] = operand.owner)) return tn_failure(engine->error);
+        matrices[i] = operand.rows;
+    }
+    if (!in[1]) split_in_three(args, matrices);
+    args->q = matrices[0], args->k = matrices[1], args->v = matrices[2];
     return TN_OK;
 }
 
@@ -198,11 +215,12 @@ tn_tensor *tn_attend(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_tensor *v
                      int64_t first_head) {
     tn_engine *engine = tn_engine_of(self);
     tn_tensor *in[3] = {q, k, v}, *first = NULL, *bias = NULL;
-    for (int i = 0; i < (k || v ? 3 : 1); i++)
-        if (!(in[i] = tn_operand_as(engine, in[i], engine->dtype))) return NULL;
+    for (int i = 0; i < (k || v ? 3 : 1); i++) // what is pending has that type
+        if (!(in[i] && tn_body_of(in[i])->pending) && !(in[i] = tn_operand_as(engine, in[i], engine->dtype))) return NULL;
     tn_attention_args args;
     if (size_attention(engine, in, how, &args) != TN_OK || draw_mask(self, how->dropout, in[0], &args.dropout) != TN_OK)
         return NULL;
+    if (bind_inputs(engine, in, &args) != TN_OK) return NULL;
     if ((how->positions || how->window > 0) && !(first = first_keys(engine, how, args.samples, args.length)))
         return NULL;
     if ((how->key_bias || how->key_mask) && !(bias = key_biases(self, how, &args, first_head))) return NULL;

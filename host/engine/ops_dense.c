@@ -1,24 +1,7 @@
-// Products and element-wise ops. A product stays pending until it is used, so that a following activation or addition,
+// Element-wise ops. A product stays pending until it is used, so that a following activation or addition,
 // in either direction, runs as its epilogue. The tape records the same entries whether or not that happens.
+#include "host/engine/joint.h"
 #include "host/engine/ops.h"
-
-tn_matmul_args tn_weight_gradient_product(const tn_matmul_args *forward, tn_matrix of_out) {
-    const int64_t rows = forward->m, outputs = forward->n, inputs = forward->k;
-    if (forward->transpose_b)
-        return (tn_matmul_args){
-            .a = of_out, .b = forward->a, .m = outputs, .n = inputs, .k = rows, .transpose_a = true};
-    return (tn_matmul_args){.a = forward->a, .b = of_out, .m = inputs, .n = outputs, .k = rows, .transpose_a = true};
-}
-
-tn_matmul_args tn_input_gradient_product(const tn_matmul_args *forward, tn_matrix of_out) {
-    return (tn_matmul_args){.a = of_out,
-                            .b = forward->b,
-                            .m = forward->m,
-                            .n = forward->k,
-                            .k = forward->n,
-                            .transpose_b = !forward->transpose_b,
-                            .quantization = forward->quantization};
-}
 
 tn_status tn_check_activation(tn_engine *engine, int32_t function) {
     return function >= TN_GELU && function <= TN_SILU ? TN_OK
@@ -27,18 +10,16 @@ tn_status tn_check_activation(tn_engine *engine, int32_t function) {
 
 static tn_status gate_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     const tn_gate_args *forward = &entry->record.args.gate;
-    tn_tensor *of_gate = tn_device_vector(engine, forward->gate.dtype, entry->count);
-    tn_tensor *of_value = tn_device_vector(engine, forward->value.dtype, entry->count);
-    if (!of_gate || !of_value || !tn_materialize(engine, gradient)) return tn_failure(engine->error);
-    const tn_gate_backward_args args = {tn_rows(of_gate, forward->columns), tn_rows(of_value, forward->columns),
-                                        tn_rows(gradient, forward->columns), *forward};
+    tn_strided_inputs in = {2, forward->rows, {forward->columns, forward->columns}, .matrices = {forward->gate, forward->value}};
+    TN_TRY(tn_make_input_gradients(engine, entry, &in));
+    if (!tn_materialize(engine, gradient)) return tn_failure(engine->error);
+    const tn_gate_backward_args args = {in.matrices[0], in.matrices[1], tn_rows(gradient, forward->columns), *forward};
     TN_TRY(TN_LAUNCH(engine->device, gate_backward, &args));
-    TN_TRY(tn_gradient_add(engine, entry->inputs[0], of_gate));
-    return tn_gradient_add(engine, entry->inputs[1], of_value);
+    TN_TRY(tn_gradient_add(engine, entry->inputs[0], in.gradients[0]));
+    return tn_gradient_add(engine, entry->inputs[1], in.gradients[1]);
 }
 
-static tn_tensor *run_gate(tn_engine *engine, tn_dtype dtype, const tn_tensor *like, tn_gate_args *args) {
-    tn_tensor *out = tn_device_tensor(engine, dtype, like->rank, like->shape);
+static tn_tensor *run_gate(tn_engine *engine, tn_tensor *out, tn_gate_args *args) {
     args->out = tn_rows(out, args->columns);
     return out && TN_LAUNCH(engine->device, gate, args) == TN_OK ? out : NULL;
 }
@@ -46,67 +27,23 @@ static tn_tensor *run_gate(tn_engine *engine, tn_dtype dtype, const tn_tensor *l
 // A gate's result is as large as each of its operands, which the tape has anyway.
 static tn_tensor *remake_gate(tn_engine *engine, const tn_entry *entry) {
     tn_gate_args args = entry->record.args.gate;
-    return run_gate(engine, entry->dtype, entry->record.saved[0], &args);
+    return run_gate(engine, tn_device_vector(engine, entry->dtype, entry->count), &args);
 }
 
 tn_tensor *tn_op_gate(tn_instance *self, tn_tensor *gate, tn_tensor *value, int32_t function) {
     tn_engine *engine = tn_engine_of(self);
-    if (tn_check_activation(engine, function) || !(gate = tn_operand(engine, gate)) ||
-        !(value = tn_operand(engine, value)))
-        return NULL;
+    if (tn_check_activation(engine, function) != TN_OK || !gate || !value) return tn_materialize(engine, NULL);
     if (gate->count != value->count || tn_width(gate) != tn_width(value))
         return tn_refuse_null(engine->error, "gate: shapes %s and %s do not fit", TN_SHAPE(gate), TN_SHAPE(value));
     const int64_t columns = tn_width(gate);
-    tn_gate_args args = {
-        .gate = tn_rows(gate, columns), tn_rows(value, columns), gate->count / columns, columns, function};
-    tn_tensor *out = run_gate(engine, tn_result_dtype(engine, gate, value), gate, &args);
-    const tn_record record = {gate_backward, {gate, value}, .args.gate = args, .remake = remake_gate};
+    const tn_strided gates = tn_strided_operand(engine, gate, columns);
+    const tn_strided values = tn_strided_operand(engine, value, columns);
+    if (!gates.owner || !values.owner) return NULL;
+    tn_gate_args args = {.gate = gates.rows, values.rows, gate->count / columns, columns, function};
+    const tn_dtype dtype = tn_result_dtype(engine, gates.owner, values.owner);
+    tn_tensor *out = run_gate(engine, tn_device_tensor(engine, dtype, gate->rank, gate->shape), &args);
+    const tn_record record = {gate_backward, {gates.owner, values.owner}, .args.gate = args, .remake = remake_gate};
     return tn_tape_record(engine, out, &record, gate, value, NULL);
-}
-
-static tn_status linear_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
-    tn_matmul_args product = entry->record.args.matmul, *forward = &product;
-    tn_tensor *weight = tn_bind_weight(engine, entry->record.saved[1], forward);
-    if (!weight || !tn_materialize(engine, gradient)) return tn_failure(engine->error);
-    const tn_matrix of_out = tn_rows(gradient, forward->n);
-    TN_TRY(tn_gradient_add_rows(engine, entry->inputs[2], of_out, forward->m, forward->n));
-    if (tn_linked(entry->inputs[1])) {
-        tn_tensor *x = tn_saved_input(engine, entry);
-        if (!x) return tn_failure(engine->error);
-        forward->a.data = tn_data(x);
-        const tn_matmul_args args = tn_weight_gradient_product(forward, of_out);
-        TN_TRY(tn_gradient_add(engine, entry->inputs[1],
-                               tn_defer_product(engine, 1, (int64_t[]){args.m * args.n}, &args, x, gradient, NULL)));
-    }
-    if (!tn_linked(entry->inputs[0])) return TN_OK;
-    const tn_matmul_args args = tn_input_gradient_product(forward, of_out);
-    return tn_gradient_add(engine, entry->inputs[0],
-                           tn_defer_product(engine, 1, (int64_t[]){args.m * args.n}, &args, gradient, weight, NULL));
-}
-
-tn_tensor *tn_op_linear(tn_instance *self, tn_tensor *x, tn_tensor *weight, tn_tensor *bias, int32_t layout) {
-    tn_engine *engine = tn_engine_of(self);
-    tn_tensor *a = tn_acquire(engine, x), *offsets = bias ? tn_operand(engine, bias) : NULL;
-    if (!a || !weight || (bias && !offsets)) return tn_materialize(engine, NULL);
-    const bool out_in = layout == TN_OUT_IN;
-    const int64_t inputs = tn_width(x), outputs = out_in ? weight->shape[0] : tn_width(weight);
-    if (x->rank < 1 || weight->rank < 2 || weight->count != inputs * outputs || (bias && bias->count != outputs))
-        return tn_refuse_null(engine->error, "linear: input %s does not fit weight %s%s%s", TN_SHAPE(x),
-                              TN_SHAPE(weight), bias ? " and bias " : "", bias ? TN_SHAPE(bias) : "");
-    tn_matmul_args args = {.a = tn_rows(a, inputs),
-                           .b.stride = out_in ? inputs : outputs,
-                           .bias = tn_rows(offsets, 0),
-                           .m = x->count / inputs,
-                           .n = outputs,
-                           .k = inputs,
-                           .transpose_b = out_in};
-    tn_tensor like = *x, *b = tn_bind_weight(engine, weight, &args);
-    if (!b) return NULL;
-    like.shape[like.rank - 1] = outputs;
-    tn_tensor *out = tn_defer_product(engine, like.rank, like.shape, &args, a, b, offsets);
-    const tn_record record = {
-        linear_backward, {tn_input_to_save(engine, a, weight), tn_leaf_of(weight) ? weight : b}, .args.matmul = args};
-    return tn_tape_record(engine, out, &record, x, weight, bias);
 }
 
 // Runs a product, with whatever epilogue `args` has been given, into a new tensor.
@@ -180,6 +117,7 @@ static tn_status add_backward(tn_engine *engine, const tn_entry *entry, tn_tenso
 
 static tn_tensor *add_to_product(tn_engine *engine, const tn_tensor *like, const tn_tensor *product, tn_tensor *other) {
     tn_matmul_args args = *tn_fusable(engine, product);
+    tn_leave_siblings(product);
     if (!(other = tn_operand(engine, other))) return NULL;
     args.addend = tn_rows(other, args.n);
     return finish_product(engine, like, &args);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "host/engine/batch.h"
+#include "host/engine/joint.h"
 #include "host/engine/kv_cache.h"
 #include "host/engine/ops.h"
 #include "host/engine/values.h"
@@ -55,9 +56,8 @@ static tn_tensor *turns_for(tn_engine *engine, tn_tensor *frequencies, int64_t p
 }
 
 static tn_tensor *turn(tn_engine *engine, tn_tensor *x, tn_rotary_args args) {
-    tn_tensor *out = (x = tn_operand(engine, x)) ? tn_device_tensor(engine, x->dtype, x->rank, x->shape) : NULL;
-    args.out = tn_rows(out, args.heads * args.head_size);
-    args.x = tn_rows(x, args.heads * args.head_size);
+    tn_tensor *out;
+    args.x = tn_strided_in_place(engine, x, args.heads * args.head_size, &out, &args.out).rows;
     return out && TN_LAUNCH(engine->device, rotary, &args) == TN_OK ? out : NULL;
 }
 
@@ -69,7 +69,8 @@ static tn_status rotary_backward(tn_engine *engine, const tn_entry *entry, tn_te
 
 tn_tensor *tn_op_rotary(tn_instance *self, tn_tensor *x, tn_tensor *frequencies, tn_tensor *positions) {
     tn_engine *engine = tn_engine_of(self);
-    if (!(x = tn_operand(engine, x)) || !tn_materialize(engine, frequencies)) return NULL;
+    if (!x || !tn_body_of(x)->pending) x = tn_operand(engine, x);
+    if (!x || !tn_materialize(engine, frequencies)) return NULL;
     if (!positions && tn_kv_cache_of(engine)) { // counting from 0 would put every new token first
         positions = tn_batch_field(engine->pass->batch, "position_ids");
         tn_kv_cache_of(engine)->positioned = true;

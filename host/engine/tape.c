@@ -126,7 +126,7 @@ static tn_status entry_target(tn_engine *engine, tn_entry *entry, tn_tensor **gr
     return TN_OK;
 }
 
-static tn_status find_target(tn_engine *engine, tn_link link, tn_tensor **gradient, bool *accumulate) {
+tn_status tn_gradient_tensor(tn_engine *engine, tn_link link, tn_tensor **gradient, bool *accumulate) {
     *gradient = NULL;
     *accumulate = false;
     if (link.tape) return entry_target(engine, tn_tape_entry(engine, link), gradient, accumulate);
@@ -136,7 +136,7 @@ static tn_status find_target(tn_engine *engine, tn_link link, tn_tensor **gradie
 
 tn_status tn_gradient_target(tn_engine *engine, tn_link link, int64_t columns, tn_target *target) {
     tn_tensor *gradient;
-    TN_TRY(find_target(engine, link, &gradient, &target->accumulate));
+    TN_TRY(tn_gradient_tensor(engine, link, &gradient, &target->accumulate));
     target->matrix = tn_rows(gradient, columns);
     return TN_OK;
 }
@@ -144,7 +144,7 @@ tn_status tn_gradient_target(tn_engine *engine, tn_link link, int64_t columns, t
 tn_status tn_gradient_zeroed(tn_engine *engine, tn_link link, int64_t columns, tn_matrix *matrix) {
     tn_tensor *gradient;
     bool accumulate;
-    TN_TRY(find_target(engine, link, &gradient, &accumulate));
+    TN_TRY(tn_gradient_tensor(engine, link, &gradient, &accumulate));
     *matrix = tn_rows(gradient, columns);
     if (!gradient || accumulate) return TN_OK;
     return tn_zero(engine, gradient);

@@ -126,6 +126,8 @@ typedef struct tn_target {
 } tn_target;
 
 tn_status tn_gradient_target(tn_engine *engine, tn_link link, int64_t columns, tn_target *target);
+// The same as a tensor, which is NULL if none is needed.
+tn_status tn_gradient_tensor(tn_engine *engine, tn_link link, tn_tensor **gradient, bool *accumulate);
 // The same for a kernel that adds to part of it: a new gradient is zeroed.
 tn_status tn_gradient_zeroed(tn_engine *engine, tn_link link, int64_t columns, tn_matrix *matrix);
 // Adds a whole tensor, without a copy where it can. NULL stands for an earlier failure.

@@ -65,6 +65,16 @@ tn_tensor *tn_device_tensor(tn_engine *engine, tn_dtype dtype, int32_t rank, con
     return tensor;
 }
 
+void tn_leave_siblings(const tn_tensor *product) {
+    const tn_tensor *input = tn_body_of(product)->pending->operands[0];
+    tn_tensor **siblings = input ? tn_body_of(input)->buffer->siblings : NULL;
+    for (int i = 0, kept = 0; siblings && i < TN_MOST_SIBLINGS; i++) {
+        tn_tensor *sibling = siblings[i];
+        siblings[i] = NULL;
+        if (sibling != product) siblings[kept++] = sibling;
+    }
+}
+
 // Lets go of the values, and of all that was derived from them.
 void tn_drop_values(tn_tensor *tensor) {
     tn_body *body = tn_body_of(tensor);
@@ -78,8 +88,11 @@ void tn_drop_values(tn_tensor *tensor) {
         tn_release(buffer->within);
         free(buffer);
     }
-    for (int64_t i = 0; body->pending && i < TN_COUNT(body->pending->operands); i++)
-        tn_release(body->pending->operands[i]);
+    if (body->pending) {
+        tn_leave_siblings(tensor);
+        for (int64_t i = 0; i < TN_COUNT(body->pending->operands); i++) tn_release(body->pending->operands[i]);
+        tn_release(body->pending->part.joint);
+    }
     free(body->pending);
     tn_hold(&body->argmax, NULL);
     tn_hold(&body->shard, NULL);
@@ -111,9 +124,9 @@ tn_tensor *tn_alias(tn_engine *engine, tn_tensor *tensor, int64_t first, const t
     if (!buffer) return NULL;
     buffer->device = tn_body_of(tensor)->buffer->device;
     buffer->data = tn_matrix_at(tn_rows(tensor, 0), 0, first).data;
-    buffer->within = tn_retain(tensor);
+    buffer->within = tn_retain(tn_view(engine, tensor)); // which keeps the memory, whatever becomes of the handle
     tn_body_of(alias)->role = tn_body_of(tensor)->role;
-    return alias;
+    return buffer->within ? alias : NULL;
 }
 
 tn_tensor *tn_view(tn_engine *engine, const tn_tensor *tensor) {

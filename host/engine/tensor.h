@@ -7,6 +7,8 @@
 #include "host/engine/leaf.h"
 #include "host/engine/sharding.h"
 
+enum { TN_MOST_SIBLINGS = 3 };
+
 typedef struct tn_buffer {
     int64_t references;
     void *data;
@@ -17,6 +19,7 @@ typedef struct tn_buffer {
     bool awaits_update; // a queued update reads or writes it; see updates.h
     tn_tensor *mirror;  // held, or NULL: fp32 host memory's values, already on the device
     tn_tensor *within;  // held, or NULL: the device tensor whose memory this is a part of
+    tn_tensor *siblings[TN_MOST_SIBLINGS]; // not held: pending products of it that may run as one; see joint.h
 } tn_buffer;
 
 // Where a tensor's gradient goes: to a parameter, to an entry of one tape, or, if all is zero, nowhere.
@@ -27,11 +30,19 @@ typedef struct tn_link {
     uint64_t lost; // the id of a pass's tape, if part of the gradient cannot get back to it; see tn_tape_recompute
 } tn_link;
 
+// Some columns of a joint product's result, or of its gradient.
+typedef struct tn_part {
+    tn_tensor *joint; // held, or NULL if it is no part
+    tn_matrix rows;
+    bool unread;
+} tn_part;
+
 // A matrix product that has not run yet; compute.h says why.
 typedef struct tn_product {
     tn_matmul_args args;
     tn_tensor *operands[3]; // held
     float soft_cap;         // unless it is 0, it bounds the result; only a head has one
+    tn_part part; // where its values are, if it has run with its siblings. It may then have no operands
 } tn_product;
 
 // All but the first two are written in place.
@@ -106,6 +117,8 @@ tn_tensor *tn_sharded(tn_engine *engine, const tn_tensor *like, tn_cut cut, tn_t
 tn_tensor *tn_alias(tn_engine *engine, tn_tensor *tensor, int64_t first, const tn_tensor *like);
 // Another handle with the same values, link and role. The tensor must not be pending.
 tn_tensor *tn_view(tn_engine *engine, const tn_tensor *tensor);
+// For a pending product that is run alone, or as another op's epilogue.
+void tn_leave_siblings(const tn_tensor *product);
 // Leaves it a mere handle.
 void tn_drop_values(tn_tensor *tensor);
 // Makes `tensor` a view of the values of `source`.

@@ -3,6 +3,7 @@
 #include "host/base/versioned.h"
 #include "host/engine/exchange.h"
 #include "host/engine/flatten.h"
+#include "host/engine/joint.h"
 #include "host/engine/ops.h"
 #include "host/engine/ops_sharded.h"
 #include "host/model/submodules.h"
@@ -120,6 +121,7 @@ tn_tensor *tn_model_run_layer(tn_model *model, int64_t layer, tn_tensor *x, bool
     tn_engine *engine = model->instance->caller.engine;
     engine->pass->layer = layer;
     model->wrapped = 0;
+    if (tn_joint_move_weights(engine) != TN_OK) return NULL;
     if (layer == model->layer_count - 1 && tn_pass_is_flattened(engine) &&
         !(x = tn_keep_labelled(TN_SELF(model->instance), x)))
         return NULL;

@@ -99,8 +99,13 @@ static tn_tensor *resident_gradient(tn_engine *engine, tn_leaf *leaf, bool *accu
     return weight->gradient;
 }
 
-const tn_storage tn_resident_storage = {fill_master, acquire_resident, resident_gradient, refuse_if_fixed,
-                                        refresh_copy};
+static tn_tensor *kept_resident(tn_leaf *leaf, tn_dtype dtype) {
+    const tn_weight *weight = tn_weight_at(leaf);
+    return weight->lent ? NULL : dtype == TN_F32 ? weight->master : weight->copy;
+}
+
+const tn_storage tn_resident_storage = {fill_master,     acquire_resident, resident_gradient,
+                                        refuse_if_fixed, refresh_copy,     kept_resident};
 
 // ---- Narrow ----
 
@@ -163,7 +168,7 @@ static tn_status make_resident(tn_engine *engine, tn_leaf *leaf) {
     return tn_scope_close(engine, scope);
 }
 
-const tn_storage tn_narrow_storage = {fill_narrow, acquire_narrow, resident_gradient, make_resident, refresh_copy};
+const tn_storage tn_narrow_storage = {fill_narrow, acquire_narrow, resident_gradient, make_resident, refresh_copy, NULL};
 
 tn_status tn_weights_narrow_frozen(tn_weights *weights, tn_engine *engine) {
     TN_EACH(weight, weights) {

@@ -67,9 +67,9 @@ void tn_weights_free(tn_weights *weights) {
 // The memory changes hands under the handles, so that all of them, a plugin's too, see the other values.
 static void swap_memory(const tn_weight *weight, const tn_state *state) {
     tn_buffer *one = tn_body_of(weight->master)->buffer, *other = tn_body_of(state->tensor)->buffer;
-    tn_block *block = one->block;
-    one->data = (one->block = other->block)->data;
-    other->data = (other->block = block)->data;
+    const tn_buffer first = *one;
+    one->data = other->data, one->block = other->block, one->within = other->within;
+    other->data = first.data, other->block = first.block, other->within = first.within;
 }
 
 static tn_status swap_piece(tn_engine *engine, const tn_weight *weight, const tn_state *state) {
