@@ -29,8 +29,7 @@ tn_tensor *tn_defer_product(tn_engine *engine, int32_t rank, const int64_t *shap
                             tn_tensor *a, tn_tensor *b, tn_tensor *bias);
 // Whether it is a product that may stay pending.
 static inline bool tn_is_pending(const tn_engine *engine, const tn_tensor *tensor) {
-    return tensor && engine->fuse_model && tn_body_of(tensor)->pending &&
- !tn_body_of(tensor)->pending->part.joint;
+    return tensor && engine->fuse_model && tn_body_of(tensor)->pending && !tn_body_of(tensor)->pending->part.joint;
 }
 // The arguments of the tensor's product if it is pending and can take an epilogue, for the caller to finish and launch.
 const tn_matmul_args *tn_fusable(const tn_engine *engine, const tn_tensor *tensor);

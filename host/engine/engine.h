@@ -54,9 +54,9 @@ typedef struct tn_engine {
     struct tn_tape *tape;   // the one being recorded or unwound, or NULL
     struct tn_tape *paused; // the one that a layer is not being recorded on, since it is to run again; or NULL
     uint64_t tapes_made;
-    tn_pass *pass;          // or NULL
-    struct tn_edit *edits;  // that have not been written back, newest first
-    tn_owned rotary_tables; // which last from pass to pass
+    tn_pass *pass;            // or NULL
+    struct tn_edit *edits;    // that have not been written back, newest first
+    tn_owned rotary_tables;   // which last from pass to pass
     tn_owned weights_to_move; // see joint.h
     struct tn_update_queue {
         bool open;

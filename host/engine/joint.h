@@ -2,8 +2,9 @@
 // product, forward and backward, although each keeps its own parameters and its own entry on the tape.
 //
 // Forward, the siblings are the products of an input that are still pending when rotary, attention or a gate first
-// needs one of them. Each then becomes a part: a pending tensor whose values are some columns of the joint result. Those
-// three ops read a part where it lies, and write their inputs' gradients as parts too. Any other use copies it out.
+// needs one of them. Each then becomes a part: a pending tensor whose values are some columns of the joint result.
+// Those three ops read a part where it lies, and write their inputs' gradients as parts too. Any other use copies it
+// out.
 //
 // A joint product needs its weights one after another in memory. Until they have been moved there it works on a copy,
 // so a result never depends on where they are.

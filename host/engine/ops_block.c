@@ -216,7 +216,8 @@ tn_tensor *tn_attend(tn_instance *self, tn_tensor *q, tn_tensor *k, tn_tensor *v
     tn_engine *engine = tn_engine_of(self);
     tn_tensor *in[3] = {q, k, v}, *first = NULL, *bias = NULL;
     for (int i = 0; i < (k || v ? 3 : 1); i++) // what is pending has that type
-        if (!(in[i] && tn_body_of(in[i])->pending) && !(in[i] = tn_operand_as(engine, in[i], engine->dtype))) return NULL;
+        if (!(in[i] && tn_body_of(in[i])->pending) && !(in[i] = tn_operand_as(engine, in[i], engine->dtype)))
+            return NULL;
     tn_attention_args args;
     if (size_attention(engine, in, how, &args) != TN_OK || draw_mask(self, how->dropout, in[0], &args.dropout) != TN_OK)
         return NULL;

@@ -10,7 +10,8 @@ tn_status tn_check_activation(tn_engine *engine, int32_t function) {
 
 static tn_status gate_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     const tn_gate_args *forward = &entry->record.args.gate;
-    tn_strided_inputs in = {2, forward->rows, {forward->columns, forward->columns}, .matrices = {forward->gate, forward->value}};
+    tn_strided_inputs in = {
+        2, forward->rows, {forward->columns, forward->columns}, .matrices = {forward->gate, forward->value}};
     TN_TRY(tn_make_input_gradients(engine, entry, &in));
     if (!tn_materialize(engine, gradient)) return tn_failure(engine->error);
     const tn_gate_backward_args args = {in.matrices[0], in.matrices[1], tn_rows(gradient, forward->columns), *forward};

@@ -14,11 +14,11 @@ typedef struct tn_buffer {
     void *data;
     tn_device *device; // NULL for host memory
     tn_block *block;
-    bool borrowed;      // host memory that is someone else's, and read-only
-    bool remakeable;    // it is what an op with `remake` wrote, since an edit would have replaced it
-    bool awaits_update; // a queued update reads or writes it; see updates.h
-    tn_tensor *mirror;  // held, or NULL: fp32 host memory's values, already on the device
-    tn_tensor *within;  // held, or NULL: the device tensor whose memory this is a part of
+    bool borrowed;                         // host memory that is someone else's, and read-only
+    bool remakeable;                       // it is what an op with `remake` wrote, since an edit would have replaced it
+    bool awaits_update;                    // a queued update reads or writes it; see updates.h
+    tn_tensor *mirror;                     // held, or NULL: fp32 host memory's values, already on the device
+    tn_tensor *within;                     // held, or NULL: the device tensor whose memory this is a part of
     tn_tensor *siblings[TN_MOST_SIBLINGS]; // not held: pending products of it that may run as one; see joint.h
 } tn_buffer;
 
@@ -42,7 +42,7 @@ typedef struct tn_product {
     tn_matmul_args args;
     tn_tensor *operands[3]; // held
     float soft_cap;         // unless it is 0, it bounds the result; only a head has one
-    tn_part part; // where its values are, if it has run with its siblings. It may then have no operands
+    tn_part part;           // where its values are, if it has run with its siblings. It may then have no operands
 } tn_product;
 
 // All but the first two are written in place.

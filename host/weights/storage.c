@@ -168,7 +168,8 @@ static tn_status make_resident(tn_engine *engine, tn_leaf *leaf) {
     return tn_scope_close(engine, scope);
 }
 
-const tn_storage tn_narrow_storage = {fill_narrow, acquire_narrow, resident_gradient, make_resident, refresh_copy, NULL};
+const tn_storage tn_narrow_storage = {fill_narrow,   acquire_narrow, resident_gradient,
+                                      make_resident, refresh_copy,   NULL};
 
 tn_status tn_weights_narrow_frozen(tn_weights *weights, tn_engine *engine) {
     TN_EACH(weight, weights) {
