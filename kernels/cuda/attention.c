@@ -1,14 +1,16 @@
-// Attention goes to the flash kernels where it can. The general path, for fp32, odd head sizes, caps and biases, is
-// products and a softmax: one head at a time for all samples, and few enough queries that memory stays linear in the
-// length.
+// Attention goes to the flash kernels where it can. The general path, for fp32 and odd head sizes, is products and a
+// softmax: one head at a time for all samples, and few enough queries that memory stays linear in the length.
 #include "kernels/cuda/cublas.h"
 #include "kernels/cuda/fast_paths.h"
 
+static bool fits_tiles(tn_matrix q, tn_matrix k, tn_matrix v, int64_t head_size) {
+    return q.dtype != TN_F32 && head_size % 8 == 0 && head_size <= 256 && tn_cuda_aligned(q) && tn_cuda_aligned(k) &&
+           tn_cuda_aligned(v);
+}
+
 static bool fits_flash(const tn_attention_args *args) {
-    if (args->key_bias || args->soft_cap != 0) return false;
-    return args->q.dtype != TN_F32 && args->scale > 0 && args->head_size % 8 == 0 && args->head_size <= 128 &&
-           args->length < INT32_MAX / 2 && tn_cuda_aligned(args->q) && tn_cuda_aligned(args->k) &&
-           tn_cuda_aligned(args->v) && tn_cuda_aligned(args->out);
+    return fits_tiles(args->q, args->k, args->v, args->head_size) && tn_cuda_aligned(args->out) && args->scale > 0 &&
+           args->soft_cap >= 0 && args->length < INT32_MAX / 2;
 }
 
 // A matrix of each sample.
@@ -158,4 +160,11 @@ tn_status tn_cuda_attention_backward(tn_device *device, const tn_attention_backw
                        : run_general(device, forward, args, queries->data);
     tn_pool_give(&device->pool, queries);
     return status;
+}
+
+tn_status tn_cuda_cached_attention(tn_device *device, const tn_cached_attention_args *args) {
+    bool flash =
+        fits_tiles(args->q, args->k, args->v, args->head_size) && args->samples * args->heads <= TN_CUDA_COUNTERS;
+    TN_TRY(tn_vet_cached_attention(device, args, &flash));
+    return tn_cuda_attend_to_cache(device, args, flash);
 }

@@ -97,6 +97,7 @@ static void close_device(tn_device *device) {
     tn_cublas_close(cuda);
     tn_fast_paths_close(cuda);
     tn_staging_close(cuda);
+    tn_pool_give(&device->pool, cuda->counters);
     tn_pool_trim(&device->pool);
     for (int64_t i = 0; i < cuda->event_count; i++)
         (void)tn_cuda_check(device->error, cudaEventDestroy(cuda->events[i]), "cudaEventDestroy");
@@ -141,6 +142,9 @@ static tn_status start(tn_cuda *cuda, int index) {
     device->stream = cuda->stream;
     TN_TRY(tn_staging_open(cuda));
     TN_TRY(tn_fast_paths_open(cuda));
+    if (!(cuda->counters = tn_pool_take(&device->pool, TN_CUDA_COUNTERS * sizeof(unsigned), device->error)))
+        return TN_FAILED;
+    TN_TRY(zero(device, cuda->counters->data, cuda->counters->bytes));
     return tn_cublas_open(cuda);
 }
 

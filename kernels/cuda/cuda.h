@@ -15,6 +15,8 @@ extern "C" {
 
 #include "kernels/device.h"
 
+enum { TN_CUDA_COUNTERS = 1 << 16 };
+
 typedef struct tn_cuda {
     tn_device device;
     cudaStream_t stream; // of all kernels, which is what makes the pool's reuse of blocks safe
@@ -27,6 +29,7 @@ typedef struct tn_cuda {
     struct tn_staging *staging;
     struct tn_cublas *cublas;
     struct tn_fast_paths *fast_paths;
+    tn_block *counters;  // for device/last_block.cuh
     cudaEvent_t *events; // for marks
     int64_t event_count, spare_count;
 } tn_cuda;
@@ -66,6 +69,19 @@ typedef struct tn_batching {
 // With no bias and no activation.
 tn_status tn_cuda_plain_product(tn_device *device, const tn_matmul_args *args, const tn_batching *batching);
 
+// Whether a matrix of 4-bit codes is in runs of 16 aligned bytes, each with one scale.
+enum { TN_CUDA_CODE_RUN = 32 };
+static inline bool tn_cuda_has_whole_runs(tn_matrix codes, const tn_quantization *how, int64_t columns) {
+    return (uintptr_t)codes.data % 16 == 0 &&
+           (codes.stride | columns | INT64_C(1) << how->shift) % TN_CUDA_CODE_RUN == 0;
+}
+
+// Each runs a group in one launch. own_products.c says which products they take.
+enum { TN_CUDA_FEW_ROWS = 16, TN_CUDA_THIN = 64 };
+tn_status tn_cuda_few_rows(tn_device *device, const tn_grouped_matmul_args *group);
+// With `thin`, in squares of TN_CUDA_THIN, and otherwise in larger ones.
+tn_status tn_cuda_tile_product(tn_device *device, const tn_grouped_matmul_args *group, bool thin);
+
 // A product's epilogue, on `value`. That may be the output, or the preactivation that is to be stored.
 tn_status tn_cuda_epilogue(tn_device *device, const tn_matmul_args *args, tn_matrix value);
 
@@ -80,9 +96,12 @@ typedef struct tn_query {
 // queries [samples,heads,length]
 tn_status tn_cuda_describe_queries(tn_device *device, const tn_attention_backward_args *args, tn_query *queries);
 
-// For 16-bit, aligned matrices and a head size that is a multiple of 8, up to 128.
+// For 16-bit, aligned matrices and a head size that is a multiple of 8, up to 256.
 tn_status tn_cuda_flash(tn_device *device, const tn_attention_args *args);
 tn_status tn_cuda_flash_backward(tn_device *device, const tn_attention_backward_args *args, const tn_query *queries);
+
+// With `flash`, for such matrices too, and at most TN_CUDA_COUNTERS queries.
+tn_status tn_cuda_attend_to_cache(tn_device *device, const tn_cached_attention_args *args, bool flash);
 
 // One head's scores for a run of queries of every sample. Each matrix is [samples*queries,keys].
 typedef struct tn_attention_weights_args {

@@ -18,11 +18,15 @@ extern "C" {
 #endif
 
 // The name for TENTER_CUDA_AVOID, and the one for messages.
-#define TN_FAST_PATHS(X)                \
-    X(cublas, "cuBLASLt")               \
-    X(bias, "cuBLASLt's bias epilogue") \
-    X(gelu, "cuBLASLt's GELU epilogue") \
-    X(flash, "the flash attention kernel")
+#define TN_FAST_PATHS(X)                     \
+    X(cublas, "cuBLASLt")                    \
+    X(bias, "cuBLASLt's bias epilogue")      \
+    X(gelu, "cuBLASLt's GELU epilogue")      \
+    X(flash, "the flash attention kernel")   \
+    X(decoding, "the flash decoding kernel") \
+    X(few_rows, "the product of few rows")   \
+    X(tiles, "the thin and 4-bit product")   \
+    X(grouped, "the grouped product")
 
 #define TN_FAST_PATH(name, title) TN_FAST_##name,
 typedef enum tn_fast_path { TN_FAST_PATHS(TN_FAST_PATH) TN_FAST_PATH_COUNT } tn_fast_path;
@@ -50,6 +54,10 @@ tn_status tn_vet(tn_device *device, tn_fast_path path, tn_probe *probe, const vo
 // The probe is a product like `args`, of sizes m, n and k. Those must lead to the path too.
 tn_status tn_vet_product(tn_device *device, tn_fast_path path, const tn_matmul_args *args, int64_t m, int64_t n,
                          int64_t k, bool *fast);
+// The same for a group of two such products.
+tn_status tn_vet_group(tn_device *device, tn_fast_path path, const tn_matmul_args *args, int64_t m, int64_t n,
+                       int64_t k, bool *fast);
+tn_status tn_vet_cached_attention(tn_device *device, const tn_cached_attention_args *args, bool *fast);
 // The probe is a short sequence like `args`. It runs both passes, so they share one verdict.
 tn_status tn_vet_attention(tn_device *device, tn_fast_path path, const tn_attention_args *args, bool *fast);
 

@@ -2,6 +2,7 @@
 #include "kernels/bands.h"
 #include "kernels/cuda/cublas.h"
 #include "kernels/cuda/fast_paths.h"
+#include "kernels/cuda/own_products.h"
 
 enum { ALIGNED = 8, WORTH_SPLITTING = 256 };
 
@@ -91,6 +92,9 @@ static bool is_ragged(int64_t size) { return size >= WORTH_SPLITTING && size % A
 // The fast algorithms need rows whose lengths are multiples of 8 too. So a size such as GPT-2's 50,257 is cut into an
 // aligned body and a thin tail.
 tn_status tn_cuda_matmul(tn_device *device, const tn_matmul_args *args) {
+    bool ran;
+    TN_TRY(tn_try_own_product(device, args, &ran));
+    if (ran) return TN_OK;
     if (args->b.dtype != args->a.dtype) return tn_multiply_by_bands(device, args, tn_cuda_matmul);
     if (args->a.dtype == TN_F32 || !tn_cuda_aligned(args->a) || !tn_cuda_aligned(args->b) ||
         !tn_cuda_aligned(args->out))
@@ -109,9 +113,4 @@ tn_status tn_cuda_matmul(tn_device *device, const tn_matmul_args *args) {
     }
     TN_TRY(multiply(device, &tail));
     return tn_cuda_matmul(device, &body);
-}
-
-tn_status tn_cuda_grouped_matmul(tn_device *device, const tn_grouped_matmul_args *args) {
-    for (int64_t i = 0; i < args->count; i++) TN_TRY(tn_cuda_matmul(device, &args->products[i]));
-    return TN_OK;
 }

@@ -28,6 +28,7 @@ cuda_host_sources = portable_sources + files(
     'cuda.c',
     'fast_paths.c',
     'matmul.c',
+    'own_products.c',
     'probes.c',
     'staging.c',
 )
@@ -37,7 +38,9 @@ nccl_sources = files('nccl.c') + portable_sources
 cuda_kernel_names = [
     'attention_weights',
     'batch_norm',
+    'dequantize',
     'elementwise',
+    'few_rows',
     'flash_backward',
     'flash_forward',
     'indexing',
@@ -48,6 +51,7 @@ cuda_kernel_names = [
     'plain_product',
     'softmax',
     'sums',
+    'tile_product',
     'untuned',
     'windows',
 ]

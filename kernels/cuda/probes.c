@@ -21,8 +21,7 @@ typedef struct product_form {
     tn_dtype rounding;
 } product_form;
 
-static tn_status probe_product(tn_trial *trial, const void *form) {
-    const product_form *like = form;
+static tn_matmul_args draw_product(tn_trial *trial, const product_form *like) {
     const int64_t m = like->m, n = like->n, k = like->k;
     const int64_t a_rows = like->transpose_a ? k : m, b_rows = like->transpose_b ? n : k, b_columns = n + k - b_rows;
     const double size = 1 / sqrt((double)k);
@@ -43,30 +42,52 @@ static tn_status probe_product(tn_trial *trial, const void *form) {
                                  : draw(trial, "b", like->b, b_rows, b_columns, size);
     args.bias = draw(trial, "bias", like->bias, 1, n, 1);
     args.addend = like->in_place ? args.out : draw(trial, "addend", like->addend, m, n, 1);
+    return args;
+}
+
+static tn_status probe_product(tn_trial *trial, const void *form) {
+    const tn_matmul_args args = draw_product(trial, form);
     TN_TRY(trial->device->error->status);
     return tn_cuda_matmul(trial->device, &args);
 }
 
+static tn_status probe_group(tn_trial *trial, const void *form) {
+    tn_matmul_args products[2];
+    for (int64_t i = 0; i < TN_COUNT(products); i++) products[i] = draw_product(trial, form);
+    TN_TRY(trial->device->error->status);
+    return tn_cuda_grouped_matmul(trial->device, &(tn_grouped_matmul_args){products, TN_COUNT(products)});
+}
+
+static product_form form_of(const tn_matmul_args *args, int64_t m, int64_t n, int64_t k) {
+    const bool coded = args->b.dtype == TN_4_BIT;
+    return (product_form){(int32_t)m,
+                          (int32_t)n,
+                          (int32_t)k,
+                          args->out.dtype,
+                          type_of(args->preactivation),
+                          args->a.dtype,
+                          args->b.dtype,
+                          type_of(args->bias),
+                          type_of(args->addend),
+                          args->activation,
+                          args->activation_gradient,
+                          args->transpose_a,
+                          args->transpose_b,
+                          args->addend.data == args->out.data,
+                          coded ? args->quantization.shift : 0,
+                          coded ? args->quantization.rounding : 0};
+}
+
 tn_status tn_vet_product(tn_device *device, tn_fast_path path, const tn_matmul_args *args, int64_t m, int64_t n,
                          int64_t k, bool *fast) {
-    const bool coded = args->b.dtype == TN_4_BIT;
-    const product_form form = {(int32_t)m,
-                               (int32_t)n,
-                               (int32_t)k,
-                               args->out.dtype,
-                               type_of(args->preactivation),
-                               args->a.dtype,
-                               args->b.dtype,
-                               type_of(args->bias),
-                               type_of(args->addend),
-                               args->activation,
-                               args->activation_gradient,
-                               args->transpose_a,
-                               args->transpose_b,
-                               args->addend.data == args->out.data,
-                               coded ? args->quantization.shift : 0,
-                               coded ? args->quantization.rounding : 0};
+    const product_form form = form_of(args, m, n, k);
     return tn_vet(device, path, probe_product, &form, sizeof form, fast);
+}
+
+tn_status tn_vet_group(tn_device *device, tn_fast_path path, const tn_matmul_args *args, int64_t m, int64_t n,
+                       int64_t k, bool *fast) {
+    const product_form form = form_of(args, m, n, k);
+    return tn_vet(device, path, probe_group, &form, sizeof form, fast);
 }
 
 typedef struct attention_form {
@@ -115,4 +136,34 @@ tn_status tn_vet_attention(tn_device *device, tn_fast_path path, const tn_attent
                                  args->causal,        args->first_key != NULL,  args->dropout.probability > 0,
                                  args->soft_cap != 0, args->key_bias != NULL};
     return tn_vet(device, path, probe_attention, &form, sizeof form, fast);
+}
+
+// Its keys fill more than one span.
+static tn_status probe_cached_attention(tn_trial *trial, const void *form) {
+    enum { HEADS = 3, PLACES = 300 };
+    const attention_form *like = form;
+    trial->dtype = like->dtype, trial->roundings = 2;
+    snprintf(trial->shape, sizeof trial->shape, "head size %" PRId32, like->head_size);
+    tn_cached_attention_args args = {.samples = 1,
+                                     .heads = HEADS,
+                                     .kv_heads = 1,
+                                     .head_size = like->head_size,
+                                     .capacity = PLACES,
+                                     .window = PLACES,
+                                     .scale = 4 / sqrtf((float)like->head_size), // so that a few keys stand out
+                                     .soft_cap = like->capped ? 8 : 0};
+    args.runs = tn_trial_array(trial, "runs", TN_I32, 4, &(tn_key_runs){100, 200, 3, 90});
+    args.key_bias = draw(trial, "key_bias", like->biased ? TN_F32 : 0, 1, (int64_t)HEADS * PLACES, 1).data;
+    args.q = draw(trial, "q", like->dtype, 1, HEADS * args.head_size, 1);
+    args.k = draw(trial, "k", like->dtype, PLACES, args.head_size, 1);
+    args.v = draw(trial, "v", like->dtype, PLACES, args.head_size, 1);
+    args.out = draw(trial, "out", like->dtype, 1, HEADS * args.head_size, NAN);
+    TN_TRY(trial->device->error->status);
+    return tn_cuda_cached_attention(trial->device, &args);
+}
+
+tn_status tn_vet_cached_attention(tn_device *device, const tn_cached_attention_args *args, bool *fast) {
+    const attention_form form = {args->q.dtype, (int32_t)args->head_size, .capped = args->soft_cap != 0,
+                                 .biased = args->key_bias != NULL};
+    return tn_vet(device, TN_FAST_decoding, probe_cached_attention, &form, sizeof form, fast);
 }

@@ -13,6 +13,8 @@ enum { MOST_ROWS = 2048, MOST_LABELS = 3 }; // of the arrays that cases fill on 
 // One row of a table of shapes from GPT-2, Llama and ViT.
 #define REAL(trial, table) ((table)[((trial)->real - 1) % TN_COUNT(table)])
 
+#define FORM(trial, table) ((table)[(trial)->form - 1])
+
 static tn_dtype either_type(tn_trial *trial) { return tn_trial_coin(trial) ? trial->dtype : TN_F32; }
 
 static tn_matrix input(tn_trial *trial, const char *name, int64_t rows, int64_t columns) {
@@ -67,7 +69,7 @@ static tn_targets draw_targets(tn_trial *trial, int64_t rows, int64_t classes) {
 
 // Random codes for `count` elements, which stand for values of about that size.
 static tn_matrix draw_codes(tn_trial *trial, int64_t count, int64_t stride, double size, tn_quantization *how) {
-    how->shift = tn_trial_coin(trial) ? TN_NF4_SHIFT : (int32_t)tn_trial_between(trial, 0, 7);
+    how->shift = tn_trial_coin(trial) ? TN_NF4_SHIFT : (int32_t)tn_trial_between(trial, trial->form ? 5 : 0, 7);
     how->rounding = (tn_dtype)tn_trial_between(trial, TN_F32, TN_F16);
     return tn_trial_codes(trial, count, stride, size, how);
 }
@@ -81,10 +83,13 @@ tn_status tn_case_dequantize(tn_trial *trial) {
     return TN_TRIAL_RUN(trial, dequantize, &args);
 }
 
-// Half of the time it is a frozen weight, of any type.
-static void draw_right_operand(tn_trial *trial, tn_matmul_args *args) {
+// Half of the time a weight is frozen, and then of any type.
+static tn_dtype draw_weight_type(tn_trial *trial) {
     const tn_dtype types[] = {TN_F32, TN_BF16, TN_F16, TN_4_BIT, TN_4_BIT};
-    const tn_dtype dtype = tn_trial_coin(trial) ? trial->dtype : types[tn_trial_between(trial, 0, TN_COUNT(types) - 1)];
+    return tn_trial_coin(trial) ? trial->dtype : types[tn_trial_between(trial, 0, TN_COUNT(types) - 1)];
+}
+
+static void draw_right_operand(tn_trial *trial, tn_dtype dtype, tn_matmul_args *args) {
     const int64_t rows = args->transpose_b ? args->n : args->k, columns = args->n + args->k - rows;
     const double size = 1 / sqrt((double)args->k);
     args->b = dtype == TN_4_BIT ? draw_codes(trial, rows * columns, columns, size, &args->quantization)
@@ -100,7 +105,65 @@ static void allow_for_sums(tn_trial *trial, int64_t k) {
         trial->truncations = sqrt((double)k);
 }
 
+// Draws the operands and an epilogue for a product that has its sizes and its layout.
+static tn_status run_product(tn_trial *trial, tn_matmul_args args, tn_dtype weight_type) {
+    const int64_t m = args.m, n = args.n, k = args.k;
+    DESCRIBE(trial, "m %" PRId64 ", n %" PRId64 ", k %" PRId64, m, n, k);
+    allow_for_sums(trial, k);
+    args.a = args.transpose_a ? input(trial, "a", k, m) : input(trial, "a", m, k);
+    draw_right_operand(trial, weight_type, &args);
+    const int64_t addend = tn_trial_between(trial, 0, 2);
+    args.out = mixed(trial, "out", m, n, addend == 1);
+    if (addend) args.addend = addend == 1 ? args.out : mixed(trial, "addend", m, n, true);
+    if (tn_trial_coin(trial)) args.bias = mixed(trial, "bias", 1, n, true);
+    if (tn_trial_coin(trial)) {
+        args.activation = (int32_t)tn_trial_between(trial, TN_GELU, TN_SILU);
+        args.activation_gradient = tn_trial_coin(trial);
+        args.preactivation = mixed(trial, "preactivation", m, n, args.activation_gradient);
+    }
+    return TN_TRIAL_RUN(trial, matmul, &args);
+}
+
+// A linear layer's three products.
+typedef enum product_role { FORWARD, OF_INPUT, OF_WEIGHT } product_role;
+
+typedef struct product_form {
+    int64_t m, n, k;
+    product_role role;
+    tn_dtype weight_type; // or 0 for the trial's
+} product_form;
+
+static tn_matmul_args product_like(const product_form *form) {
+    return (tn_matmul_args){
+        .m = form->m, form->n, form->k, .transpose_a = form->role == OF_WEIGHT, .transpose_b = form->role == FORWARD};
+}
+
+static tn_dtype weight_type_of(const tn_trial *trial, const product_form *form) {
+    return form->weight_type ? form->weight_type : trial->dtype;
+}
+
 tn_status tn_case_matmul(tn_trial *trial) {
+    static const product_form forms[] = {// few rows
+                                         {1, 37, 1160, FORWARD, 0},
+                                         {16, 19, 136, OF_INPUT, 0},
+                                         {9, 33, 1088, FORWARD, TN_4_BIT},
+                                         {5, 40, 584, FORWARD, TN_F32},
+                                         {3, 21, 72, OF_INPUT, TN_F32},
+                                         {11, 17, 264, FORWARD, TN_F16},
+                                         // an adapter's, of which all but the second are split
+                                         {75, 16, 584, FORWARD, 0},
+                                         {70, 8, 264, OF_INPUT, 0},
+                                         {136, 16, 531, OF_WEIGHT, 0},
+                                         {8, 72, 777, OF_WEIGHT, 0},
+                                         // 4 bits in small tiles and in large ones
+                                         {23, 70, 544, FORWARD, TN_4_BIT},
+                                         {20, 96, 136, OF_INPUT, TN_4_BIT},
+                                         {131, 139, 96, FORWARD, TN_4_BIT},
+                                         {70, 160, 72, OF_INPUT, TN_4_BIT},
+                                         {66, 65, 512, FORWARD, TN_4_BIT}};
+    trial->forms = TN_COUNT(forms);
+    if (trial->form)
+        return run_product(trial, product_like(&FORM(trial, forms)), weight_type_of(trial, &FORM(trial, forms)));
     // A large trial is long in m alone, in n and k, or in k alone, which keeps the reference's time down.
     const bool tall = tn_trial_between(trial, 0, 3) == 0;
     tn_matmul_args args = {.m = tn_trial_size(trial, 60, tall ? 3400 : 60)};
@@ -115,27 +178,45 @@ tn_status tn_case_matmul(tn_trial *trial) {
     const bool few = !trial->real && tn_trial_between(trial, 0, 2) == 0;
     if (few) args.m = tn_trial_between(trial, 1, 7);
     if (few && tn_trial_coin(trial)) args.k = tn_round_up(args.k, 64);
-    allow_for_sums(trial, args.k);
     args.transpose_a = !few && tn_trial_coin(trial);
     args.transpose_b = tn_trial_coin(trial);
-    const int64_t m = args.m, n = args.n, k = args.k;
-    DESCRIBE(trial, "m %" PRId64 ", n %" PRId64 ", k %" PRId64, m, n, k);
-    args.a = args.transpose_a ? input(trial, "a", k, m) : input(trial, "a", m, k);
-    draw_right_operand(trial, &args);
-    const int64_t addend = tn_trial_between(trial, 0, 2);
-    args.out = mixed(trial, "out", m, n, addend == 1);
-    if (addend) args.addend = addend == 1 ? args.out : mixed(trial, "addend", m, n, true);
-    if (tn_trial_coin(trial)) args.bias = mixed(trial, "bias", 1, n, true);
-    if (tn_trial_coin(trial)) {
-        args.activation = (int32_t)tn_trial_between(trial, TN_GELU, TN_SILU);
-        args.activation_gradient = tn_trial_coin(trial);
-        args.preactivation = mixed(trial, "preactivation", m, n, args.activation_gradient);
+    return run_product(trial, args, draw_weight_type(trial));
+}
+
+// The form is the first expert's product, and each of the others has a half to all of its tokens. They take two weights
+// in turn. If the tokens are very few, there are more experts than a warp has lanes.
+static tn_status run_experts(tn_trial *trial, const product_form *form) {
+    tn_matmul_args products[37], kinds[] = {product_like(form), product_like(form)};
+    const bool of_weights = form->role == OF_WEIGHT, adds = tn_trial_coin(trial);
+    const int64_t most = of_weights ? form->k : form->m, count = most < 4 ? TN_COUNT(products) : 3;
+    DESCRIBE(trial, "%" PRId64 " experts, m %" PRId64 ", n %" PRId64 ", k %" PRId64, count, form->m, form->n, form->k);
+    allow_for_sums(trial, form->k);
+    for (int64_t i = 0; i < TN_COUNT(kinds); i++) draw_right_operand(trial, weight_type_of(trial, form), &kinds[i]);
+    const tn_matrix a = input(trial, "a", count * most, of_weights ? form->m : form->k);
+    const tn_matrix out = mixed(trial, "out", count * form->m, form->n, adds);
+    for (int64_t i = 0; i < count; i++) {
+        tn_matmul_args *it = &products[i];
+        *it = kinds[i % TN_COUNT(kinds)];
+        if (i > 0) *(of_weights ? &it->k : &it->m) = tn_trial_between(trial, most / 2, most);
+        it->a = tn_matrix_at(a, i * most, 0);
+        it->out = tn_matrix_at(out, i * form->m, 0);
+        if (adds) it->addend = it->out;
     }
-    return TN_TRIAL_RUN(trial, matmul, &args);
+    return TN_TRIAL_RUN(trial, grouped_matmul, (&(tn_grouped_matmul_args){products, count}));
 }
 
 // As a mixture's experts have them: the groups' sizes differ, in their rows or, for a gradient, in the inner dimension.
 tn_status tn_case_grouped_matmul(tn_trial *trial) {
+    static const product_form forms[] = {{3, 8, 40, FORWARD, 0},
+                                         {16, 35, 96, FORWARD, TN_4_BIT},
+                                         {70, 21, 72, FORWARD, 0},
+                                         {40, 72, 24, OF_WEIGHT, 0},
+                                         {140, 75, 72, FORWARD, 0},
+                                         {140, 136, 24, OF_INPUT, 0},
+                                         {140, 96, 40, OF_INPUT, TN_4_BIT},
+                                         {136, 72, 70, OF_WEIGHT, 0}};
+    trial->forms = TN_COUNT(forms);
+    if (trial->form) return run_experts(trial, &FORM(trial, forms));
     tn_matmul_args products[TN_TRIAL_OPERANDS / 5];
     const int64_t count = tn_trial_between(trial, 1, TN_COUNT(products));
     const int64_t n = tn_trial_size(trial, 70, 300), width = tn_trial_size(trial, 50, 500);
@@ -147,7 +228,7 @@ tn_status tn_case_grouped_matmul(tn_trial *trial) {
         *it = (tn_matmul_args){.m = of_weights ? width : rows, n, of_weights ? rows : width, .transpose_a = of_weights};
         it->transpose_b = tn_trial_coin(trial);
         it->a = input(trial, "a", rows, width);
-        draw_right_operand(trial, it);
+        draw_right_operand(trial, draw_weight_type(trial), it);
         it->out = mixed(trial, "out", it->m, n, adds);
         if (adds) it->addend = it->out;
     }
@@ -481,19 +562,43 @@ static const int32_t *draw_first_keys(tn_trial *trial, int64_t samples, int64_t 
     return tn_trial_array(trial, "first_key", TN_I32, samples * length, first);
 }
 
+// ALiBi's slopes. Where every query sees all keys, so that some are left, the first half are also masked, as padding
+// is.
+static const float *draw_padded_biases(tn_trial *trial, const tn_attention_args *args) {
+    float biases[MOST_ROWS];
+    const int64_t length = args->length, count = args->samples * args->heads * length;
+    for (int64_t i = 0; i < count; i++)
+        biases[i] =
+            !args->causal && i % length < length / 2 ? -1e30F : (float)(i % length) / (float)(32 + i - i % length);
+    return tn_trial_array(trial, "key_bias", TN_F32, count, biases);
+}
+
 static tn_attention_args draw_attention(tn_trial *trial) {
+    // As Gemma, Gemma 2, BERT and BLOOM have it.
+    static const struct attention_form {
+        int64_t length, head_size;
+        bool causal, capped, biased;
+    } forms[] = {{67, 256, true, false, false},
+                 {35, 136, true, true, true},
+                 {133, 16, false, false, true},
+                 {70, 72, true, false, true},
+                 {40, 64, true, true, false}};
+    const struct attention_form *form = trial->form ? &FORM(trial, forms) : NULL;
+    trial->forms = TN_COUNT(forms);
     tn_attention_args args = {.samples = tn_trial_size(trial, 2, 1)};
     args.length = tn_trial_size(trial, 70, 520);
     args.kv_heads = tn_trial_size(trial, 2, 1);
     args.heads = args.kv_heads * tn_trial_between(trial, 1, 2);
     args.head_size = tn_trial_size(trial, args.length < 30 ? 130 : 36, 10);
-    static const int64_t head_sizes[] = {32, 64, 64, 80, 128}, shapes[][2] = {{1024, 64}, {512, 128}, {197, 64}};
+    static const int64_t head_sizes[] = {32, 64, 64, 80, 128}, shapes[][2] = {{1024, 64}, {512, 128}, {197, 256}};
     if (trial->aligned) {
         args.length = tn_trial_between(trial, trial->large ? 130 : 1, trial->large ? 280 : 70);
         args.head_size = head_sizes[tn_trial_between(trial, 0, TN_COUNT(head_sizes) - 1)];
     }
     if (trial->real) args.length = REAL(trial, shapes)[0], args.head_size = REAL(trial, shapes)[1];
     args.causal = tn_trial_between(trial, 0, 2) > 0;
+    if (form) args.length = form->length, args.head_size = form->head_size, args.causal = form->causal;
+    if (form && form->head_size == 256) args.samples = args.kv_heads = 1, args.heads = 2;
     args.scale = 1 / sqrtf((float)args.head_size);
     DESCRIBE(trial, "length %" PRId64 ", head size %" PRId64, args.length, args.head_size);
     if (args.causal && tn_trial_coin(trial)) args.first_key = draw_first_keys(trial, args.samples, args.length);
@@ -504,7 +609,10 @@ static tn_attention_args draw_attention(tn_trial *trial) {
     args.v = input(trial, "v", rows, args.kv_heads * args.head_size);
     args.out = output(trial, "out", rows, args.heads * args.head_size);
     args.log_sum_exp = floats(trial, "log_sum_exp", rows * args.heads, NAN);
-    if (!trial->large && tn_trial_between(trial, 0, 3) == 0) {
+    if (form) {
+        args.soft_cap = form->capped ? 1.5F : 0;
+        if (form->biased) args.key_bias = draw_padded_biases(trial, &args);
+    } else if (!trial->large && tn_trial_between(trial, 0, 3) == 0) {
         args.soft_cap = (float)tn_trial_between(trial, 0, 2);
         if (tn_trial_between(trial, 0, 2)) args.key_bias = floats(trial, "key_bias", rows * args.heads, 1);
     }
@@ -554,6 +662,14 @@ tn_status tn_case_cached_attention(tn_trial *trial) {
     args.head_size = tn_trial_size(trial, 130, 80);
     static const int64_t shapes[][2] = {{1024, 64}, {4096, 128}, {600, 256}};
     if (trial->real) args.capacity = REAL(trial, shapes)[0], args.head_size = REAL(trial, shapes)[1];
+    // Places, the head's size, and the queries that share a head of the cache.
+    static const int64_t forms[][3] = {{290, 256, 2}, {300, 24, 19}, {500, 128, 1}};
+    trial->forms = TN_COUNT(forms);
+    if (trial->form) {
+        args.capacity = FORM(trial, forms)[0], args.head_size = FORM(trial, forms)[1];
+        args.heads = args.kv_heads * FORM(trial, forms)[2];
+    }
+    if (trial->device->tensor_cores) trial->roundings = 1; // of the probabilities
     DESCRIBE(trial, "%" PRId64 " places, head size %" PRId64, args.capacity, args.head_size);
     tn_key_runs runs[3];
     for (tn_key_runs *it = runs; it < runs + args.samples; it++) {

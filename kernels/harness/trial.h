@@ -25,8 +25,10 @@ typedef struct tn_trial {
     bool aligned;   // asks for sizes and strides that are multiples of 8, as real models' are
     bool blank;     // matrices get no values
     int64_t real;   // from 1: asks for the case's real shape of that number, counted round
+    int64_t form;   // from 1: asks for that one of the case's forms. Such a trial is small and aligned
     tn_random random;
     // Set by the case.
+    int64_t forms;      // how many shapes it lists that lead to a kernel of their own, which chance would seldom reach
     double roundings;   // to 16 bits, between inputs and results, besides the result's own
     double truncations; // of an fp32 sum
     char shape[128];    // for messages

@@ -34,7 +34,7 @@ FAULTS = {
         "wrote outside an allocation",
     ),
     "a host read of device memory": (
-        ("attention.c", "return args->q.dtype != TN_F32", "return *args->log_sum_exp != 1 && args->q.dtype != TN_F32"),
+        ("attention.c", "return fits_tiles(", "return *args->log_sum_exp != 1 && fits_tiles("),
         "attention",
         "the host touched device memory",
     ),

@@ -39,6 +39,24 @@ inline float __uint_as_float(uint32_t bits) {
     return value;
 }
 
+// Blocks run one at a time, so the emulator cannot tell whether a fence is missing.
+inline void __threadfence() {}
+
+inline unsigned atomicInc(unsigned *address, unsigned most) {
+    const unsigned old = *address;
+    *address = old >= most ? 0 : old + 1;
+    return old;
+}
+
+template <class T> T __ldg(const T *address) { return *address; }
+
+inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selector) {
+    uint32_t out = 0;
+    for (int i = 0; i < 4; i++)
+        out |= (uint32_t)(uint8_t)(((uint64_t)high << 32 | low) >> (selector >> 4 * i & 7) * 8) << 8 * i;
+    return out;
+}
+
 template <class T> T __shfl_xor_sync(unsigned mask, T value, int distance) {
     struct operand {
         T given, got;

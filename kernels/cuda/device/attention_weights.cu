@@ -62,9 +62,9 @@ static __global__ void attention_weights_backward(const tn_attention_weights_arg
         UNROLLED(i, PACK) {
             const int key = (int)p.column + i;
             float slope;
-            scores[i] = adjusted(part, sample, key, scores[i], slope) / args.scale;
-            score_backward(scores[i], gradients[i], args, query, kept(args.dropout.probability > 0, args, query, key),
-                           sees(args, query, (int)position, key));
+            const float exponent = relative_exponent(adjusted(part, sample, key, scores[i], slope) * LOG2_E, query);
+            score_backward(scores[i], gradients[i], exponent, query,
+                           kept(args.dropout.probability > 0, args, query, key), sees(args, query, (int)position, key));
             gradients[i] *= slope;
         }
         store(part.weights, p, scores);

@@ -1,5 +1,5 @@
 // A thread to each pack.
-#include "kernels/cuda/device/functions.cuh"
+#include "kernels/cuda/device/epilogue.cuh"
 
 static __global__ void map(const tn_map_args args) {
     FOR_EACH(index, args.rows * packs_in(args.columns), 1) {
@@ -49,16 +49,7 @@ static __global__ void epilogue(const epilogue_args all) {
     const tn_matmul_args &args = all.product;
     FOR_EACH(index, args.m * packs_in(args.n), 1) {
         const place p = place_of(index, args.n);
-        pack x = load(all.value, p);
-        if (args.bias.data) x += load_under(args.bias, p);
-        if (args.activation_gradient) {
-            x *= slope(args.activation, load(args.preactivation, p));
-        } else if (args.activation) {
-            if (args.bias.data || all.value.data != args.preactivation.data) store(args.preactivation, p, x);
-            x = activate(args.activation, x);
-        }
-        if (args.addend.data) x += load(args.addend, p);
-        store(args.out, p, x);
+        finish_product(args, p, load(all.value, p), !args.bias.data && all.value.data == args.preactivation.data);
     }
 }
 

@@ -63,22 +63,3 @@ static __global__ void permute(const tn_permute_args args) {
 tn_status tn_cuda_permute(tn_device *device, const tn_permute_args *args) {
     return LAUNCH(device, permute, covering(device, args->count), *args);
 }
-
-static __global__ void dequantize(const tn_dequantize_args args) {
-    const tn_quantization how = args.quantization;
-    FOR_EACH(index, args.rows * packs_in(args.columns), 1) {
-        const place p = place_of(index, args.columns);
-        const int64_t first = args.first + p.row * args.codes.stride + p.column;
-        pack x;
-        UNROLLED(i, PACK) {
-            const int64_t from = first + tn_min(i, p.left - 1);
-            x[i] = how.levels[tn_code_at(args.codes.data, from)] * how.scales[from >> how.shift];
-            if (how.rounding != TN_F32) x[i] = widen(how.rounding, narrow(how.rounding, x[i], 0));
-        }
-        store(args.out, p, x);
-    }
-}
-
-tn_status tn_cuda_dequantize(tn_device *device, const tn_dequantize_args *args) {
-    return LAUNCH(device, dequantize, covering(device, args->rows * packs_in(args->columns)), *args);
-}

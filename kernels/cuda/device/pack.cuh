@@ -9,12 +9,22 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <type_traits>
+
 #include "kernels/cuda/device/launch.cuh"
 
 constexpr int PACK = 8;
 
 // Always unrolled, so that packs stay in registers.
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+
+// Compiles `run` twice, so that a choice is made once and not for each element.
+template <class Run> DEVICE void with_choice(bool choice, Run run) {
+    if (choice)
+        run(std::true_type());
+    else
+        run(std::false_type());
+}
 
 struct pack {
     float values[PACK];
@@ -37,6 +47,28 @@ DEVICE uint32_t narrow(tn_dtype dtype, float first, float second) {
 // Of the low half.
 DEVICE float widen(tn_dtype dtype, uint32_t word) {
     return dtype == TN_BF16 ? __uint_as_float(word << 16) : __half2float(__half_raw{(unsigned short)word});
+}
+
+DEVICE uint4 narrow(tn_dtype dtype, const pack &x) {
+    return {narrow(dtype, x[0], x[1]), narrow(dtype, x[2], x[3]), narrow(dtype, x[4], x[5]), narrow(dtype, x[6], x[7])};
+}
+
+DEVICE pack widen(tn_dtype dtype, uint4 all) {
+    const uint32_t words[] = {all.x, all.y, all.z, all.w};
+    pack x;
+    UNROLLED(i, PACK) x[i] = widen(dtype, words[i / 2] >> i % 2 * 16);
+    return x;
+}
+
+// A whole pack at an address that is a multiple of 16.
+DEVICE pack load_aligned(const float *from) {
+    const float4 low = ((const float4 *)from)[0], high = ((const float4 *)from)[1];
+    return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+}
+
+DEVICE void store_aligned(float *to, const pack &x) {
+    ((float4 *)to)[0] = {x[0], x[1], x[2], x[3]};
+    ((float4 *)to)[1] = {x[4], x[5], x[6], x[7]};
 }
 
 DEVICE tn_matrix floats(const float *data) { return {(float *)data, TN_F32, 0}; }
@@ -84,12 +116,9 @@ DEVICE pack load(tn_matrix matrix, place p, float blank = 0) {
     if (!is_whole(start, p)) {
         UNROLLED(i, PACK) x[i] = i < p.left ? load(start, i) : blank;
     } else if (start.dtype == TN_F32) {
-        const float4 low = ((const float4 *)start.data)[0], high = ((const float4 *)start.data)[1];
-        x = {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+        x = load_aligned((const float *)start.data);
     } else {
-        const uint4 all = *(const uint4 *)start.data;
-        const uint32_t words[] = {all.x, all.y, all.z, all.w};
-        UNROLLED(i, PACK) x[i] = widen(start.dtype, words[i / 2] >> i % 2 * 16);
+        x = widen(start.dtype, *(const uint4 *)start.data);
     }
     return x;
 }
@@ -104,11 +133,9 @@ DEVICE void store(tn_matrix matrix, place p, const pack &x) {
         UNROLLED(i, PACK)
             if (i < p.left) store(start, i, x[i]);
     } else if (dtype == TN_F32) {
-        ((float4 *)start.data)[0] = {x[0], x[1], x[2], x[3]};
-        ((float4 *)start.data)[1] = {x[4], x[5], x[6], x[7]};
+        store_aligned((float *)start.data, x);
     } else {
-        *(uint4 *)start.data = {narrow(dtype, x[0], x[1]), narrow(dtype, x[2], x[3]), narrow(dtype, x[4], x[5]),
-                                narrow(dtype, x[6], x[7])};
+        *(uint4 *)start.data = narrow(dtype, x);
     }
 }
 

@@ -28,11 +28,16 @@ DEVICE float unless_dropped(bool drops, float weight, const tn_attention_args &a
     return kept(drops, args, query, key) == 0 ? 0 : weight;
 }
 
-// Turns a score into its weight, and the weight's gradient into the scaled score's.
-DEVICE void score_backward(float &score, float &gradient, const tn_attention_args &args, const tn_query &query,
-                           float factor, bool seen) {
-    const float probability = seen ? fast_exp2(score * (args.scale * LOG2_E) - query.log2_sum_exp) : 0;
-    score = probability * factor;
+// No weight exceeds 1. But if all of a query's keys are masked by huge biases, rounding could make one overflow.
+DEVICE float relative_exponent(float exponent, const tn_query &query) {
+    return fminf(exponent - query.log2_sum_exp, 0);
+}
+
+// Gives the weight whose exponent that is, and turns the weight's gradient into the score's.
+DEVICE void score_backward(float &weight, float &gradient, float exponent, const tn_query &query, float factor,
+                           bool seen) {
+    const float probability = seen ? fast_exp2(exponent) : 0;
+    weight = probability * factor;
     gradient = probability * (gradient * factor - query.expected);
 }
 
