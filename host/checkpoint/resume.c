@@ -109,14 +109,31 @@ static tn_status restore(tn_resumer *from) {
     return TN_OK;
 }
 
-// The first rank checks the files and chooses. Each then reads its own share of them.
+// The newest checkpoint is nearly always whole, so the ranks check its files side by side. If it is, they all have it.
+static tn_status try_newest(tn_resumer *from, const char *store) {
+    tn_world *world = from->state->world;
+    tn_arena own = {.error = &(tn_error){0}}; // whatever is wrong is found again, and reported then
+    const char *newest = tn_world_leads(world) ? tn_store_newest(&own, store) : NULL;
+    newest = tn_world_broadcast_text(world, from->state->instances->engine, newest ? newest : "", 0);
+    json_t *record = newest && *newest ? tn_store_open(&own, newest, world->layout.in[TN_WORLD]) : NULL;
+    double whole = record != NULL;
+    if (newest && tn_world_all_reduce(world, &whole, 1, TN_MIN) == TN_OK && whole > 0) {
+        from->folder = tn_arena_format(&from->arena, "%s", newest);
+        from->record = json_incref(record);
+    }
+    json_decref(record);
+    tn_arena_free(&own);
+    return from->arena.error->status;
+}
+
+// Otherwise the first rank checks the files and chooses. Each then reads its own share of them.
 static tn_status find_and_restore(tn_resumer *from) {
     tn_world *world = from->state->world;
     tn_arena *arena = &from->arena;
-    if (tn_world_leads(world))
-        (void)tn_store_open_newest(arena, tn_path_join(arena, from->state->settings->output_dir, TN_STORE_FOLDER),
-                                   &from->folder,
-                                   &from->record); // shared below
+    const char *store = tn_path_join(arena, from->state->settings->output_dir, TN_STORE_FOLDER);
+    if (world->groups[TN_WORLD]) TN_TRY(try_newest(from, store));
+    if (tn_world_leads(world) && !from->record)
+        (void)tn_store_open_newest(arena, store, &from->folder, &from->record); // shared below
     TN_TRY(tn_world_share_failure(world, arena->error));
     const char *folder =
         tn_world_broadcast_text(world, from->state->instances->engine, from->folder ? from->folder : "", 0);

@@ -174,20 +174,23 @@ static tn_status check_file(tn_arena *arena, const char *path, const json_t *ent
 
 #define LISTS(files, name) (json_object_get(files, name) || json_object_get(files, name TN_INDEX_SUFFIX))
 
-static tn_status check_files(tn_arena *arena, const char *checkpoint, bool has_state) {
+static tn_status check_files(tn_arena *arena, const char *checkpoint, bool has_state, tn_coordinate share) {
     json_t *files = tn_json_read(arena, tn_path_join(arena, checkpoint, checksums_file));
     if (!json_object_get(files, TN_RECORD_FILE) || (has_state && !LISTS(files, TN_STATE_FILE)) ||
         (!LISTS(files, TN_MODEL_WEIGHTS) && !json_object_get(files, TN_ADAPTER_WEIGHTS)))
         tn_report(arena->error, TN_BAD_INPUT, "%s/%s leaves out a file", checkpoint, checksums_file);
+    int32_t turn = 0;
     for (void *file = json_object_iter(files); file && arena->error->status == TN_OK;
          file = json_object_iter_next(files, file))
-        check_file(arena, tn_path_join(arena, checkpoint, json_object_iter_key(file)), json_object_iter_value(file));
+        if (turn++ % share.size == share.rank)
+            check_file(arena, tn_path_join(arena, checkpoint, json_object_iter_key(file)),
+                       json_object_iter_value(file));
     json_decref(files);
     return arena->error->status;
 }
 
 // The format comes first, since a later one may keep its checksums in another way.
-static json_t *open_checked(tn_arena *arena, const char *checkpoint, bool *too_new) {
+static json_t *open_checked(tn_arena *arena, const char *checkpoint, tn_coordinate share, bool *too_new) {
     json_t *record = tn_json_read(arena, tn_path_join(arena, checkpoint, TN_RECORD_FILE));
     const int64_t format = json_integer_value(json_object_get(record, "format"));
     if ((*too_new = format > TN_CHECKPOINT_FORMAT))
@@ -195,15 +198,20 @@ static json_t *open_checked(tn_arena *arena, const char *checkpoint, bool *too_n
                   "%s has checkpoint format %" PRId64 ", and this Tenter reads up to %d; use a newer one", checkpoint,
                   format, TN_CHECKPOINT_FORMAT);
     if (arena->error->status == TN_OK &&
-        check_files(arena, checkpoint, !json_is_true(json_object_get(record, "only_model"))) == TN_OK)
+        check_files(arena, checkpoint, !json_is_true(json_object_get(record, "only_model")), share) == TN_OK)
         return record;
     json_decref(record);
     return NULL;
 }
 
-json_t *tn_store_open(tn_arena *arena, const char *checkpoint) {
+json_t *tn_store_open(tn_arena *arena, const char *checkpoint, tn_coordinate share) {
     lock(arena, checkpoint, LOCK_SH);
-    return open_checked(arena, checkpoint, &(bool){0});
+    return open_checked(arena, checkpoint, share, &(bool){0});
+}
+
+const char *tn_store_newest(tn_arena *arena, const char *store) {
+    const listed *newest = list_steps(arena, store, "");
+    return newest ? newest->path : NULL;
 }
 
 // Only what is missing or wrong is damaged. What cannot be read just now may be sound.
@@ -220,7 +228,7 @@ tn_status tn_store_open_newest(tn_arena *arena, const char *store, const char **
         tn_arena files = {.error = &damage};
         bool too_new;
         lock(arena, next->path, LOCK_SH);
-        if ((*record = open_checked(&files, next->path, &too_new))) *checkpoint = next->path;
+        if ((*record = open_checked(&files, next->path, TN_ALL_FILES, &too_new))) *checkpoint = next->path;
         tn_arena_free(&files);
         // A run that is still going has removed it since the listing, and so has a newer one.
         if (!*record && !tn_path_is_listed(next->path)) return tn_store_open_newest(arena, store, checkpoint, record);

@@ -34,9 +34,12 @@ void tn_store_abandon(tn_arena *arena, const char *partial);
 // next time or, if none is to be kept, waited for.
 tn_status tn_store_rotate(tn_arena *arena, const char *store, int64_t kept);
 
-// Checks every file of a checkpoint, and gives its checkpoint.json, which the caller owns. It stays open, and
-// so safe from rotation, until the arena is freed.
-json_t *tn_store_open(tn_arena *arena, const char *checkpoint);
+// Checks a checkpoint's files, and gives its checkpoint.json, which the caller owns. It stays open, and so safe from
+// rotation, until the arena is freed. Ranks may each check a share of the files.
+json_t *tn_store_open(tn_arena *arena, const char *checkpoint, tn_coordinate share);
+#define TN_ALL_FILES ((tn_coordinate){0, 1})
+// Unchecked. NULL if there is none.
+const char *tn_store_newest(tn_arena *arena, const char *store);
 // The newest that is whole, with a warning for each newer one. Both results are NULL if there is none.
 tn_status tn_store_open_newest(tn_arena *arena, const char *store, const char **checkpoint, json_t **record);
 // Renames those after `step`, which must be damaged, so that the run can save those steps again.

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 enum {
-    AT_ONCE = 1 << 20,    // elements in a stretch
+    AT_ONCE = 1 << 18,    // elements in a stretch
     LEAST_SHARE = 1 << 20 // bytes that are worth a file of their own
 };
 

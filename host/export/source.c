@@ -54,7 +54,7 @@ tn_status tn_export_source_open(tn_arena *arena, const char *path, tn_export_sou
     if (!tn_path_is_folder(path)) return tn_refuse(arena->error, "%s is not a folder", path);
     if (!tn_path_exists(tn_path_join(arena, path, TN_RECORD_FILE)))
         TN_TRY(tn_store_open_newest(arena, tn_path_is_folder(store) ? store : path, &source->folder, &source->record));
-    else if (!(source->record = tn_store_open(arena, path)))
+    else if (!(source->record = tn_store_open(arena, path, TN_ALL_FILES)))
         return tn_failure(arena->error);
     if (!source->record) return (source->folder = find_model(arena, path)) ? TN_OK : tn_failure(arena->error);
     TN_TRY(tn_arena_defer(arena, release, source->record));

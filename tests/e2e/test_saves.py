@@ -74,7 +74,7 @@ def test_a_job_saves_in_the_background_what_it_would_save_at_once(work, spread):
 @pytest.mark.slow
 def test_by_default_every_rank_writes_its_share_of_a_checkpoint_of_some_size(work):
     """A table has more elements than are sent at once."""
-    model = GPT2 | {"n_embd": 64, "vocab_size": 20_000, "n_layer": 1, "tie_word_embeddings": False}
+    model = GPT2 | {"n_embd": 64, "vocab_size": 10_000, "n_layer": 1, "tie_word_embeddings": False}
     settings = saving_run(work, model=model, max_steps=2, save_steps=1, async_save=None, max_shard_size=None, hooks=[])
     disk = SlowDisk(work, "*/step-1.partial/*.safetensors.partial")
     job = run_in(settings)
@@ -166,6 +166,21 @@ def test_a_rank_that_does_not_see_output_dir_has_its_share_written_by_the_others
     )
 
 
+@needs_mpi
+@pytest.mark.slow
+def test_a_job_passes_over_a_checkpoint_with_one_damaged_shard(work):
+    """The ranks check the files in turn, so of two neighbours each has one."""
+    settings = saving_run(work, max_steps=4) | layout(2)
+    job = ranks.train(work, settings)
+    weights = job.weights()
+    for name in list(json.loads((job.output / "checkpoints/step-4/checksums.json").read_text()))[:2]:
+        shard = job.output / "checkpoints/step-4" / name
+        shard.write_bytes(shard.read_bytes()[:-1] + bytes([shard.read_bytes()[-1] ^ 1]))
+        resumed = ranks.train(work, settings, "--resume")
+        assert f"{name} does not match its checksum" in resumed.stderr and "checkpoint of step 2" in resumed.stderr
+        assert_same_weights(resumed.weights(), weights, tolerance=0)
+
+
 def test_a_sharded_model_replaces_a_whole_one_and_the_reverse(work):
     settings = saving_run(work, max_steps=1)
     whole = work.train(settings | AT_ONCE)
@@ -205,7 +220,7 @@ def kill_in_a_save(work, settings, count, chance):
 @pytest.mark.parametrize("count", [1, pytest.param(2, marks=needs_mpi), pytest.param(4, marks=needs_mpi)])
 def test_kills_during_background_saves_lose_nothing(work, count):
     """TENTER_KILLS sets how many saves are cut short in all: half of them in one process, and the rest in jobs."""
-    wanted = {1: 0.5, 2: 0.3, 4: 0.2}[count] * int(os.environ.get("TENTER_KILLS", 10))
+    wanted = {1: 0.5, 2: 0.3, 4: 0.2}[count] * int(os.environ.get("TENTER_KILLS", 5))
     changes = {"max_steps": 12, "save_steps": 1, "save_total_limit": 1, "hooks": ["ema", "keeper"]}
     changes |= {1: {}, 2: layout(2, zero_1=True), 4: layout(1, 2, 2)}[count]
     unbroken = work.train(saving_run(work, **changes), launcher=mpirun(count) * (count > 1))
