@@ -35,9 +35,9 @@ static void bark_if_due(const tn_watchdog *watchdog, double silent) {
     const bool suspect = watchdog->locate(watchdog->owner, place, sizeof place) && !awaited;
     if (!suspect && silent < watchdog->seconds + 2.5 + tn_launch_patience()) return;
     if (awaited) describe_wait(watchdog->world, awaited, others, sizeof others);
-    tn_print(stderr, "error: rank %" PRId32 " has %s%s for over %g s (collective_timeout), %s",
+    tn_print(stderr, "error: rank %" PRId32 " has %s%s for over %g s (collective_timeout), %s%s",
              watchdog->world->layout.in[TN_WORLD].rank, awaited ? "waited for " : "stalled", others, watchdog->seconds,
-             place);
+             place, awaited ? "; another rank has died or hung, or the network is down" : "");
     _exit(TN_FAILED);
 }
 

@@ -16,7 +16,7 @@ static bool locate(const void *owner, char *text, size_t size) {
     if (instance)
         snprintf(text, size, "in plugin %s, in %s, %s", instance->choice.name, instance->caller.slot, step);
     else
-        snprintf(text, size, "%s", step);
+        snprintf(text, size, "%s%s", step, trainer->saver.in_flight ? ", with a checkpoint being written" : "");
     return instance != NULL;
 }
 

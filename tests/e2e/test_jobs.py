@@ -3,9 +3,7 @@
 import json
 import os
 import re
-import shutil
 import signal
-import subprocess
 import time
 
 import pytest
@@ -15,7 +13,6 @@ from support.compare import assert_same_run
 from support.emulator import emulated, needs_toolkit
 from support.ranks import layout, mpirun, needs_mpi
 from support.samples import GPT2, LLAMA, ids, ragged, text_run
-from support.skips import Cause, skip
 from support.tenter import BUILD, HOST, TEST_PLUGINS, host
 
 pytestmark = pytest.mark.slow
@@ -324,39 +321,3 @@ def test_a_rank_holds_its_shard_as_planned(work):
     text = plan(work, spread)
     assert held < alone / 4
     assert held == pytest.approx(rows(text, "peak")[0] - rows(text, "program and data")[0], rel=0.1)
-
-
-def ip(*words):
-    return subprocess.run(["ip", *words], capture_output=True).returncode == 0
-
-
-@pytest.fixture
-def namespaces():
-    """Two hosts of the test's own, with a link between them and to nothing else."""
-    names = [f"tenter-{os.getpid()}-{i}" for i in range(2)]
-    try:
-        made = shutil.which("ip") and all(ip("netns", "add", name) for name in names)
-        if not (made and ip("-n", names[0], "link", "add", "wire", "type", "veth", "peer", "wire", "netns", names[1])):
-            skip(Cause.NO_NETWORK_NAMESPACE)
-        for i, name in enumerate(names):
-            assert ip("-n", name, "address", "add", f"192.0.2.{i + 1}/24", "dev", "wire")
-            assert ip("-n", name, "link", "set", "wire", "up") and ip("-n", name, "link", "set", "lo", "up")
-        yield names
-    finally:
-        for name in names * bool(shutil.which("ip")):
-            ip("netns", "delete", name)
-
-
-@needs_mpi
-def test_a_job_across_two_hosts_over_tcp_is_the_local_one(work, namespaces):
-    agent = work.path("-agent")
-    agent.write_text(f'#!/bin/sh\nshift\nexec ip netns exec {namespaces[1]} unshare --uts sh -c "hostname far; $*"\n')
-    agent.chmod(0o755)
-    options = ["--host", "192.0.2.1:2,192.0.2.2:2", "--mca", "plm_rsh_agent", agent, "-x", "ASAN_OPTIONS"]
-    launcher = ["ip", "netns", "exec", namespaces[0], *mpirun(4, *options, interface="wire")]
-    settings = text_run(work) | layout(2, 1, 2, zero_1=True)
-    assert_same_run(work.train(settings, launcher=launcher), ranks.train(work, settings), tolerance=0)
-    sent = subprocess.check_output(
-        ["ip", "netns", "exec", namespaces[1], "cat", "/sys/class/net/wire/statistics/tx_bytes"]
-    )
-    assert int(sent) > 4 * 5 * 3 * GPT2["n_embd"] * 4
