@@ -40,6 +40,7 @@ static const tn_flag_spec flags[TN_FLAGS] = {
     [TN_FLAG_REPETITION_PENALTY] = {"--repetition-penalty", "R", "above 1 discourages repeats (the model's, or 1)"},
     [TN_FLAG_SEED] = {"--seed", "N", "of the draws (42)"},
     [TN_FLAG_RANKS] = {"--ranks", "N", "for a job of so many, without launching it"},
+    [TN_FLAG_MEMORY] = {"--memory", "SIZE", "of each rank, such as 80GB: list the layouts that fit"},
     [TN_FLAG_MAX_SHARD_SIZE] = {"--max-shard-size", "SIZE",
                                 "the most that one file of a folder holds (" TN_MAX_SHARD_SIZE ")"},
 };
@@ -56,7 +57,7 @@ static const tn_command commands[] = {
     {"predict", "RUN.yaml", "print each evaluation sample's loss, and a classifier's label, as JSON", RUN_FLAGS,
      tn_command_predict},
     {"plan", "RUN.yaml", "show the settings, the data, the hooks' order and the memory, without training",
-     RUN_FLAGS | 1 << TN_FLAG_RANKS, tn_command_plan},
+     RUN_FLAGS | 1 << TN_FLAG_RANKS | 1 << TN_FLAG_MEMORY, tn_command_plan},
     {"export", "SOURCE TARGET", "write a checkpoint, output_dir or model as a model folder, or as TARGET.gguf",
      1 << TN_FLAG_DTYPE | 1 << TN_FLAG_MAX_SHARD_SIZE | 1 << TN_FLAG_PLUGIN_DIR, tn_command_export},
     {"generate", "MODEL_DIR", "continue a text, or answer a file of prompts, as generation_config.json says",

@@ -35,6 +35,7 @@ typedef enum tn_flag {
     TN_FLAG_REPETITION_PENALTY,
     TN_FLAG_SEED,
     TN_FLAG_RANKS,
+    TN_FLAG_MEMORY,
     TN_FLAG_MAX_SHARD_SIZE,
     TN_FLAGS
 } tn_flag;

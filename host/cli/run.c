@@ -103,11 +103,13 @@ static tn_status predict(tn_trainer *trainer, const tn_invocation *call, void *c
 static tn_status plan(tn_trainer *trainer, const tn_invocation *call, void *context, tn_error *error) {
     (void)context;
     const char *text = tn_flag_value(call, TN_FLAG_RANKS);
-    int64_t ranks = 0;
+    int64_t ranks = 0, memory = 0;
     if (text && (!tn_node_integer(&(tn_node){TN_NODE_SCALAR, .text = text}, &ranks) || ranks < 1 || ranks > INT32_MAX))
         return tn_refuse(error, "--ranks must be a whole number of 1 or more, not \"%s\"", text);
+    TN_TRY(tn_flag_bytes(call, TN_FLAG_MEMORY, NULL, &memory, error));
+    if (memory && !ranks) return tn_refuse(error, "--memory needs --ranks, the number of ranks that each have so much");
     TN_TRY(configure(trainer, call, error));
-    return tn_trainer_plan(trainer, (int32_t)ranks);
+    return memory ? tn_trainer_advise(trainer, (int32_t)ranks, memory) : tn_trainer_plan(trainer, (int32_t)ranks);
 }
 
 tn_status tn_command_train(const tn_invocation *call, tn_error *error) {

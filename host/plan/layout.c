@@ -147,3 +147,17 @@ void tn_print_traffic(const tn_worker *worker) {
     puts("\n# Sent by each rank in a step, if collectives go round rings");
     print_table(worker, count_traffic, names, IN_ALL + 1);
 }
+
+static double most_of(const tn_worker *worker, row_counter *count, int rows) {
+    double most = 0;
+    for (int64_t stage = 0; stage < worker->stages.stages; stage++) {
+        double bytes[MOST_ROWS] = {0}, total = 0;
+        count(worker, stage, bytes);
+        for (int row = 0; row < rows; row++) total += bytes[row];
+        most = fmax(most, total);
+    }
+    return most;
+}
+
+double tn_most_tensor_bytes(const tn_worker *worker) { return most_of(worker, count_memory, PROGRAM); }
+double tn_most_sent_bytes(const tn_worker *worker) { return most_of(worker, count_traffic, IN_ALL); }

@@ -5,8 +5,8 @@
 #include "host/plan/layout.h"
 #include "host/plan/lengths.h"
 #include "host/plan/sample.h"
+#include "host/plan/steps.h"
 #include "host/plugins/call.h"
-#include "host/worker/dry_run.h"
 
 #include <inttypes.h>
 
@@ -24,25 +24,6 @@ static void print_hooks(const tn_instances *instances) {
     }
 }
 
-static tn_status run_step(tn_worker *worker, const tn_samples *source) {
-    tn_step_clear(&worker->step);
-    worker->run.step++;
-    TN_TRY(TN_FIRE(&worker->instances, callback, on_batch_start));
-    return TN_SCOPED(&worker->engine, tn_step_run(&worker->step, tn_batch_in_order(&worker->instances, source, 0)));
-}
-
-// The second step has the optimizer's state beside its activations.
-static tn_status run_longest(tn_worker *worker) {
-    const tn_run *run = &worker->run;
-    tn_samples longest = {worker->data.train.dataset, .count = tn_min(run->batch_size, run->train_samples)};
-    int64_t *indices = tn_arena_allocate(&worker->arena, longest.count, sizeof *indices);
-    if (run->world.size > 1)
-        worker->step.executor.usage = tn_arena_allocate(&worker->arena, run->pipeline.size, sizeof(tn_usage));
-    if (!(longest.indices = indices) || worker->error->status != TN_OK) return TN_FAILED;
-    for (int64_t i = 0; i < longest.count; i++) indices[i] = worker->data.train.longest_sample;
-    return run_step(worker, &longest);
-}
-
 tn_status tn_print_plan(tn_worker *worker) {
     const tn_run *run = &worker->run;
     const tn_micro_batches *micro_batches = &worker->step.micro_batches;
@@ -57,15 +38,14 @@ tn_status tn_print_plan(tn_worker *worker) {
     TN_TRY(TN_SCOPED(&worker->engine, tn_print_lengths(&worker->engine, &worker->data.train)));
     if (run->world.size > 1) tn_print_layout(worker);
     print_hooks(&worker->instances);
-    worker->instances.dry = true;
-    TN_TRY(tn_dry_run_estimate_hooks(worker, &worker->instances));
-    TN_TRY(TN_FIRE(&worker->instances, callback, on_train_start));
-    TN_TRY(run_step(worker, &worker->data.train));
+    TN_TRY(tn_plan_start(worker));
+    TN_TRY(tn_plan_step(worker, &worker->data.train));
     const bool shifted = !worker->model.task.name || tn_task_is(&worker->model.task, TN_CAUSAL_LM);
     if (micro_batches->count)
         TN_TRY(TN_SCOPED(&worker->engine, tn_print_sample(&worker->engine, worker->data.tokenizer,
                                                           tn_micro_batch_rows(micro_batches, 0), shifted)));
-    TN_TRY(run_longest(worker));
+    // The second step has the optimizer's state beside its activations.
+    TN_TRY(tn_plan_longest_step(worker, tn_min(run->batch_size, run->train_samples)));
     tn_print_timeline(&worker->step);
     tn_step_clear(&worker->step);
     tn_reader_stop(&worker->step.loader.reader);

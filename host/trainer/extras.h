@@ -9,6 +9,8 @@
 
 // In place of tn_trainer_train. `ranks` is the job's size, or 0 for the least that the layout allows.
 tn_status tn_trainer_plan(tn_trainer *trainer, int32_t ranks);
+// Likewise: lists the layouts that fit on so many ranks, each with so much memory.
+tn_status tn_trainer_advise(tn_trainer *trainer, int32_t ranks, int64_t memory_bytes);
 // Likewise. `stream` is NULL on the ranks that do not print.
 tn_status tn_trainer_predict(tn_trainer *trainer, FILE *stream);
 // Likewise, for settings that name a model folder.

@@ -4,6 +4,7 @@
 #include "host/base/files.h"
 #include "host/checkpoint/fingerprint.h"
 #include "host/config/overrides.h"
+#include "host/data/repeated.h"
 #include "host/formats/adapter_folder.h"
 #include "host/model/adapter.h"
 #include "host/model/build.h"
@@ -13,6 +14,7 @@
 #include "host/trainer/hooks.h"
 #include "host/trainer/ranks.h"
 #include "host/trainer/resolved.h"
+#include "kernels/counting.h"
 
 #include <inttypes.h>
 
@@ -28,6 +30,10 @@ static tn_status read_settings(tn_trainer *trainer) {
 
 static tn_status find_plugins(tn_trainer *trainer) {
     tn_arena *arena = &trainer->arena;
+    if (trainer->lent) {
+        trainer->catalog = trainer->lent->lender->catalog;
+        return TN_OK;
+    }
     const tn_list *folders = &trainer->settings.plugin_dirs;
     for (int64_t i = 0; i < folders->count; i++)
         TN_TRY(tn_search_path_add(arena, &trainer->folders, folders->texts[i],
@@ -77,12 +83,33 @@ static tn_status build_model(tn_worker *worker) {
     return status;
 }
 
+// Its blocks need not be cached and merged, which would take most of the time.
+static tn_status borrow_device(tn_worker *worker, const tn_worker *lender) {
+    tn_device *device = worker->engine.device = tn_counting_device_open(lender->engine.device);
+    if (!device) return tn_fail(worker->error, "out of memory");
+    device->error = worker->error;
+    device->pool.chunk_bytes = 0;
+    return TN_OK;
+}
+
+// One batch of it is enough.
+static tn_status borrow_data(tn_worker *worker, tn_lent *lent) {
+    const tn_datasets *data = &lent->lender->worker.data;
+    worker->data.info = data->info;
+    worker->data.train =
+        (tn_samples){.count = tn_min(data->train.count, worker->settings->batch_size), .longest = data->train.longest};
+    return tn_repeated_open(&worker->instances, &worker->settings->train_dataset, &lent->sample, &worker->data.train);
+}
+
 // All that a rank does by itself.
 static tn_status prepare(tn_trainer *trainer) {
     const tn_settings *settings = &trainer->settings;
     tn_worker *worker = &trainer->worker;
     const bool writes = worker->step.updater.saves = !(trainer->flags & TN_NO_OUTPUT);
-    TN_TRY(tn_worker_open_device(worker));
+    const tn_worker *lender = trainer->lent ? &trainer->lent->lender->worker : NULL;
+    TN_TRY(lender ? borrow_device(worker, lender) : tn_worker_open_device(worker));
+    if (lender)
+        worker->data.tokenizer = lender->data.tokenizer, worker->data.chat_template = lender->data.chat_template;
     if (writes && tn_world_leads(&worker->world)) TN_TRY(tn_output_check(&trainer->output));
     if (settings->resuming) TN_TRY(tn_resume_replace_folders(&trainer->arena, &trainer->settings));
     TN_TRY(find_adapter(trainer));
@@ -96,7 +123,7 @@ static tn_status prepare(tn_trainer *trainer) {
     TN_TRY(tn_start_hooks(trainer));
     trainer->output.adapter = worker->model.adapter.instance;
     if (writes && trainer->output.adapter && tn_world_leads(&worker->world)) TN_TRY(tn_output_check(&trainer->output));
-    TN_TRY(tn_datasets_open(&worker->data, &worker->instances));
+    TN_TRY(lender ? borrow_data(worker, trainer->lent) : tn_datasets_open(&worker->data, &worker->instances));
     TN_TRY(tn_order_size_run(&worker->data, &worker->instances));
     tn_settings_count_steps(&trainer->settings, worker->run.total_steps);
     TN_TRY(build_model(worker));

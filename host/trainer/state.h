@@ -28,6 +28,12 @@ static inline bool tn_needs_only_model(tn_purpose purpose) {
     return purpose == TN_TO_GENERATE || purpose == TN_TO_EXPORT;
 }
 
+// What a trainer that only counts a layout has from another.
+typedef struct tn_lent {
+    const tn_trainer *lender;
+    tn_batch sample; // the longest
+} tn_lent;
+
 struct tn_trainer {
     tn_error error;
     tn_arena arena;
@@ -40,6 +46,7 @@ struct tn_trainer {
     int64_t attachment_count;
     tn_folder *folders;
     int32_t planned_ranks;       // 0 is the fewest
+    tn_lent *lent;               // or NULL
     void (*after_joining)(void); // optional
 
     // What comes of that.

@@ -38,10 +38,19 @@ tn_trainer *tn_trainer_new(void) {
     return trainer;
 }
 
+static void give_back(tn_trainer *trainer) {
+    tn_datasets *data = &trainer->worker.data;
+    tn_worker_stop(&trainer->worker);
+    trainer->catalog = (tn_catalog){0};
+    if (data->tokenizer == trainer->lent->lender->worker.data.tokenizer)
+        data->tokenizer = NULL, data->chat_template = NULL;
+}
+
 void tn_trainer_free(tn_trainer *trainer) {
     if (!trainer) return;
     tn_worker *worker = &trainer->worker;
     tn_resume_close(&trainer->resumer);
+    if (trainer->lent) give_back(trainer);
     tn_worker_free(worker);
     const bool failed = trainer->error.status != TN_OK;
     // A rank that has failed alone leaves its device open, since transfers that will never end may be queued on it.

@@ -10,8 +10,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static const double usable_share = 0.85; // the rest is for the system or the driver, and kernels' scratch
-
 typedef struct need {
     int64_t lasting, passing; // bytes: whatever the size of a micro-batch, and on top of that
 } need;
@@ -144,7 +142,7 @@ static tn_status measure(const trial *it, int64_t samples, need *found) {
 }
 
 static tn_status search(const trial *it, int64_t samples, double *fitting) {
-    const int64_t memory = it->live->engine.device->memory_bytes, budget = (int64_t)(usable_share * (double)memory);
+    const int64_t memory = it->live->engine.device->memory_bytes, budget = (int64_t)(TN_USABLE_SHARE * (double)memory);
     need found = {0};
     TN_TRY(measure(it, samples, &found));
     // A later batch may have longer samples, so a limit is needed even if this one fits.

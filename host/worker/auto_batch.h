@@ -7,5 +7,7 @@
 
 #include "host/worker/worker.h"
 
+#define TN_USABLE_SHARE 0.85 // of the memory. The rest is for the system or the driver, and kernels' scratch
+
 // A tn_batch_sizer's `measure`, whose owner is the live tn_worker.
 double tn_auto_batch_measure(void *owner, const tn_batch *batch, int64_t samples);

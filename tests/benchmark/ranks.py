@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmark.sides import KEEP_MEMORY, one_batch, time_pytorch, time_tenter
 from benchmark.workloads import WORKLOADS
 from support.ranks import layout
+from support.samples import LLAMA_70B
 from support.tenter import ROOT, host
 
 TWO_RANKS = ["mpirun", "--allow-run-as-root", "-n", 2]
@@ -69,4 +70,6 @@ def time_ranks(work, options):
         what = f"idle under `{schedule}`, {count} micro-batches on {stages} stages"
         print(f"| {what} | {idle} | {bubble / (count + bubble):.2%} |")
     seconds = statistics.median(plan(*LARGE)[1] for _ in range(5))
-    print(f"| `host plan` for 7B on 1,024 ranks | {seconds:.2f} s | under 1 s |\n")
+    print(f"| `host plan` for 7B on 1,024 ranks | {seconds:.2f} s | under 1 s |")
+    sizes = (f"--set=model.{key}={value}" for key, value in LLAMA_70B.items())
+    print(f"| its advice for 70B on 1,024 ranks | {plan(*LARGE, '--memory=80GB', *sizes)[1]:.1f} s | seconds |\n")

@@ -23,6 +23,8 @@ LLAMA = {
     "vocab_size": VOCABULARY,
     "initializer_range": 0.2,
 }
+LLAMA_70B = {"model_type": "llama", "vocab_size": 128256, "hidden_size": 8192, "intermediate_size": 28672}
+LLAMA_70B |= {"num_hidden_layers": 80, "num_attention_heads": 64, "num_key_value_heads": 8}
 VIT = {
     "model_type": "vit",
     "patch_size": 3,
