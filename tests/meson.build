@@ -3,6 +3,9 @@ subdir('plugins')
 executable('localized', 'programs/localized.c', link_with: libtenter, dependencies: public_headers)
 if has_cuda and add_languages('cpp', native: false, required: false)
     subdir('emulator')
+    if has_cudnn # built outside emulator/, where the module's mock would come first on its run path
+        executable('cudnn-graphs', 'emulator/cudnn_graphs.c', link_with: cudnn_module, dependencies: cuda_headers)
+    endif
 endif
 
 # The host with a deprecated table version, which the product does not have. The first definition of a symbol wins.

@@ -1,6 +1,7 @@
 // Attention goes to the flash kernels where it can. The general path, for fp32 and odd head sizes, is products and a
 // softmax: one head at a time for all samples, and few enough queries that memory stays linear in the length.
 #include "kernels/cuda/cublas.h"
+#include "kernels/cuda/cudnn_module.h"
 #include "kernels/cuda/fast_paths.h"
 
 static bool fits_tiles(tn_matrix q, tn_matrix k, tn_matrix v, int64_t head_size) {
@@ -141,6 +142,9 @@ static tn_status run_general(tn_device *device, const tn_attention_args *args,
 }
 
 tn_status tn_cuda_attention(tn_device *device, const tn_attention_args *args) {
+    bool ran;
+    TN_TRY(tn_cudnn_try(device, &(tn_attention_backward_args){.forward = *args}, &ran));
+    if (ran) return TN_OK;
     bool flash = fits_flash(args);
     TN_TRY(tn_vet_attention(device, TN_FAST_flash, args, &flash));
     return flash ? tn_cuda_flash(device, args) : run_general(device, args, NULL, NULL);
@@ -148,6 +152,9 @@ tn_status tn_cuda_attention(tn_device *device, const tn_attention_args *args) {
 
 tn_status tn_cuda_attention_backward(tn_device *device, const tn_attention_backward_args *args) {
     const tn_attention_args *forward = &args->forward;
+    bool ran;
+    TN_TRY(tn_cudnn_try(device, args, &ran));
+    if (ran) return TN_OK;
     bool flash = fits_flash(forward) && tn_cuda_aligned(args->out_gradient) && tn_cuda_aligned(args->q_gradient) &&
                  tn_cuda_aligned(args->k_gradient) && tn_cuda_aligned(args->v_gradient);
     TN_TRY(tn_vet_attention(device, TN_FAST_flash, forward, &flash));

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "kernels/cuda/cublas.h"
+#include "kernels/cuda/cudnn_module.h"
 #include "kernels/cuda/fast_paths.h"
 #include "kernels/cuda/staging.h"
 
@@ -95,6 +96,7 @@ static void close_device(tn_device *device) {
     tn_cuda *cuda = tn_cuda_of(device);
     if (cuda->stream) (void)tn_cuda_synchronize(cuda);
     tn_cublas_close(cuda);
+    tn_cudnn_close(cuda);
     tn_fast_paths_close(cuda);
     tn_staging_close(cuda);
     tn_pool_give(&device->pool, cuda->counters);
@@ -135,6 +137,7 @@ static tn_status start(tn_cuda *cuda, int index) {
         return tn_refuse(device->error, "%s has compute capability %d.%d, and the kernels need %d.0 or more", card.name,
                          card.major, card.minor, OLDEST_MAJOR);
     cuda->major = card.major;
+    cuda->minor = card.minor;
     cuda->multiprocessors = card.multiProcessorCount;
     TN_CUDA_TRY(device, cudaSetDevice, index);
     TN_TRY(count_memory(cuda, card.name, index));

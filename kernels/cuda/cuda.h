@@ -21,7 +21,7 @@ typedef struct tn_cuda {
     tn_device device;
     cudaStream_t stream; // of all kernels, which is what makes the pool's reuse of blocks safe
     bool busy;           // one was queued since the last wait
-    int multiprocessors, major;
+    int multiprocessors, major, minor;
     int64_t total_bytes; // unlike the device's memory_bytes, it is the same in every run, so results may depend on it
     // The NCCL module's open groups, if any, and its test for a fault that would keep their transfers from ending.
     struct tn_nccl_group *groups;
@@ -29,6 +29,7 @@ typedef struct tn_cuda {
     struct tn_staging *staging;
     struct tn_cublas *cublas;
     struct tn_fast_paths *fast_paths;
+    struct tn_fused_attention *fused_attention;
     tn_block *counters;  // for device/last_block.cuh
     cudaEvent_t *events; // for marks
     int64_t event_count, spare_count;

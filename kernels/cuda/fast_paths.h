@@ -20,6 +20,7 @@ extern "C" {
 // The name for TENTER_CUDA_AVOID, and the one for messages.
 #define TN_FAST_PATHS(X)                     \
     X(cublas, "cuBLASLt")                    \
+    X(cudnn, "cuDNN's attention")            \
     X(bias, "cuBLASLt's bias epilogue")      \
     X(gelu, "cuBLASLt's GELU epilogue")      \
     X(flash, "the flash attention kernel")   \

@@ -27,6 +27,7 @@ cuda_host_sources = portable_sources + files(
     'cublas.c',
     'cuda.c',
     'fast_paths.c',
+    'fused_attention.c',
     'matmul.c',
     'own_products.c',
     'probes.c',
@@ -55,6 +56,7 @@ cuda_kernel_names = [
     'untuned',
     'windows',
 ]
+has_cudnn = false
 if not get_option('nvcc')
     subdir_done()
 endif
@@ -83,6 +85,7 @@ endif
 # each. The PTX goes in too, and the driver compiles it for any newer card.
 nvcc_flags += '-gencode=arch=compute_@0@,code=[compute_@0@,sm_@1@]'.format(architectures[0], ',sm_'.join(architectures))
 
+toolkit_rpath = toolkit == '/usr' ? [] : cuda_folders
 objects = []
 foreach name : cuda_kernel_names
     objects += custom_target(
@@ -101,7 +104,8 @@ shared_library(
     gnu_symbol_visibility: 'hidden',
     install: true,
     install_dir: module_dir,
-    install_rpath: toolkit == '/usr' ? '' : ':'.join(cuda_folders),
+    build_rpath: '$ORIGIN',
+    install_rpath: ':'.join(['$ORIGIN'] + toolkit_rpath),
 )
 if has_nccl
     shared_library(
@@ -111,6 +115,36 @@ if has_nccl
         gnu_symbol_visibility: 'hidden',
         install: true,
         install_dir: module_dir,
-        install_rpath: toolkit == '/usr' ? '' : ':'.join(cuda_folders),
+        install_rpath: ':'.join(toolkit_rpath),
+    )
+endif
+
+# cuDNN's front end is a library of headers that no toolkit has. `tools/setup cudnn` puts them here.
+frontend = run_command('sh', '-c', 'echo "${XDG_CACHE_HOME:-$HOME/.cache}"', check: true).stdout().strip() / 'tenter/cudnn/include'
+cudnn = [
+    cc.find_library('cudnn', dirs: cuda_folders, required: false),
+    cc.find_library('nvrtc', dirs: cuda_folders, required: false),
+]
+has_cudnn = (
+    fs.exists(frontend / 'cudnn_frontend.h')
+    and cudnn[0].found()
+    and cudnn[1].found()
+    and cc.has_header_symbol('cudnn.h', 'CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR', dependencies: cuda_headers) # 9.8
+    and add_languages('cpp', native: false, required: false)
+)
+if has_cudnn
+    # It only describes graphs, and its headers are slow enough to compile without optimizing.
+    cudnn_module = shared_library(
+        'tenter-cudnn',
+        'cudnn_module.cpp',
+        portable_sources,
+        cpp_args: ['-isystem', frontend, '-DCUDNN_FRONTEND_SKIP_JSON_LIB'],
+        dependencies: [cuda_headers, cudart, cudnn, libm],
+        gnu_symbol_visibility: 'inlineshidden',
+        implicit_include_directories: false, # our cuda.h would hide the toolkit's
+        override_options: ['cpp_std=c++17', 'optimization=0'],
+        install: true,
+        install_dir: module_dir,
+        install_rpath: ':'.join(toolkit_rpath),
     )
 endif

@@ -92,18 +92,18 @@ tn_status tn_vet_group(tn_device *device, tn_fast_path path, const tn_matmul_arg
 
 typedef struct attention_form {
     tn_dtype dtype;
-    int32_t head_size, grouped, causal, windowed, dropout, capped, biased;
+    int32_t head_size, grouped, causal, windowed, dropout, capped, biased, samples, length;
 } attention_form;
 
-// It is long enough for two whole tiles of 64 and a part of one.
 static tn_status probe_attention(tn_trial *trial, const void *form) {
-    enum { LENGTH = 136, WINDOW = 70 };
+    enum { MOST_ROWS = 512, WINDOW = 70 };
     const attention_form *like = form;
+    const int64_t rows = (int64_t)like->samples * like->length;
     const int64_t heads = like->grouped ? 2 : 1, width = heads * like->head_size;
     trial->dtype = like->dtype, trial->roundings = 6;
     snprintf(trial->shape, sizeof trial->shape, "head size %" PRId32, like->head_size);
-    tn_attention_backward_args args = {.forward = {.samples = 1,
-                                                   .length = LENGTH,
+    tn_attention_backward_args args = {.forward = {.samples = like->samples,
+                                                   .length = like->length,
                                                    .heads = heads,
                                                    .kv_heads = 1,
                                                    .head_size = like->head_size,
@@ -111,30 +111,35 @@ static tn_status probe_attention(tn_trial *trial, const void *form) {
                                                    .scale = 1 / sqrtf((float)like->head_size),
                                                    .soft_cap = like->capped ? 2 : 0}};
     tn_attention_args *forward = &args.forward;
-    int32_t first_keys[LENGTH];
-    for (int32_t i = 0; i < LENGTH; i++) first_keys[i] = i < WINDOW ? 0 : i - WINDOW;
-    if (like->windowed) forward->first_key = tn_trial_array(trial, "first_key", TN_I32, LENGTH, first_keys);
+    int32_t first_keys[MOST_ROWS];
+    for (int32_t i = 0; i < rows; i++) first_keys[i] = (int32_t)tn_max(i % like->length - WINDOW, 0);
+    if (like->windowed) forward->first_key = tn_trial_array(trial, "first_key", TN_I32, rows, first_keys);
     if (like->dropout)
-        forward->dropout = (tn_dropout){0.25F, 1, tn_trial_array(trial, "sample_keys", TN_I64, 1, &(int64_t){2}), 0};
-    forward->key_bias = draw(trial, "key_bias", like->biased ? TN_F32 : 0, 1, heads * LENGTH, 1).data;
-    forward->q = draw(trial, "q", like->dtype, LENGTH, width, 1);
-    forward->k = draw(trial, "k", like->dtype, LENGTH, like->head_size, 1);
-    forward->v = draw(trial, "v", like->dtype, LENGTH, like->head_size, 1);
-    forward->out = draw(trial, "out", like->dtype, LENGTH, width, NAN);
-    forward->log_sum_exp = draw(trial, "log_sum_exp", TN_F32, 1, heads * LENGTH, NAN).data;
-    args.out_gradient = draw(trial, "out_gradient", like->dtype, LENGTH, width, 1);
-    args.q_gradient = draw(trial, "q_gradient", like->dtype, LENGTH, width, NAN);
-    args.k_gradient = draw(trial, "k_gradient", like->dtype, LENGTH, like->head_size, NAN);
-    args.v_gradient = draw(trial, "v_gradient", like->dtype, LENGTH, like->head_size, NAN);
+        forward->dropout =
+            (tn_dropout){0.25F, 1, tn_trial_array(trial, "sample_keys", TN_I64, 2, (int64_t[]){2, 3}), 0};
+    forward->key_bias = draw(trial, "key_bias", like->biased ? TN_F32 : 0, 1, heads * rows, 1).data;
+    forward->q = draw(trial, "q", like->dtype, rows, width, 1);
+    forward->k = draw(trial, "k", like->dtype, rows, like->head_size, 1);
+    forward->v = draw(trial, "v", like->dtype, rows, like->head_size, 1);
+    forward->out = draw(trial, "out", like->dtype, rows, width, NAN);
+    forward->log_sum_exp = draw(trial, "log_sum_exp", TN_F32, 1, heads * rows, NAN).data;
+    args.out_gradient = draw(trial, "out_gradient", like->dtype, rows, width, 1);
+    args.q_gradient = draw(trial, "q_gradient", like->dtype, rows, width, NAN);
+    args.k_gradient = draw(trial, "k_gradient", like->dtype, rows, like->head_size, NAN);
+    args.v_gradient = draw(trial, "v_gradient", like->dtype, rows, like->head_size, NAN);
     TN_TRY(trial->device->error->status);
     TN_TRY(tn_cuda_attention(trial->device, forward));
     return tn_cuda_attention_backward(trial->device, &args);
 }
 
 tn_status tn_vet_attention(tn_device *device, tn_fast_path path, const tn_attention_args *args, bool *fast) {
+    // Ours get two whole tiles and a part of one. cuDNN takes only round lengths, and must be told of the samples'
+    // stride.
+    const bool cudnn = path == TN_FAST_cudnn;
     const attention_form form = {args->q.dtype,       (int32_t)args->head_size, args->heads > args->kv_heads,
                                  args->causal,        args->first_key != NULL,  args->dropout.probability > 0,
-                                 args->soft_cap != 0, args->key_bias != NULL};
+                                 args->soft_cap != 0, args->key_bias != NULL,   cudnn ? 2 : 1,
+                                 cudnn ? 256 : 136};
     return tn_vet(device, path, probe_attention, &form, sizeof form, fast);
 }
 

@@ -88,4 +88,4 @@ def test_the_self_test_does_not_let_a_wrong_path_give_way():
 
 def test_an_unknown_path_to_avoid_is_refused(work):
     said = work.refusal(small_run(work, device="cuda"), env=avoiding("gelu,flush"))
-    assert 'TENTER_CUDA_AVOID has the unknown name "flush"; there are cublas, bias, gelu' in said
+    assert 'TENTER_CUDA_AVOID has the unknown name "flush"; there are cublas, cudnn, bias, gelu' in said

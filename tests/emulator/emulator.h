@@ -7,6 +7,7 @@
 //   EMULATOR_REVERSE=1     streams run as late as they may, not as early; blocks, warps and lanes run backwards
 //   EMULATOR_MIB=N         the card's memory
 //   EMULATOR_TAKEN_MIB=N   how much of it other programs hold
+//   EMULATOR_CUDNN=1       the machine has cuDNN
 //   EMULATOR_DRY=1         nothing runs, and every download gives ones: for counting at full size
 //   EMULATOR_LOG=FILE      a line for each launch, copy, allocation, transfer and wait; in a job, of rank 0
 //   EMULATOR_LAUNCHES=FILE for each launch, the kernel's address in the module, its threads and its shared bytes

@@ -28,3 +28,12 @@ if has_nccl and mpi.found()
     )
 endif
 executable('launch-all', 'launch_all.c', dependencies: kernels)
+shared_library(
+    'tenter-cudnn',
+    'cudnn.c',
+    portable_sources,
+    objects: kernels_library.extract_objects('reference/attention.c'),
+    link_with: emulator,
+    dependencies: [cuda_headers, test_headers, libm, openmp],
+    gnu_symbol_visibility: 'hidden',
+)

@@ -14,6 +14,7 @@ class Cause(Enum):
     NO_TOOLKIT = "this machine has no CUDA toolkit"
     HAS_DRIVER = "this machine has NVIDIA's driver"
     NO_CUDA_MODULE = "this build lacks the CUDA module or its emulator, although nvcc is installed"
+    NO_CUDNN_MODULE = "this build lacks the cuDNN module; run tools/setup cudnn, and configure it again"
     NO_NCCL = "this build lacks the NCCL mock, which needs NCCL's header and Open MPI"
     NO_MPI = "Open MPI is not installed, or this build lacks its module"
     NO_ONEDNN = "oneDNN is not installed, or this build lacks its back end"
