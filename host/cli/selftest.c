@@ -27,6 +27,7 @@ static tn_status check_backend(const tn_invocation *call, const char *name, scor
         else
             printf("%-15s FAILED %s: %s\n", name, name_of(i), error->message);
         error->status = TN_OK;
+        fflush(stdout); // so that a self-test that is cut short has said what it found
     }
     printf("%-15s %" PRId64 " of %" PRId64 " %s\n", name, passed, count,
            reference ? "gradients match finite differences" : "ops match the reference");

@@ -1,6 +1,7 @@
 """plan, export, generate and bench; the library; and the bundle."""
 
 import json
+import platform
 import re
 import subprocess
 import tarfile
@@ -253,7 +254,12 @@ def test_the_example_program_trains_with_its_own_callback_and_then_evaluates(tmp
 
 @once
 def test_the_bundle_is_small_and_runs_elsewhere_on_its_own_libraries(tmp_path):
-    subprocess.run([ROOT / "tools/bundle", tmp_path / "bundle.tar.gz"], check=True, capture_output=True)
+    made = subprocess.run(
+        [ROOT / "tools/bundle", tmp_path / "bundle.tar.gz"], check=True, capture_output=True, text=True
+    )
+    # One that is made on Debian 12, with glibc 2.36, runs on Ubuntu 22.04, with 2.35 and the same C++ runtime.
+    glibc, cpp = map(int, re.search(r"needs GLIBC_2\.(\d+) and (?:GLIBCXX_3\.4\.(\d+))?", made.stderr).groups(0))
+    assert (glibc <= 35 and cpp <= 30) or int(platform.libc_ver()[1].split(".")[1]) > 36
     assert (tmp_path / "bundle.tar.gz").stat().st_size < 40e6
     with tarfile.open(tmp_path / "bundle.tar.gz") as archive:
         archive.extractall(tmp_path / "a place")
@@ -264,7 +270,9 @@ def test_the_bundle_is_small_and_runs_elsewhere_on_its_own_libraries(tmp_path):
     files = [file for file in root.glob("**/*.so*") if file.name != "libtenter-mpi.so"] + [root / "libexec/tenter/host"]
     found = subprocess.check_output(["ldd", *files], env={"LD_LIBRARY_PATH": root / "bundled"}, text=True)
     outside = {name for name, path in re.findall(r"(\S+) => (.*)", found) if not path.startswith(str(root))}
-    assert [name for name in outside if not re.match(r"lib(c|m|dl|rt|pthread|mvec)\.so|libcu|libnccl", name)] == []
+    usual = r"lib(c|m|dl|rt|pthread|mvec|gcc_s|stdc\+\+)\.so|libcu|libnccl|libnvrtc"
+    assert [name for name in outside if not re.match(usual, name)] == []
+    assert "there are machine" in host("--report", tmp_path / "report", "none", program=root / "first-hour").stderr
     if (FOLDER / MODULE).exists():
         assert list(root.glob(f"lib*/**/tenter/modules/{MODULE}"))
         assert "1 passed" in output_of(
