@@ -49,7 +49,7 @@ layers = [
         ops_windows sharding tape tensor updates values'''],
     ['parallel', 'engine config', [dependency('threads')],
         'layout machine p2p requests stages timeline watchdog world'],
-    ['weights', 'parallel', [], 'buckets collect gather gradients placement quantized shares storage update weight'],
+    ['weights', 'parallel', [], 'buckets collect gather gradients placement quantized rounds shares storage update weight'],
     ['metrics', 'parallel formats', [], 'all_reduce metrics'],
     ['plugins', 'weights loader', [], 'call lifetime profile'],
     ['model', 'plugins chat', [],

@@ -41,8 +41,8 @@ static void close_device(tn_device *device) {
 TN_OPS(KERNEL)
 
 tn_device *tn_counting_device_open(const tn_device *like) {
-    static const tn_runtime runtime = {upload,       download,        zero,        wait_for_nothing,
-                                       mark_nothing, seconds_between, close_device};
+    static const tn_runtime runtime = {upload,           download,     upload,          zero,
+                                       wait_for_nothing, mark_nothing, seconds_between, close_device};
     tn_device *device = tn_allocate(like->error, 1, sizeof *device);
     if (!device) return NULL;
     *device = *like;

@@ -31,6 +31,8 @@ typedef struct tn_runtime {
     tn_status (*upload)(tn_device *device, void *to, const void *from, int64_t bytes);
     // `to` is filled by the time that the next `wait` returns.
     tn_status (*download)(tn_device *device, void *to, const void *from, int64_t bytes);
+    // Within the device's memory, bit for bit.
+    tn_status (*copy)(tn_device *device, void *to, const void *from, int64_t bytes);
     tn_status (*zero)(tn_device *device, void *memory, int64_t bytes);
     tn_status (*wait)(tn_device *device);
     tn_status (*mark)(tn_device *device, tn_mark *mark);

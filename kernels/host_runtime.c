@@ -76,7 +76,8 @@ static void close_device(tn_device *device) {
 }
 
 tn_device *tn_host_device_new(int64_t size, tn_error *error) {
-    static const tn_runtime runtime = {copy, copy, zero, wait_for_nothing, mark_now, seconds_between, close_device};
+    static const tn_runtime runtime = {copy,        copy, copy, zero, wait_for_nothing, mark_now, seconds_between,
+                                       close_device};
     tn_device *device = tn_allocate(error, 1, size);
     if (!device) return NULL;
     device->runtime = &runtime;

@@ -30,10 +30,8 @@ static tn_status load_state(tn_resumer *from, tn_plugin_instance *instance, cons
         if (!stored) continue;
         if (!shaped && stored->tensor.count != weight->parameter.value->count)
             return tn_refuse(from->arena.error, "%s: %s is not the size of its parameter", stored->file, stored->name);
-        const tn_state *state =
-            shaped ? tn_weight_shaped_state(engine, weight, instance, name, &stored->tensor)
-                   : tn_weight_state(engine, weight, instance, name,
-                                     tn_states_are_pieces(weight, instance) ? TN_ZEROED_PIECE : TN_ZEROED);
+        const tn_state *state = shaped ? tn_weight_shaped_state(engine, weight, instance, name, &stored->tensor)
+                                       : tn_weight_state(engine, weight, instance, name, TN_ZEROED);
         TN_TRY(state ? tn_state_fill(engine, weight, state, stored->data, stored->tensor.dtype)
                      : tn_failure(from->arena.error));
         tn_stored_forget(stored);

@@ -31,6 +31,12 @@ tn_tensor *tn_materialize(tn_engine *engine, tn_tensor *tensor) {
         return tn_fail_null(engine->error,
                             "it kept a tensor from a dry run, which has no values; set micro_batch_size");
     if (buffer) return tn_updates_reach(engine, tensor) == TN_OK ? tensor : NULL;
+    if (tn_body_of(tensor)->piece) {
+        tn_leaf *leaf = tn_body_of(tensor)->piece_of;
+        tn_tensor *whole = leaf->storage->join ? leaf->storage->join(engine, leaf, tn_body_of(tensor)->piece)
+                                               : refuse_missing(engine, tensor);
+        return whole ? tn_shaped(engine, whole, tensor) : NULL;
+    }
     if (!tn_body_of(tensor)->pending) return acquire(engine, tensor, TN_F32);
     tn_tensor *result = tn_device_tensor(engine, tensor->dtype, tensor->rank, tensor->shape);
     if (!result || tn_copy_tensor(engine, tn_rows(result, 0), tensor, false) != TN_OK) return NULL;
@@ -72,8 +78,15 @@ tn_tensor *tn_acquire(tn_engine *engine, tn_tensor *tensor) {
                                                          : tn_operand_as(engine, tensor, engine->dtype);
 }
 
+const tn_narrow *tn_narrow_of(tn_engine *engine, const tn_tensor *tensor) {
+    tn_leaf *leaf = tensor && !tn_body_of(tensor)->buffer && !tn_is_sharded(tensor) ? tn_leaf_of(tensor) : NULL;
+    if (leaf && leaf->storage && leaf->storage->gather_narrow && leaf->storage->gather_narrow(engine, leaf) != TN_OK)
+        return NULL;
+    return leaf && leaf->narrow.memory ? &leaf->narrow : NULL;
+}
+
 tn_tensor *tn_bind_weight(tn_engine *engine, tn_tensor *weight, tn_matmul_args *args) {
-    const tn_narrow *narrow = tn_narrow_of(weight);
+    const tn_narrow *narrow = tn_narrow_of(engine, weight);
     tn_tensor *memory = narrow ? narrow->memory : tn_acquire(engine, weight);
     if (!memory) return NULL;
     if (narrow && narrow->transposed && args->b.dtype != TN_4_BIT) {
@@ -88,8 +101,14 @@ tn_tensor *tn_bind_weight(tn_engine *engine, tn_tensor *weight, tn_matmul_args *
 
 tn_tensor *tn_writable(tn_engine *engine, tn_tensor *tensor) {
     tn_leaf *leaf = tn_leaf_of(tensor);
-    return leaf && leaf->storage && leaf->storage->writing(engine, leaf) != TN_OK ? NULL
-                                                                                  : tn_materialize(engine, tensor);
+    if (leaf && leaf->storage && leaf->storage->writing(engine, leaf) != TN_OK) return NULL;
+    tn_tensor *values = tn_materialize(engine, tensor);
+    // What has been gathered is a copy, whose changes would be lost.
+    if (values && (tn_body_of(tensor)->piece || (leaf && tn_body_of(values)->buffer->gathered)))
+        return tn_refuse_null(
+            engine->error,
+            "ZeRO has sharded that parameter or state, so it can be edited only outside a batch's load and passes");
+    return values;
 }
 
 tn_tensor *tn_defer_product(tn_engine *engine, int32_t rank, const int64_t *shape, const tn_matmul_args *args,

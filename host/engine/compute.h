@@ -17,6 +17,8 @@ tn_tensor *tn_operand(tn_engine *engine, tn_tensor *tensor);
 tn_tensor *tn_operand_as(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype);
 // The same in the engine's type, for a product. A parameter's storage supplies that, and may keep it for the next use.
 tn_tensor *tn_acquire(tn_engine *engine, tn_tensor *tensor);
+// NULL unless it is the handle of a weight that is stored so.
+const tn_narrow *tn_narrow_of(tn_engine *engine, const tn_tensor *tensor);
 // Makes a weight the product's right operand, whose stride and transposition are set. A narrow one stays as it is
 // stored. Gives the tensor that owns the memory. It may be called again, for the backward pass.
 tn_tensor *tn_bind_weight(tn_engine *engine, tn_tensor *weight, tn_matmul_args *args);

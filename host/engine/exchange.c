@@ -48,12 +48,47 @@ tn_status tn_copy_shard(tn_engine *engine, tn_tensor *shard, tn_grid grid, tn_te
                    place.rows, place.columns, false);
 }
 
-tn_status tn_join_pieces(tn_engine *engine, tn_tensor *tensor) {
-    tn_group *group = engine->groups[TN_ZERO_GROUP];
+tn_tensor *tn_own_elements(tn_engine *engine, tn_tensor *tensor) {
+    if (!tensor) return NULL;
+    const tn_piece_range piece = tn_own_piece(tensor->count, engine->groups[TN_ZERO_GROUP]);
+    return tn_alias(engine, tensor, piece.first, &(tn_tensor){.rank = 1, .shape = {piece.count}});
+}
+
+// A dry run's group reads only the total.
+static const int64_t *piece_starts(tn_engine *engine, const tn_tensor *tensor, const tn_group *group) {
     int64_t *starts = tensor ? tn_scope_allocate(engine, group->size + 1, sizeof *starts) : NULL;
-    if (!starts) return tn_failure(engine->error);
-    for (int32_t i = 0; i <= group->size; i++) starts[i] = tn_piece_start(tensor->count, i, group->size);
-    return tn_all_gather(group, tn_data(tensor), starts, tensor->dtype, NULL);
+    for (int32_t i = group->calls ? 0 : group->size; starts && i <= group->size; i++)
+        starts[i] = tn_piece_start(tensor->count, i, group->size);
+    return starts;
+}
+
+tn_status tn_join_pieces(tn_engine *engine, tn_tensor *tensor, tn_transfer *transfer) {
+    tn_group *group = engine->groups[TN_ZERO_GROUP];
+    const int64_t *starts = piece_starts(engine, tensor, group);
+    return starts ? tn_all_gather(group, tn_data(tensor), starts, tensor->dtype, transfer) : tn_failure(engine->error);
+}
+
+tn_tensor *tn_gather_pieces(tn_engine *engine, tn_tensor *piece, int64_t count, tn_dtype dtype, tn_transfer *transfer) {
+    tn_tensor *whole = piece ? tn_device_vector(engine, dtype, count) : NULL, *own = tn_own_elements(engine, whole);
+    if (!own || tn_copy_piece(engine, own, piece) != TN_OK) return NULL;
+    tn_body_of(whole)->buffer->gathered = true;
+    return tn_join_pieces(engine, whole, transfer) == TN_OK ? whole : NULL;
+}
+
+// Bytes are 4-bit codes and their scales, which must keep every bit.
+tn_status tn_copy_piece(tn_engine *engine, const tn_tensor *to, tn_tensor *from) {
+    if (!to || !from) return tn_failure(engine->error);
+    if (!from->count) return TN_OK;
+    if (from->dtype != TN_U8) return tn_copy_tensor(engine, tn_rows(to, 0), from, false);
+    return engine->device->runtime->copy(engine->device, tn_data(to), tn_data(from), from->count);
+}
+
+tn_status tn_reduce_pieces(tn_engine *engine, tn_tensor *tensor, tn_transfer *transfer) {
+    tn_group *group = engine->groups[TN_ZERO_GROUP];
+    const int64_t *starts = piece_starts(engine, tensor, group);
+    const tn_tensor *own = starts ? tn_own_elements(engine, tensor) : NULL;
+    return own ? tn_reduce_scatter(group, tn_data(own), tn_data(tensor), starts, tensor->dtype, transfer)
+               : tn_failure(engine->error);
 }
 
 // ---- Each exchange, and as its backward pass the opposite one ----

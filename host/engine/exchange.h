@@ -12,8 +12,16 @@ tn_group *tn_tensor_group(tn_engine *engine);
 // With no regard to gradients. The results are vectors.
 tn_tensor *tn_join_shards(tn_engine *engine, tn_grid grid, tn_tensor *shard);
 tn_status tn_copy_shard(tn_engine *engine, tn_tensor *shard, tn_grid grid, tn_tensor *whole);
-// Fills in the other replicas' pieces of a tensor.
-tn_status tn_join_pieces(tn_engine *engine, tn_tensor *tensor);
+// The same over a ZeRO group, where a transfer is optional. This rank's piece of a tensor, in that tensor's memory.
+tn_tensor *tn_own_elements(tn_engine *engine, tn_tensor *tensor);
+// Copies one piece to another, which may be empty.
+tn_status tn_copy_piece(tn_engine *engine, const tn_tensor *to, tn_tensor *from);
+// A new vector of `count` elements in `dtype`, of which each rank gives its piece.
+tn_tensor *tn_gather_pieces(tn_engine *engine, tn_tensor *piece, int64_t count, tn_dtype dtype, tn_transfer *transfer);
+// Adds the other ranks' terms to this one's piece of a tensor. The transfer is required.
+tn_status tn_reduce_pieces(tn_engine *engine, tn_tensor *tensor, tn_transfer *transfer);
+// Fills in the other ranks' pieces of a tensor.
+tn_status tn_join_pieces(tn_engine *engine, tn_tensor *tensor, tn_transfer *transfer);
 // Runs the cross_entropy kernel, and merges its results with those of the ranks that have the other classes.
 tn_status tn_run_losses(tn_engine *engine, const tn_cross_entropy_args *args);
 

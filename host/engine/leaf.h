@@ -17,17 +17,22 @@ typedef struct tn_storage {
     tn_tensor *(*acquire)(tn_engine *engine, tn_leaf *leaf, tn_dtype dtype);
     // The fp32 tensor that backward writes the gradient to, or adds it to if *accumulate is set.
     tn_tensor *(*gradient)(tn_engine *engine, tn_leaf *leaf, bool *accumulate);
-    // Called before and after the fp32 values are changed in place. The first gives the handle those values, or fails.
+    // Called before and after the fp32 values are changed in place. The first fails unless there are such values, or a
+    // piece.
     tn_status (*writing)(tn_engine *engine, tn_leaf *leaf);
     tn_status (*written)(tn_engine *engine, tn_leaf *leaf);
     // Optional: the handle that `acquire` gives from pass to pass, or NULL if there is none now. Storage that has this
     // lets its weights run in joint products, which may give that handle and the gradient's other memory (joint.h).
     tn_tensor *(*kept)(tn_leaf *leaf, tn_dtype dtype);
+    // Optional, where each data replica has only a piece. The first gives the leaf's `narrow` its memory until the
+    // scope closes. The second gives all pieces of the gradient or of a state, side by side.
+    tn_status (*gather_narrow)(tn_engine *engine, tn_leaf *leaf);
+    tn_tensor *(*join)(tn_engine *engine, tn_leaf *leaf, const tn_tensor *piece);
 } tn_storage;
 
 // A frozen weight's values in fewer bits, which products and look-ups widen as they read them.
 typedef struct tn_narrow {
-    tn_tensor *memory; // held; NULL if it is stored in another way
+    tn_tensor *memory; // held; NULL if it is stored in another way, or is in pieces and not gathered
     tn_matrix values;  // in that memory
     tn_quantization quantization;
     bool transposed; // the codes are those of the weight's transpose

@@ -96,7 +96,7 @@ tn_tensor *tn_op_embedding(tn_instance *self, tn_tensor *table, tn_tensor *ids, 
 tn_tensor *tn_embed_rows(tn_instance *self, tn_tensor *table, int64_t first, int64_t rows, tn_tensor *ids,
                          int64_t padding_row) {
     tn_engine *engine = tn_engine_of(self);
-    const tn_narrow *narrow = tn_narrow_of(table);
+    const tn_narrow *narrow = table ? tn_narrow_of(engine, table) : NULL;
     if (narrow && narrow->values.dtype == TN_4_BIT) narrow = NULL;
     if (!narrow && !(table = tn_operand(engine, table))) return NULL;
     const int32_t *checked = tn_checked_ids(engine, ids, rows, false, "id");

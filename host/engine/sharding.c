@@ -48,3 +48,8 @@ tn_piece_range tn_own_piece(int64_t count, const tn_group *group) {
     const int64_t first = tn_piece_start(count, rank, size);
     return (tn_piece_range){first, tn_piece_start(count, rank + 1, size) - first};
 }
+
+tn_tensor tn_piece_shape(const tn_tensor *shard, const tn_group *group) {
+    const int64_t count = tn_own_piece(shard->count, group).count;
+    return (tn_tensor){TN_F32, 1, count, {count}};
+}

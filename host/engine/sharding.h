@@ -41,3 +41,5 @@ typedef struct tn_piece_range {
     int64_t first, count;
 } tn_piece_range;
 tn_piece_range tn_own_piece(int64_t count, const tn_group *group);
+// An fp32 vector.
+tn_tensor tn_piece_shape(const tn_tensor *shard, const tn_group *group);

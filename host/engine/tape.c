@@ -189,13 +189,13 @@ void tn_postponed_free(tn_pass *pass) {
     pass->postponed = NULL;
 }
 
-tn_status tn_postponed_run(tn_engine *engine, tn_pass *pass) {
+tn_status tn_postponed_run(tn_engine *engine, tn_pass *pass, int64_t layer) {
     pass->postponing = false;
     for (tn_postponed *next = pass->postponed; next < pass->postponed + pass->postponed_count; next++) {
-        TN_TRY(tn_gradient_add(engine, next->link, next->product));
+        if (!next->product || next->link.leaf->lowest_layer < layer) continue;
+        TN_TRY(TN_SCOPED(engine, tn_gradient_add(engine, next->link, next->product)));
         tn_hold(&next->product, NULL);
     }
-    tn_postponed_free(pass);
     return TN_OK;
 }
 

@@ -112,8 +112,8 @@ tn_status tn_tape_seed(tn_engine *engine, tn_tape *tape, const tn_tensor *output
 tn_status tn_tape_unwind(tn_engine *engine, tn_tape *tape, int64_t layer);
 // Once all is unwound: the gradient of its input, if it has one and that got any.
 tn_tensor *tn_tape_input_gradient(const tn_tape *tape);
-// Runs the products that the pass has put off, or only lets go of them.
-tn_status tn_postponed_run(tn_engine *engine, tn_pass *pass);
+// Runs the products that the pass has put off for the weights of `layer` and those after it, or lets go of all.
+tn_status tn_postponed_run(tn_engine *engine, tn_pass *pass, int64_t layer);
 void tn_postponed_free(tn_pass *pass);
 
 // For backward functions.

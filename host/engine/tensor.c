@@ -96,6 +96,7 @@ void tn_drop_values(tn_tensor *tensor) {
     free(body->pending);
     tn_hold(&body->argmax, NULL);
     tn_hold(&body->shard, NULL);
+    tn_hold(&body->piece, NULL);
     tn_hold(&body->entered, NULL);
     body->buffer = NULL;
     body->pending = NULL;
@@ -135,6 +136,8 @@ tn_tensor *tn_view(tn_engine *engine, const tn_tensor *tensor) {
     tn_tensor *view = tensor ? tn_handle(engine, tensor->dtype, tensor->rank, tensor->shape) : NULL;
     if (!view) return NULL;
     if (tn_body_of(tensor)->buffer) tn_share_buffer(view, tensor);
+    tn_body_of(view)->piece = tn_retain(tn_body_of(tensor)->piece);
+    tn_body_of(view)->piece_of = tn_body_of(tensor)->piece_of;
     tn_body_of(view)->link = tn_body_of(tensor)->link;
     tn_body_of(view)->role = tn_body_of(tensor)->role;
     return view;

@@ -15,6 +15,7 @@ typedef struct tn_buffer {
     tn_device *device; // NULL for host memory
     tn_block *block;
     bool borrowed;                         // host memory that is someone else's, and read-only
+    bool gathered;                         // it is a copy of what the ranks of a ZeRO group each have a piece of
     bool remakeable;                       // it is what an op with `remake` wrote, since an edit would have replaced it
     bool awaits_update;                    // a queued update reads or writes it; see updates.h
     tn_tensor *mirror;                     // held, or NULL: fp32 host memory's values, already on the device
@@ -60,6 +61,8 @@ typedef struct tn_body {
     tn_tensor *gradient; // held, once backward has reached a tensor that is watched
     tn_tensor *shard;    // held, if it is sharded over a tensor group: this rank's, which has the values and the link
     tn_cut cut;
+    tn_tensor *piece;   // held, if it is a gradient or a state that ZeRO has sharded: this rank's elements
+    tn_leaf *piece_of;  // and whose storage joins them
     tn_tensor *entered; // held: what tn_copy_to_ranks made of it, and on which tape
     uint64_t entered_on;
 } tn_body;
@@ -78,12 +81,6 @@ static inline tn_tensor *tn_local(const tn_tensor *tensor) {
 // The parameter that a tensor is the handle of, or a view of; or NULL.
 static inline tn_leaf *tn_leaf_of(const tn_tensor *tensor) {
     return tensor ? tn_leaf_in_use(tn_body_of(tn_local(tensor))->link.leaf) : NULL;
-}
-
-// NULL unless it is the handle of a weight that is stored so.
-static inline const tn_narrow *tn_narrow_of(const tn_tensor *tensor) {
-    const tn_leaf *leaf = tensor && !tn_body_of(tensor)->buffer && !tn_is_sharded(tensor) ? tn_leaf_of(tensor) : NULL;
-    return leaf && leaf->narrow.memory ? &leaf->narrow : NULL;
 }
 
 static inline bool tn_on_host(const tn_tensor *tensor) {

@@ -2,6 +2,7 @@
 
 #include "host/model/sources.h"
 #include "host/plugins/call.h"
+#include "host/weights/rounds.h"
 #include "host/weights/storage.h"
 
 #include <stdlib.h>
@@ -54,6 +55,7 @@ static tn_status initialize_extensions(const tn_model *model) {
             continue;
         tn_plugin_instance *extension = tn_instance_of((tn_instance *)weight->declarer);
         if (tn_weight_is_here(weight)) TN_TRY(TN_CALL(extension, extend, initialize, weight->beside));
+        TN_TRY(tn_rounds_drain(weight->list, extension->caller.engine));
         last = weight;
     }
     return TN_OK;
@@ -61,9 +63,13 @@ static tn_status initialize_extensions(const tn_model *model) {
 
 // At the least, since the type that a frozen weight is stored in is not known yet.
 static double bytes_of(const tn_model *model, const tn_weight *weight) {
-    const bool narrow = weight->leaf.storage == &tn_narrow_storage;
+    const bool narrow = tn_weight_is_narrow(weight);
     const bool coded = weight->quantizable && (model->quantized || weight->frozen_dtype == TN_4_BIT);
-    return tn_weight_is_here(weight) ? (double)weight->master->count * (!narrow ? 4 : coded ? 0.5 : 2) : 0;
+    const tn_group *pieces = weight->zero_stage == 3 ? model->instance->caller.engine->groups[TN_ZERO_GROUP] : NULL;
+    return tn_weight_is_here(weight) ? (double)tn_own_piece(weight->master->count, pieces).count * (!narrow ? 4
+                                                                                                    : coded ? 0.5
+                                                                                                            : 2)
+                                     : 0;
 }
 
 // Before any memory is taken, since the system may grant far more than it has.

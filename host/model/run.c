@@ -8,6 +8,7 @@
 #include "host/engine/ops_sharded.h"
 #include "host/model/submodules.h"
 #include "host/plugins/call.h"
+#include "host/weights/rounds.h"
 
 // A layer or an op on its way through the extensions.
 typedef struct wrapping {
@@ -145,8 +146,11 @@ tn_tensor *tn_model_run_layers(tn_model *model, const tn_batch *inputs, struct t
     engine->tape = NULL;
     engine->pass = &pass;
     tn_status status = tn_batch_share(engine, &batch, inputs);
-    for (int64_t layer = first; layer < end && status == TN_OK; layer++)
-        status = TN_SCOPED(engine, tn_hold(&x, tn_model_run_layer(model, layer, x, false)));
+    for (int64_t layer = first; layer < end && status == TN_OK; layer++) {
+        status = tn_rounds_advance(model->instance->list->weights, engine, (tn_layer_use){.layer = layer},
+                                   (tn_layer_use){.layer = layer + 1});
+        if (status == TN_OK) status = TN_SCOPED(engine, tn_hold(&x, tn_model_run_layer(model, layer, x, false)));
+    }
     run->training = training;
     engine->tape = outer_tape;
     engine->pass = outer_pass;

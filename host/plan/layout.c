@@ -126,15 +126,18 @@ void tn_print_memory(const tn_worker *worker) {
 enum { BY_DATA, BY_ZERO, BY_TENSOR, BY_PIPELINE, BY_TIES, IN_ALL };
 
 static void count_traffic(const tn_worker *worker, int64_t stage, double bytes[MOST_ROWS]) {
-    const double lap = 1 - 1.0 / worker->run.data.size;
+    const tn_coordinate *in = worker->world.layout.in;
+    const double lap = 1 - 1.0 / in[tn_gradients_group(&worker->model.weights)].size,
+                 zero_lap = 1 - 1.0 / in[TN_ZERO_GROUP].size;
+    bytes[BY_ZERO] = worker->step.executor.usage[stage].sent[TN_ZERO_GROUP];
     TN_EACH(weight, &worker->model.weights) {
         if (!weight->gradient || !tn_stage_holds(&worker->stages, stage, weight)) continue;
-        const double size = (double)tn_bytes(weight->master);
+        const double size = (double)tn_bytes(weight->gradient);
         double holders = 0;
         for (int64_t other = 0; other < worker->stages.stages; other++)
             holders += tn_stage_holds(&worker->stages, other, weight);
         bytes[BY_DATA] += 2 * lap * size;
-        bytes[BY_ZERO] += weight->zero_stage ? lap * size : 0;
+        bytes[BY_ZERO] += weight->zero_stage < 3 ? zero_lap * (double)tn_bytes(weight->master) : 0;
         bytes[BY_TIES] += 2 * (1 - 1 / holders) * size;
     }
     bytes[BY_TENSOR] = worker->step.executor.usage[stage].sent[TN_TENSOR_GROUP];
@@ -142,8 +145,8 @@ static void count_traffic(const tn_worker *worker, int64_t stage, double bytes[M
 }
 
 void tn_print_traffic(const tn_worker *worker) {
-    static const char *const names[] = {"gradients",      "ZeRO-1 updates", "tensor group",
-                                        "between stages", "tied weights",   "in all"};
+    static const char *const names[] = {"gradients",      "ZeRO group",   "tensor group",
+                                        "between stages", "tied weights", "in all"};
     puts("\n# Sent by each rank in a step, if collectives go round rings");
     print_table(worker, count_traffic, names, IN_ALL + 1);
 }

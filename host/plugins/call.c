@@ -3,6 +3,7 @@
 #include "host/engine/values.h"
 #include "host/plugins/profile.h"
 #include "host/weights/gradients.h"
+#include "host/weights/rounds.h"
 
 #include <inttypes.h>
 
@@ -70,6 +71,8 @@ tn_status tn_call_suspend(tn_instance *self) {
     tn_plugin_instance *instance = tn_instance_of(self);
     tn_engine *engine = tn_engine_of(self);
     (void)tn_edits_commit(engine, instance->call->scope); // the error is sticky
+    if (instance->call->slot->ranks == TN_TOGETHER && engine->error->status == TN_OK)
+        (void)tn_rounds_drain(instance->list->weights, engine); // likewise
     for (int64_t i = 0; instance->gathers && needs_whole_weights(instance) && i < instance->list->weights->count; i++)
         (void)tn_gather_close(engine, &instance->gathers[i]); // likewise
     return engine->error->status;

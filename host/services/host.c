@@ -7,6 +7,7 @@
 #include "host/services/context.h"
 #include "host/services/metric_calls.h"
 #include "host/services/services.h"
+#include "host/weights/rounds.h"
 
 #include <inttypes.h>
 
@@ -103,6 +104,9 @@ static void *edit_values(tn_instance *self, tn_tensor *tensor, tn_dtype dtype) {
 static tn_tensor *retain(tn_instance *self, tn_tensor *tensor) {
     if (!tensor || (tn_body_of(tn_local(tensor))->pending && !tn_materialize(tn_engine_of(self), tn_local(tensor))))
         return NULL;
+    // A view of a weight that ZeRO has gathered would go stale, whereas a mere handle acquires the values at each use.
+    const tn_buffer *buffer = tn_body_of(tn_local(tensor))->buffer;
+    if (buffer && buffer->gathered && tn_leaf_of(tensor)) tn_drop_values(tn_local(tensor));
     tn_instance_of(self)->retained++;
     tn_instance_of(self)->activations += tn_tape_is_activation(tn_engine_of(self), tensor);
     return tn_retain(tensor);
@@ -163,6 +167,8 @@ static tn_status reduce(tn_instance *self, int32_t group, int32_t how, double *v
     if (group < TN_WORLD || group > TN_PIPELINE_GROUP || how < TN_SUM || how > TN_MIN || !values || count < 0)
         return tn_fail(tn_error_of(self), "`reduce` needs a group, TN_SUM, TN_MAX or TN_MIN, and values");
     TN_TRY(tn_require_all_ranks(self, "calls `reduce`", true));
+    if (group == TN_WORLD || group == TN_DATA_GROUP)
+        TN_TRY(tn_rounds_drain(tn_instances_of(self)->weights, tn_engine_of(self)));
     return tn_all_reduce(tn_context_of(self)->world->groups[group], values, count, TN_F64, how, NULL);
 }
 

@@ -22,7 +22,7 @@ static tn_tensor *gradient(tn_instance *self, const tn_parameter *parameter) {
     tn_tensor *own = !tn_weight_is_here(weight) ? tn_handle(engine, TN_F32, weight->master->rank, weight->master->shape)
                                                 : tn_scope_adopt(engine, tn_retain(tn_weight_gradient(engine, weight)));
     if (own) tn_body_of(own)->role = TN_ROLE_GRADIENT;
-    return tn_weight_show(engine, weight, own);
+    return tn_weight_show(engine, weight, own, weight->zero_stage >= 2);
 }
 
 static tn_status gradient_norm(tn_instance *self, double *norm) {
@@ -42,7 +42,7 @@ static tn_tensor *find_or_add(tn_instance *self, const tn_parameter *parameter, 
         tn_caller_of(self)->slot != TN_SLOT(update)->name)
         return tn_refuse_null(tn_error_of(self), "in this layout, an optimizer has its states only in `update`");
     const tn_state *found = tn_weight_state(tn_engine_of(self), weight, self, name, start);
-    return found ? tn_weight_show(tn_engine_of(self), weight, found->tensor) : NULL;
+    return found ? tn_weight_show(tn_engine_of(self), weight, found->tensor, found->piece && weight->zero_stage) : NULL;
 }
 
 static tn_tensor *state(tn_instance *self, const tn_parameter *parameter, const char *name) {

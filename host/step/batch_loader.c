@@ -2,6 +2,7 @@
 
 #include "host/engine/values.h"
 #include "host/plugins/call.h"
+#include "host/weights/rounds.h"
 
 #include <inttypes.h>
 
@@ -107,6 +108,7 @@ static tn_status read_and_split(tn_batch_loader *loader, tn_batch_position posit
     enum { FAILED, MEASURED, LABELS, TOTALS };
     double totals[TOTALS] = {failed, measured,
                              run->tensor.rank || run->pipeline.rank ? 0 : (double)(labels ? labels->count : samples)};
+    TN_TRY(tn_rounds_drain(loader->instances->weights, loader->instances->engine));
     TN_TRY(tn_world_all_reduce(loader->world, totals, TOTALS, TN_SUM));
     if (totals[FAILED] > 0) return tn_world_share_failure(loader->world, engine->error);
     loader->tokens = ids ? (double)ids->count : NAN;
@@ -127,5 +129,6 @@ tn_status tn_load_batch(tn_batch_loader *loader, tn_batch_position position, tn_
         TN_TRY(check_after(instances, loader->split, &micro_batches->items[i]->batch));
         TN_TRY(process(instances, &micro_batches->items[i]->batch, false));
     }
+    TN_TRY(tn_rounds_drain(instances->weights, instances->engine));
     return tn_micro_batches_prepare(micro_batches, instances);
 }

@@ -3,6 +3,7 @@
 #include "host/engine/compute.h"
 #include "host/plugins/call.h"
 #include "host/plugins/profile.h"
+#include "host/weights/rounds.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -78,7 +79,7 @@ static tn_status act(execution *it, const tn_event *event) {
         TN_TRY(tn_p2p_wait(&it->p2p, &pass->gradient));
         return TN_PHASE(instances, "backward", tn_backward(passes, pass, finished_from(it, event->chunk) < INT64_MAX));
     }
-    TN_TRY(TN_PHASE(instances, "backward", tn_postponed_run(instances->engine, &pass->pass)));
+    TN_TRY(TN_PHASE(instances, "backward", tn_weight_gradients(passes, pass)));
     return tn_buckets_release(&passes->buckets, instances->weights, instances->engine, finished_from(it, event->chunk));
 }
 
@@ -114,14 +115,16 @@ static void count_usage(tn_usage *usage, const tn_engine *engine, int sign) {
         if (engine->groups[group]) usage->sent[group] += sign * engine->groups[group]->bytes_sent;
 }
 
-// Does nothing unless this process is, or stands for, the chunk's stage.
+// Does nothing unless this process is, or stands for, the chunk's stage. A plan may have micro-batches that only
+// other replicas have, and this one then just attends their rounds.
 static tn_status on_stage(execution *it, const tn_event *event, int64_t chunk,
                           tn_status (*work)(execution *, const tn_event *)) {
     tn_engine *engine = it->instances->engine;
     tn_usage *usage = it->executor->usage ? &it->executor->usage[stage_of(it, chunk)] : NULL;
     if (!it->executor->world->dry && stage_of(it, chunk) != it->instances->run->pipeline.rank) return TN_OK;
     if (usage) count_usage(usage, engine, -1);
-    TN_TRY(TN_SCOPED(engine, work(it, event)));
+    if (event->micro_batch < it->micro_batches->count) TN_TRY(TN_SCOPED(engine, work(it, event)));
+    if (!event->transfer && it->executor->stages->stages > 1) TN_TRY(tn_rounds_drain(it->instances->weights, engine));
     if (usage) count_usage(usage, engine, 1);
     return TN_OK;
 }
@@ -138,7 +141,7 @@ static tn_status execute(execution *it) {
         TN_TRY(on_stage(it, event, event->chunk, event->transfer ? send_result : act));
         if (event->transfer) TN_TRY(on_stage(it, event, tn_receiving_chunk(event), receive_result));
     }
-    return TN_OK;
+    return tn_rounds_drain(it->instances->weights, it->instances->engine);
 }
 
 tn_status tn_executor_run(tn_executor *executor, const tn_micro_batches *micro_batches, bool keep_outputs,

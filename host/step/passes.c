@@ -6,8 +6,12 @@
 #include "host/engine/ops.h"
 #include "host/model/run.h"
 #include "host/plugins/call.h"
+#include "host/weights/rounds.h"
 
 #include <inttypes.h>
+
+// It needs no weights, and sends off the gradients so far.
+static const tn_layer_use after_backward = {.layer = -1, .backward = true};
 
 // Hooks may read any layer's outputs, but logits only if they have said so.
 static bool is_wanted_whole(const tn_passes *passes, int64_t layer) {
@@ -79,6 +83,8 @@ static tn_status run_model(tn_passes *passes, tn_chunk_pass *chunk) {
     tn_batch_clear(&chunk->as_seen);
     if (passes->recompute && engine->tape) TN_TRY(tn_batch_share(engine, &chunk->as_seen, &chunk->batch));
     for (int64_t layer = chunk->first_layer; layer < chunk->end_layer; layer++) {
+        const tn_layer_use next = {.layer = layer + 1 < chunk->end_layer ? layer + 1 : -1};
+        TN_TRY(tn_rounds_advance(passes->instances->weights, engine, (tn_layer_use){.layer = layer}, next));
         TN_TRY(TN_SCOPED(engine, forward_layer(passes, chunk, layer)));
         TN_TRY(tn_group_progress(engine->groups[TN_PIPELINE_GROUP]));
     }
@@ -195,6 +201,12 @@ static tn_status show_gradient(tn_passes *passes, const tn_slot *slot, tn_tensor
     return engine->error->status;
 }
 
+// Below the first layer that learns, there is nothing to unwind.
+static tn_layer_use backward_use(const tn_passes *passes, const tn_chunk_pass *chunk, int64_t layer) {
+    const bool reached = layer >= chunk->first_layer && chunk->tape.count && chunk->tape.entries->layer <= layer;
+    return (tn_layer_use){reached ? layer : -1, true, passes->recompute};
+}
+
 static tn_status run_backward(tn_passes *passes, tn_chunk_pass *chunk, bool final) {
     tn_engine *engine = passes->instances->engine;
     const bool last = is_last(passes, chunk);
@@ -206,10 +218,13 @@ static tn_status run_backward(tn_passes *passes, tn_chunk_pass *chunk, bool fina
     tn_hold(&chunk->pass.total_gradient, chunk->gradient.total);
     tn_p2p_release(&chunk->gradient);
     for (int64_t layer = chunk->end_layer - 1; layer >= chunk->first_layer; layer--) {
+        TN_TRY(tn_rounds_advance(passes->instances->weights, engine, backward_use(passes, chunk, layer),
+                                 backward_use(passes, chunk, layer - 1)));
         TN_TRY(tn_tape_unwind(engine, &chunk->tape, layer));
         if (final) TN_TRY(tn_buckets_release(&passes->buckets, passes->instances->weights, engine, layer));
         TN_TRY(tn_group_progress(engine->groups[TN_PIPELINE_GROUP]));
     }
+    TN_TRY(tn_rounds_advance(passes->instances->weights, engine, after_backward, TN_NO_LAYER));
     TN_TRY(hold_input_gradient(engine, chunk));
     tn_tape_free(&chunk->tape);
     return show_gradient(passes, TN_SLOT(after_backward), NULL, &chunk->input_gradient);
@@ -223,4 +238,14 @@ tn_status tn_backward(tn_passes *passes, tn_chunk_pass *chunk, bool final) {
     chunk->pass.postponing = false;
     engine->pass = NULL;
     return status;
+}
+
+tn_status tn_weight_gradients(tn_passes *passes, tn_chunk_pass *chunk) {
+    tn_engine *engine = passes->instances->engine;
+    for (int64_t layer = chunk->end_layer - 1; layer >= chunk->first_layer; layer--) {
+        TN_TRY(tn_postponed_run(engine, &chunk->pass, layer > chunk->first_layer ? layer : 0));
+        TN_TRY(tn_rounds_advance(passes->instances->weights, engine, after_backward, TN_NO_LAYER));
+    }
+    tn_postponed_free(&chunk->pass);
+    return TN_OK;
 }

@@ -26,3 +26,5 @@ tn_status tn_forward(tn_passes *passes, tn_chunk_pass *chunk, bool record, doubl
 // Leaves the input's gradient with the pass. `final` says that this rank has no other pass to come in these layers or
 // later ones, so that their gradients can start their all-reduce.
 tn_status tn_backward(tn_passes *passes, tn_chunk_pass *chunk, bool final);
+// Runs the products that a backward pass has postponed.
+tn_status tn_weight_gradients(tn_passes *passes, tn_chunk_pass *chunk);

@@ -39,6 +39,23 @@ static tn_status reduce(tn_step *step, bool local, double *weight) {
     return TN_OK;
 }
 
+static tn_status need_whole_gradients(const tn_step *step, const char *part) {
+    if (step->instances->weights->zero_stage < 2) return TN_OK;
+    return tn_refuse(step->instances->engine->error,
+                     "`%s` needs each replica's own gradients whole, and zero_stage %d shards their sum; set "
+                     "data_parallelism.zero_stage to 1",
+                     part, (int)step->instances->weights->zero_stage);
+}
+
+// Under ZeRO a stage's replicas wait for each other, as its neighbours do for it. That is safe only if all follow one
+// timeline, so they plan for the most micro-batches that any has.
+static tn_status plan(tn_step *step, int64_t micro_batches, bool forward_only) {
+    double most = (double)micro_batches;
+    if (step->instances->weights->zero_stage >= 2 && step->executor.stages->stages > 1)
+        TN_TRY(tn_all_reduce(step->updater.world->groups[TN_ZERO_GROUP], &most, 1, TN_F64, TN_MAX, NULL));
+    return tn_executor_plan(&step->executor, (int64_t)most, forward_only);
+}
+
 typedef struct run_request {
     bool forward_only, return_loss, keep_outputs;
     bool local; // the gradients are to stay this data replica's own
@@ -53,7 +70,8 @@ static tn_status run_passes(tn_step *step, const tn_micro_batches *micro_batches
     tn_passes *passes = &step->executor.passes;
     if (!step->loaded) return tn_fail(error, "`%s` needs `load_batch` first", how.local ? "run_part" : "run_plan");
     if (!how.forward_only && !step->instances->run->training) return tn_fail(error, "evaluation runs forward only");
-    TN_TRY(tn_executor_plan(&step->executor, micro_batches->count, how.forward_only));
+    if (how.local) TN_TRY(need_whole_gradients(step, "run_part"));
+    TN_TRY(plan(step, micro_batches->count, how.forward_only));
     if (!how.forward_only) TN_TRY(start_gradients(step, how.local));
     passes->loss_seed = ldexp(1, (int)step->updater.loss_scale.exponent - ilogb(fmax(step->loader.labels, 1)));
     step->running = true;
@@ -144,6 +162,7 @@ static tn_status combine(tn_step *step, const void *owner, const char *state, do
     tn_instances *instances = step->instances;
     if (!state || !(weight >= 0 && isfinite(weight)) || !instances->run->training)
         return tn_fail(instances->engine->error, "`combine` needs a state's name and a weight, in training");
+    TN_TRY(need_whole_gradients(step, "combine"));
     TN_TRY(start_gradients(step, false));
     TN_TRY(tn_gradients_take_states(instances->weights, instances->engine, owner, state));
     if (instances->run->pipeline.rank) weight = 0; // all stages were told it

@@ -62,9 +62,9 @@ static tn_status find_rate(tn_updater *updater) {
 static tn_status update_one(tn_updater *updater, tn_weight *weight, const tn_update *update) {
     tn_engine *engine = updater->instances->engine;
     tn_plugin_instance *optimizer = updater->optimizer;
-    tn_gather gather = {optimizer->module.tables.optimizer.elementwise ? TN_OWN_ELEMENTS : TN_WHOLE_IN_STAGE, optimizer,
-                        .pieces = tn_states_are_pieces(weight, optimizer)};
-    const tn_status status = weight->cut.parts || gather.pieces ? tn_gather_open(engine, &gather, weight) : TN_OK;
+    tn_gather gather = {optimizer->module.tables.optimizer.elementwise ? TN_OWN_ELEMENTS : TN_WHOLE_IN_STAGE,
+                        .owner = optimizer};
+    const tn_status status = weight->cut.parts || weight->zero_stage ? tn_gather_open(engine, &gather, weight) : TN_OK;
     if (status == TN_OK && weight->master->count)
         (void)TN_CALL(optimizer, optimizer, update, update); // closing reports it
     return tn_gather_close(engine, &gather);

@@ -4,6 +4,9 @@
 // had ended. So gradients lie side by side in buckets, the last layer's first, and a bucket's all-reduce starts as soon
 // as the batch's last backward pass is done with it, while that pass goes on. Buckets always start in the same order,
 // and a gradient that this rank lacks is sent as zeros, so ranks that had different batches still make the same calls.
+//
+// From ZeRO's stage 2 on, rounds.h has already summed the gradients within a ZeRO group. What is left here is to
+// all-reduce their pieces over the machines, under hybrid sharding.
 #pragma once
 
 #include "host/parallel/world.h"

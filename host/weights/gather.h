@@ -13,8 +13,7 @@ typedef enum tn_extent {
 typedef struct tn_gather {
     tn_extent extent;
     const void *owner;
-    bool pieces; // ZeRO: at other times, the owner's states are this data replica's pieces
-    bool again;  // it was open before in a scope that still is, and the handles from then are to work again
+    bool again; // it was open before in a scope that still is, and the handles from then are to work again
 
     tn_tensor *value, *gradient; // those handles
     tn_weight *weight;           // NULL unless it is open

@@ -14,6 +14,26 @@ void tn_gradients_scale(tn_weights *weights, double factor) {
     TN_EACH(weight, weights) weight->gradient_scale *= factor;
 }
 
+tn_tensor tn_gradient_shape(const tn_engine *engine, const tn_weight *weight) {
+    return weight->zero_stage >= 2 ? tn_piece_shape(weight->master, engine->groups[TN_ZERO_GROUP]) : *weight->master;
+}
+
+tn_tensor *tn_weight_held_gradient(tn_engine *engine, tn_weight *weight, bool *accumulate) {
+    if (!weight->gradient || !tn_body_of(weight->gradient)->buffer) {
+        const tn_tensor like = tn_gradient_shape(engine, weight);
+        tn_tensor *memory = tn_weight_new_tensor(engine, weight, &like, TN_F32, TN_ROLE_GRADIENT);
+        if (!memory) return NULL;
+        if (weight->gradient)
+            tn_share_buffer(weight->gradient, memory); // a plugin may have the handle
+        else
+            tn_hold(&weight->gradient, memory);
+    }
+    *accumulate = weight->has_gradient;
+    weight->has_gradient = true;
+    weight->gradient_scale = 1;
+    return weight->gradient;
+}
+
 tn_status tn_gradient_multiply(tn_engine *engine, const tn_weight *weight, int64_t first, int64_t count,
                                double factor) {
     if (!count || factor == 1 || !tn_weight_is_here(weight)) return TN_OK;
@@ -28,7 +48,9 @@ tn_tensor *tn_weight_gradient(tn_engine *engine, tn_weight *weight) {
     if (!weight->has_gradient) return NULL;
     const double factor = weight->gradient_scale;
     weight->gradient_scale = 1;
-    return tn_gradient_multiply(engine, weight, 0, weight->master->count, factor) == TN_OK ? weight->gradient : NULL;
+    return tn_gradient_multiply(engine, weight, 0, weight->gradient ? weight->gradient->count : 0, factor) == TN_OK
+               ? weight->gradient
+               : NULL;
 }
 
 // The scale that all gradients share, or 1 if a hook has had some of them applied.
@@ -59,7 +81,7 @@ tn_tensor *tn_gradients_square_norm(tn_weights *weights, tn_engine *engine, bool
         if (weight->gradient_scale != *scale && !tn_weight_gradient(engine, weight)) return NULL;
         if (!counts_here(engine, weight)) continue;
         const tn_piece_range piece =
-            tn_own_piece(weight->gradient->count, local ? NULL : engine->groups[TN_DATA_GROUP]);
+            tn_own_piece(weight->gradient->count, local ? NULL : engine->groups[tn_gradients_group(weights)]);
         if (piece.count)
             terms[args.count++] = (tn_floats){(float *)tn_data(weight->gradient) + piece.first, piece.count};
     }
@@ -73,7 +95,7 @@ tn_status tn_gradients_take_states(tn_weights *weights, tn_engine *engine, const
         if (!state || !tn_weight_is_here(weight)) continue;
         if (state->shaped) return tn_fail(engine->error, "%s is not shaped as the parameters", name);
         if (!weight->leaf.frozen && weight->home == tn_group_rank(engine->groups[TN_PIPELINE_GROUP])) {
-            const tn_tensor *gradient = weight->leaf.storage->gradient(engine, &weight->leaf, &(bool){0});
+            const tn_tensor *gradient = tn_weight_held_gradient(engine, weight, &(bool){0});
             TN_TRY(gradient ? tn_copy_tensor(engine, tn_rows(gradient, 0), state->tensor, false)
                             : tn_failure(engine->error));
         }

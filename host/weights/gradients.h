@@ -7,6 +7,10 @@
 // With `release`, their memory is free until backward needs it again, and so can hold the forward pass's activations.
 void tn_gradients_clear(tn_weights *weights, bool release);
 void tn_gradients_scale(tn_weights *weights, double factor);
+// What this rank keeps of one: shaped as the master, or as a piece from ZeRO's stage 2 on.
+tn_tensor tn_gradient_shape(const tn_engine *engine, const tn_weight *weight);
+// That tensor, to be written, or added to if *accumulate is set.
+tn_tensor *tn_weight_held_gradient(tn_engine *engine, tn_weight *weight, bool *accumulate);
 // With its scale applied. NULL, without a failure, if it has none.
 tn_tensor *tn_weight_gradient(tn_engine *engine, tn_weight *weight);
 // Multiplies `count` elements of one, from `first` on, at once.

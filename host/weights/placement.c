@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "host/weights/rounds.h"
 #include "host/weights/storage.h"
 
 static tn_status shard(tn_engine *engine, tn_weight *weight) {
@@ -53,8 +54,10 @@ static void choose_storage(const tn_weights *weights, tn_weight *weight, bool he
                                                     !weight->declarer && !tn_weight_is_buffer(weight));
     const bool as_asked = weights->frozen_dtype != TN_4_BIT || (narrow && weight->quantizable);
     weight->frozen_dtype = as_asked ? weights->frozen_dtype : 0;
-    weight->zero_stage = tn_min(weights->zero_stage, 1);
-    weight->leaf.storage = !here ? &tn_other_stage_storage : narrow ? &tn_narrow_storage : &tn_resident_storage;
+    // Vectors are too small to be worth a collective in every pass, and ops change buffers in place.
+    const bool stays_whole = weight->master->rank < 2 || tn_weight_is_buffer(weight);
+    weight->zero_stage = stays_whole && weights->zero_stage == 3 ? 2 : weights->zero_stage;
+    weight->leaf.storage = here ? tn_storage_for(weight, narrow) : &tn_other_stage_storage;
 }
 
 tn_status tn_weights_place(tn_weights *weights, tn_engine *engine, tn_world *world, tn_arena *arena, tn_stages *stages,
@@ -67,7 +70,7 @@ tn_status tn_weights_place(tn_weights *weights, tn_engine *engine, tn_world *wor
         for (int64_t i = 0; i < weight->sharer_count; i++) costs[weight->sharers[i]] += count;
     }
     TN_TRY(tn_stages_balance(arena, stages, costs, layers));
-    weights->sharded = world->layout.in[TN_TENSOR_GROUP].size * stages->stages > 1;
+    weights->sharded = world->layout.in[TN_TENSOR_GROUP].size * stages->stages > 1 || weights->zero_stage >= 2;
     TN_EACH(weight, weights) {
         TN_TRY(shard(engine, weight));
         choose_storage(weights, weight,
@@ -76,7 +79,7 @@ tn_status tn_weights_place(tn_weights *weights, tn_engine *engine, tn_world *wor
         weight->home = (int32_t)tn_stage_of_layer(stages, weight->parameter.layer);
         TN_TRY(find_holders(weights, weight, engine, world, stages));
     }
-    return TN_OK;
+    return tn_rounds_start(weights, world->groups[TN_ZERO_GROUP], engine->error);
 }
 
 void tn_weights_keep_whole(tn_weights *weights) {
@@ -92,15 +95,18 @@ static tn_status pair(tn_weight *weight, tn_weights *twins, tn_engine *engine) {
     twin->inputs_first = weight->inputs_first;
     // Of another stage's weight, only the size matters here, and that is taken off again.
     twin->frozen_dtype = weight->leaf.narrow.values.dtype;
-    twin->leaf.storage = weight->leaf.narrow.memory ? &tn_narrow_storage : &tn_resident_storage;
+    twin->zero_stage = weight->zero_stage;
+    twin->used_exactly = weight->used_exactly;
+    twin->leaf.storage = tn_storage_for(twin, tn_weight_is_narrow(weight));
+    for (int64_t i = 0; i < weight->sharer_count; i++) TN_TRY(tn_weight_share(twin, weight->sharers[i], engine->error));
     TN_TRY(tn_weight_freeze(engine, twin, weight, weight->leaf.frozen));
     return tn_weight_fill(engine, twin, NULL, TN_F32, 0);
 }
 
 tn_status tn_weights_pair(tn_weights *weights, tn_weights *twins, tn_engine *engine) {
-    *twins = (tn_weights){.sharded = weights->sharded};
+    *twins = (tn_weights){.sharded = weights->sharded, .zero_stage = weights->zero_stage};
     TN_EACH(weight, weights) TN_TRY(TN_SCOPED(engine, pair(weight, twins, engine)));
-    return TN_OK;
+    return tn_rounds_start(twins, NULL, engine->error);
 }
 
 void tn_weights_unpair(tn_weights *weights, tn_weights *twins) {

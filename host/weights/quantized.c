@@ -28,20 +28,37 @@ static void copy_shard(uint8_t *codes, float *scales, int32_t shift, tn_place pl
     }
 }
 
-// The levels, the scales and the codes lie one after another.
+static int64_t blocks_of(const tn_weight *weight) {
+    return ((weight->master->count - 1) >> weight->leaf.narrow.quantization.shift) + 1;
+}
+
+// The levels, the scales and the codes lie one after another. The size is that of whole floats.
+int64_t tn_quantized_bytes(const tn_weight *weight) {
+    return 4 * (TN_LEVELS + blocks_of(weight) + tn_divide_up(weight->master->count, 8));
+}
+
+void tn_quantized_bind(tn_weight *weight, tn_tensor *memory) {
+    tn_narrow *narrow = &weight->leaf.narrow;
+    float *levels = tn_data(tn_hold(&narrow->memory, memory));
+    narrow->quantization.levels = levels;
+    narrow->quantization.scales = levels + TN_LEVELS;
+    narrow->values.data = levels + TN_LEVELS + blocks_of(weight);
+}
+
 tn_status tn_quantized_store(tn_engine *engine, tn_weight *weight, const void *codes, const tn_quantization *how) {
     tn_device *device = engine->device;
     const tn_place place = own_place(engine, weight);
     const uint64_t edges = weight->cut.parts ? (uint64_t)(place.width | place.start | place.columns) : 0;
     const int32_t shift = __builtin_ctzll(edges | UINT64_C(1) << how->shift);
-    const int64_t count = weight->master->count, blocks = ((count - 1) >> shift) + 1, bytes = tn_divide_up(count, 2);
     tn_narrow *narrow = &weight->leaf.narrow;
-    if (!tn_hold(&narrow->memory, tn_device_vector(engine, TN_U8, 4 * (TN_LEVELS + blocks) + bytes)))
-        return tn_failure(engine->error);
-    float *levels = tn_data(narrow->memory), *scales = levels + TN_LEVELS;
-    narrow->values = (tn_matrix){scales + blocks, TN_4_BIT, as_quantized(weight, weight->master).shape[1]};
-    narrow->quantization = (tn_quantization){levels, scales, shift, how->rounding};
+    narrow->values = (tn_matrix){NULL, TN_4_BIT, as_quantized(weight, weight->master).shape[1]};
+    narrow->quantization = (tn_quantization){.shift = shift, .rounding = how->rounding};
     narrow->transposed = weight->inputs_first;
+    tn_tensor *memory = tn_device_vector(engine, TN_U8, tn_quantized_bytes(weight));
+    if (!memory) return tn_failure(engine->error);
+    tn_quantized_bind(weight, memory);
+    const int64_t blocks = blocks_of(weight), bytes = tn_divide_up(weight->master->count, 2);
+    float *levels = tn_data(memory), *scales = levels + TN_LEVELS;
     if (device->counting) return TN_OK;
     const float *own_scales = how->scales;
     if (weight->cut.parts) {

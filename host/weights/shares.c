@@ -3,7 +3,8 @@
 #include "host/engine/compute.h"
 
 tn_holding tn_holding_of_values(const tn_weight *weight) {
-    return (tn_holding){weight, weight->master, .values = true, .alike = !tn_weight_is_buffer(weight)};
+    return (tn_holding){weight, weight->piece ? weight->piece : weight->master, weight->zero_stage == 3, .values = true,
+                        .alike = !tn_weight_is_buffer(weight)};
 }
 
 tn_holding tn_holding_of_state(const tn_weight *weight, const void *owner, const char *name, const tn_tensor *shape) {
@@ -59,8 +60,9 @@ static tn_matrix on_device(tn_engine *engine, const tn_holding *holding, tn_shar
                   holding->weight->parameter.name);
         return (tn_matrix){0};
     }
-    return tn_matrix_at(holding->values && narrow->memory ? narrow->values : tn_rows(holding->tensor, 0), 0,
-                        share.first - held_from);
+    return tn_matrix_at(holding->values && !holding->pieces && narrow->memory ? narrow->values
+                                                                              : tn_rows(holding->tensor, 0),
+                        0, share.first - held_from);
 }
 
 static tn_status download(tn_engine *engine, const tn_holding *holding, tn_share share, void *to) {

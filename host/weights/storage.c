@@ -1,7 +1,10 @@
 #include "host/weights/storage.h"
 
 #include "host/engine/compute.h"
+#include "host/engine/exchange.h"
+#include "host/weights/gradients.h"
 #include "host/weights/quantized.h"
+#include "host/weights/rounds.h"
 
 enum { AT_ONCE = 1 << 20 };
 
@@ -11,11 +14,12 @@ static void draw(float *values, int64_t first, int64_t count, const tn_weight *w
 }
 
 // A little at a time, so that a rank makes and holds only its own values.
-// `tensor` is the weight's shard from element `first` on. With no values, they are drawn by `seed`, as fp32.
-static tn_status write_shard(tn_engine *engine, tn_tensor *tensor, int64_t first, const tn_weight *weight,
+// `tensor` is the weight's shard, or this rank's piece of that. With no values, they are drawn by `seed`, as fp32.
+static tn_status write_shard(tn_engine *engine, tn_tensor *tensor, bool piece, const tn_weight *weight,
                              const void *values, tn_dtype dtype, uint64_t seed) {
     tn_device *device = engine->device;
     const tn_place place = tn_own_place(weight->parameter.value, weight->cut, engine->groups[TN_TENSOR_GROUP]);
+    const int64_t first = tn_own_piece(weight->master->count, piece ? engine->groups[TN_ZERO_GROUP] : NULL).first;
     const int64_t room = tn_min(tensor->count, AT_ONCE), size = tn_dtype_size(tensor->dtype);
     char *some = device->counting ? NULL : tn_scope_allocate(engine, room, size);
     for (int64_t done = 0; some && done < tensor->count; done += AT_ONCE) {
@@ -38,9 +42,8 @@ tn_status tn_state_fill(tn_engine *engine, const tn_weight *weight, const tn_sta
                         tn_dtype dtype) {
     if (state->shaped && tn_weight_is_here(weight))
         return engine->device->runtime->upload(engine->device, tn_data(state->tensor), values, tn_bytes(state->tensor));
-    const int64_t first = state->piece ? tn_own_piece(weight->master->count, engine->groups[TN_ZERO_GROUP]).first : 0;
     return tn_weight_is_here(weight)
-               ? TN_SCOPED(engine, write_shard(engine, state->tensor, first, weight, values, dtype, 0))
+               ? TN_SCOPED(engine, write_shard(engine, state->tensor, state->piece, weight, values, dtype, 0))
                : TN_OK;
 }
 
@@ -54,13 +57,41 @@ static tn_status give_memory(tn_engine *engine, tn_tensor *handle) {
 
 static tn_dtype if_16_bit(tn_dtype dtype) { return dtype == TN_BF16 || dtype == TN_F16 ? dtype : 0; }
 
+static bool is_in_pieces(const tn_weight *weight) { return weight->zero_stage == 3; }
+
+const tn_storage *tn_storage_for(const tn_weight *weight, bool narrow) {
+    if (is_in_pieces(weight)) return narrow ? &tn_zero_3_narrow_storage : &tn_zero_3_storage;
+    return narrow ? &tn_narrow_storage : weight->zero_stage == 2 ? &tn_zero_2_storage : &tn_resident_storage;
+}
+
+// For what this rank keeps of the values.
+static tn_tensor *new_values(tn_engine *engine, const tn_weight *weight, tn_dtype dtype) {
+    const tn_tensor like =
+        is_in_pieces(weight) ? tn_piece_shape(weight->master, engine->groups[TN_ZERO_GROUP]) : *weight->master;
+    return tn_device_tensor(engine, dtype, like.rank, like.shape);
+}
+
+// What it keeps of a tensor that has all of its shard. NULL gives NULL.
+static tn_tensor *kept_of(tn_engine *engine, const tn_weight *weight, tn_tensor *all) {
+    if (!is_in_pieces(weight)) return all;
+    tn_tensor *own = tn_own_elements(engine, all),
+              *piece = own ? tn_device_vector(engine, own->dtype, own->count) : NULL;
+    return tn_copy_piece(engine, piece, own) == TN_OK ? piece : NULL;
+}
+
+// Its values, of which it may have only a piece, in another type.
+static tn_tensor *converted(tn_engine *engine, const tn_weight *weight, tn_tensor *values, tn_dtype dtype) {
+    tn_tensor *result = new_values(engine, weight, dtype);
+    return tn_copy_piece(engine, result, values) == TN_OK ? result : NULL;
+}
+
 // ---- Resident ----
 
 static tn_status fill_master(tn_engine *engine, tn_leaf *leaf, const void *values, tn_dtype dtype, uint64_t seed) {
     tn_weight *weight = tn_weight_at(leaf);
     weight->exact_dtype = if_16_bit(dtype);
     TN_TRY(give_memory(engine, weight->master));
-    return TN_SCOPED(engine, write_shard(engine, weight->master, 0, weight, values, dtype, seed));
+    return TN_SCOPED(engine, write_shard(engine, weight->master, false, weight, values, dtype, seed));
 }
 
 static tn_status refuse_if_fixed(tn_engine *engine, tn_leaf *leaf) {
@@ -88,15 +119,7 @@ static tn_tensor *acquire_resident(tn_engine *engine, tn_leaf *leaf, tn_dtype dt
 }
 
 static tn_tensor *resident_gradient(tn_engine *engine, tn_leaf *leaf, bool *accumulate) {
-    tn_weight *weight = tn_weight_at(leaf);
-    if (!weight->gradient &&
-        !tn_hold(&weight->gradient, tn_weight_new_tensor(engine, weight, weight->master, TN_F32, TN_ROLE_GRADIENT)))
-        return NULL;
-    if (!tn_body_of(weight->gradient)->buffer && give_memory(engine, weight->gradient) != TN_OK) return NULL;
-    *accumulate = weight->has_gradient;
-    weight->has_gradient = true;
-    weight->gradient_scale = 1;
-    return weight->gradient;
+    return tn_weight_held_gradient(engine, tn_weight_at(leaf), accumulate);
 }
 
 static tn_tensor *kept_resident(tn_leaf *leaf, tn_dtype dtype) {
@@ -105,13 +128,14 @@ static tn_tensor *kept_resident(tn_leaf *leaf, tn_dtype dtype) {
 }
 
 const tn_storage tn_resident_storage = {fill_master,     acquire_resident, resident_gradient,
-                                        refuse_if_fixed, refresh_copy,     kept_resident};
+                                        refuse_if_fixed, refresh_copy,     .kept = kept_resident};
 
 // ---- Narrow ----
 
 void tn_weight_unload(tn_weight *weight) {
     tn_drop_values(weight->master);
     tn_hold(&weight->copy, NULL);
+    tn_hold(&weight->piece, NULL);
     tn_release(weight->leaf.narrow.memory);
     weight->leaf.narrow = (tn_narrow){0};
 }
@@ -120,8 +144,30 @@ void tn_weight_unload(tn_weight *weight) {
 static tn_status keep_narrow(tn_engine *engine, tn_weight *weight, tn_tensor *values) {
     if (!values) return tn_failure(engine->error);
     tn_weight_unload(weight);
-    weight->leaf.narrow = (tn_narrow){tn_retain(values), .values = tn_rows(values, 0)};
-    weight->leaf.storage = &tn_narrow_storage;
+    tn_hold(is_in_pieces(weight) ? &weight->piece : &weight->leaf.narrow.memory, values);
+    weight->leaf.narrow.values = tn_rows(values, 0);
+    weight->leaf.storage = tn_storage_for(weight, true);
+    return TN_OK;
+}
+
+static tn_status keep_piece_of_codes(tn_engine *engine, tn_weight *weight) {
+    if (!is_in_pieces(weight)) return TN_OK;
+    tn_hold(&weight->piece, kept_of(engine, weight, weight->leaf.narrow.memory));
+    tn_hold(&weight->leaf.narrow.memory, NULL);
+    return engine->error->status;
+}
+
+// NULL stands for an earlier failure.
+static tn_status keep_master(tn_engine *engine, tn_weight *weight, tn_tensor *values) {
+    if (!values) return tn_failure(engine->error);
+    weight->exact_dtype = if_16_bit(weight->leaf.narrow.values.dtype);
+    TN_TRY(tn_rounds_forget(engine, weight));
+    tn_weight_unload(weight);
+    if (is_in_pieces(weight))
+        tn_hold(&weight->piece, values);
+    else
+        tn_share_buffer(weight->master, values);
+    weight->leaf.storage = tn_storage_for(weight, false);
     return TN_OK;
 }
 
@@ -134,13 +180,15 @@ static tn_status store_narrow(tn_engine *engine, tn_weight *weight, const void *
         draw(drawn, 0, weight->parameter.value->count, weight, seed);
         values = drawn;
     }
-    if (kept == TN_4_BIT) return tn_quantized_make(engine, weight, values, dtype);
+    if (kept == TN_4_BIT)
+        return tn_quantized_make(engine, weight, values, dtype) ?: keep_piece_of_codes(engine, weight);
     if (kept == TN_F32 && !weight->parameter.fixed) { // so that mixed precision keeps its copy
-        weight->leaf.storage = &tn_resident_storage;
+        weight->leaf.storage = tn_storage_for(weight, false);
         return tn_weight_fill(engine, weight, values, dtype, seed);
     }
-    TN_TRY(keep_narrow(engine, weight, tn_device_tensor(engine, kept, weight->master->rank, weight->master->shape)));
-    return write_shard(engine, weight->leaf.narrow.memory, 0, weight, values, dtype, seed);
+    tn_tensor *memory = new_values(engine, weight, kept);
+    TN_TRY(keep_narrow(engine, weight, memory));
+    return write_shard(engine, memory, is_in_pieces(weight), weight, values, dtype, seed);
 }
 
 static tn_status fill_narrow(tn_engine *engine, tn_leaf *leaf, const void *values, tn_dtype dtype, uint64_t seed) {
@@ -149,54 +197,99 @@ static tn_status fill_narrow(tn_engine *engine, tn_leaf *leaf, const void *value
 
 static tn_tensor *acquire_narrow(tn_engine *engine, tn_leaf *leaf, tn_dtype dtype) {
     const tn_weight *weight = tn_weight_at(leaf);
+    if (leaf->storage->gather_narrow && leaf->storage->gather_narrow(engine, leaf) != TN_OK) return NULL;
     if (!leaf->narrow.memory) return tn_fail_null(engine->error, "%s has no values yet", weight->parameter.name);
     return leaf->narrow.values.dtype == TN_4_BIT ? tn_quantized_values(engine, weight, dtype)
                                                  : tn_operand_as(engine, leaf->narrow.memory, dtype);
 }
 
+static tn_tensor *widened(tn_engine *engine, tn_weight *weight) {
+    if (weight->leaf.narrow.values.dtype == TN_4_BIT)
+        return kept_of(engine, weight, acquire_narrow(engine, &weight->leaf, TN_F32));
+    return weight->piece ? converted(engine, weight, weight->piece, TN_F32)
+                         : acquire_narrow(engine, &weight->leaf, TN_F32);
+}
+
 static tn_status make_resident(tn_engine *engine, tn_leaf *leaf) {
     tn_weight *weight = tn_weight_at(leaf);
     TN_TRY(refuse_if_fixed(engine, leaf));
-    const tn_scope scope = tn_scope_open(engine);
-    const tn_tensor *values = acquire_narrow(engine, leaf, TN_F32);
-    if (values) {
-        weight->exact_dtype = if_16_bit(leaf->narrow.values.dtype);
-        tn_weight_unload(weight);
-        tn_share_buffer(weight->master, values);
-        leaf->storage = &tn_resident_storage;
-    }
-    return tn_scope_close(engine, scope);
+    return TN_SCOPED(engine, keep_master(engine, weight, widened(engine, weight)));
 }
 
 const tn_storage tn_narrow_storage = {fill_narrow,   acquire_narrow, resident_gradient,
-                                      make_resident, refresh_copy,   NULL};
+                                      make_resident, refresh_copy,   .join = tn_rounds_join};
 
 tn_status tn_weights_narrow_frozen(tn_weights *weights, tn_engine *engine) {
     TN_EACH(weight, weights) {
-        if (!weight->leaf.frozen || weight->leaf.storage != &tn_resident_storage || tn_weight_is_buffer(weight))
+        if (!weight->leaf.frozen || weight->leaf.storage != tn_storage_for(weight, false) ||
+            tn_weight_is_buffer(weight))
             continue;
+        tn_tensor *values = weight->piece ? weight->piece : weight->master;
         // A view that a plugin has retained would not follow the weight once that learns again.
-        const bool lossless = !weight->updates && tn_body_of(weight->master)->buffer->references == 1;
+        const bool lossless = !weight->updates && tn_body_of(values)->buffer->references == 1;
         const tn_dtype dtype = if_16_bit(weight->frozen_dtype ? weight->frozen_dtype
                                          : lossless           ? weight->exact_dtype
                                                               : 0);
-        if (dtype) TN_TRY(TN_SCOPED(engine, keep_narrow(engine, weight, tn_operand_as(engine, weight->master, dtype))));
+        if (dtype) TN_TRY(TN_SCOPED(engine, keep_narrow(engine, weight, converted(engine, weight, values, dtype))));
     }
     return TN_OK;
 }
 
 static tn_status store_codes(tn_engine *engine, tn_weight *weight, const void *codes, const tn_quantization *how) {
-    const bool narrow = weight->leaf.storage == &tn_narrow_storage;
+    const tn_dtype kept = !tn_weight_is_narrow(weight) ? TN_F32
+                          : weight->frozen_dtype       ? weight->frozen_dtype
+                                                       : TN_4_BIT;
     tn_weight_unload(weight);
     TN_TRY(tn_quantized_store(engine, weight, codes, how));
-    if (!narrow) return make_resident(engine, &weight->leaf);
-    if (!weight->frozen_dtype || weight->frozen_dtype == TN_4_BIT) return TN_OK;
-    return keep_narrow(engine, weight, tn_quantized_values(engine, weight, weight->frozen_dtype));
+    if (kept == TN_4_BIT) return keep_piece_of_codes(engine, weight);
+    tn_tensor *values = kept_of(engine, weight, tn_quantized_values(engine, weight, kept));
+    return (tn_weight_is_narrow(weight) ? keep_narrow : keep_master)(engine, weight, values);
 }
 
 tn_status tn_weight_fill_codes(tn_engine *engine, tn_weight *weight, const void *codes, const tn_quantization *how) {
     return tn_weight_is_here(weight) ? TN_SCOPED(engine, store_codes(engine, weight, codes, how)) : TN_OK;
 }
+
+// ---- ZeRO ----
+
+const tn_storage tn_zero_2_storage = {fill_master,  acquire_resident,      tn_rounds_gradient,    refuse_if_fixed,
+                                      refresh_copy, .kept = kept_resident, .join = tn_rounds_join};
+
+static tn_status fill_piece(tn_engine *engine, tn_leaf *leaf, const void *values, tn_dtype dtype, uint64_t seed) {
+    tn_weight *weight = tn_weight_at(leaf);
+    const tn_scope scope = tn_scope_open(engine);
+    weight->exact_dtype = if_16_bit(dtype);
+    if (tn_hold(&weight->piece, new_values(engine, weight, TN_F32)))
+        (void)write_shard(engine, weight->piece, true, weight, values, dtype, seed); // closing reports it
+    return tn_scope_close(engine, scope);
+}
+
+static tn_tensor *acquire_pieces(tn_engine *engine, tn_leaf *leaf, tn_dtype dtype) {
+    tn_tensor *values = tn_rounds_values(engine, tn_weight_at(leaf), dtype != engine->dtype || dtype == TN_F32);
+    return values ? tn_operand_as(engine, values, dtype) : NULL;
+}
+
+static tn_status forget_gathered(tn_engine *engine, tn_leaf *leaf) {
+    tn_weight_at(leaf)->exact_dtype = 0;
+    return tn_rounds_forget(engine, tn_weight_at(leaf));
+}
+
+const tn_storage tn_zero_3_storage = {fill_piece,      acquire_pieces,  tn_rounds_gradient,
+                                      refuse_if_fixed, forget_gathered, .join = tn_rounds_join};
+
+static tn_status gather_narrow(tn_engine *engine, tn_leaf *leaf) {
+    tn_tensor *memory = tn_rounds_values(engine, tn_weight_at(leaf), true);
+    if (!memory) return tn_failure(engine->error);
+    if (leaf->narrow.values.dtype == TN_4_BIT)
+        tn_quantized_bind(tn_weight_at(leaf), memory);
+    else
+        leaf->narrow.values = tn_rows(tn_hold(&leaf->narrow.memory, memory), 0);
+    return TN_OK;
+}
+
+const tn_storage tn_zero_3_narrow_storage = {fill_narrow,           acquire_narrow,  tn_rounds_gradient,
+                                             make_resident,         forget_gathered, .gather_narrow = gather_narrow,
+                                             .join = tn_rounds_join};
 
 // ---- On another stage ----
 

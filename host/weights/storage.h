@@ -8,8 +8,17 @@
 extern const tn_storage tn_resident_storage;
 // For a frozen weight: its values alone, in 32, 16 or 4 bits. To be changed, it becomes resident.
 extern const tn_storage tn_narrow_storage;
+// ZeRO. Stage 1 shards only states, and so has no kind of its own. Stage 2's is resident but for its gradient, and
+// stage 3 keeps a piece of the values of a resident or a narrow weight. rounds.h moves the pieces.
+extern const tn_storage tn_zero_2_storage, tn_zero_3_storage, tn_zero_3_narrow_storage;
 // Nothing on this rank, since the weight is another pipeline stage's.
 extern const tn_storage tn_other_stage_storage;
+
+// The kind for its `zero_stage`.
+const tn_storage *tn_storage_for(const tn_weight *weight, bool narrow);
+static inline bool tn_weight_is_narrow(const tn_weight *weight) {
+    return weight->leaf.storage == tn_storage_for(weight, true);
+}
 
 // Makes narrow those resident weights that a hook has frozen, if their frozen type has 16 bits.
 tn_status tn_weights_narrow_frozen(tn_weights *weights, tn_engine *engine);

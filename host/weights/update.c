@@ -17,31 +17,38 @@ static tn_status pair_up(tn_engine *engine, const char *service, tn_tensor **to,
         return tn_fail(engine->error, "%s cannot cut %s as it has cut %s", service, TN_SHAPE(*from), TN_SHAPE(whole));
     tn_leaf *leaf = tn_leaf_of(whole);
     if (leaf && leaf->storage) TN_TRY(tn_weight_writing(engine, tn_weight_at(leaf)));
-    *to = !tn_body_of(tn_local(whole))->buffer && engine->groups[TN_PIPELINE_GROUP]
-              ? NULL
-              : tn_materialize(engine, tn_local(whole));
-    if (*to)
-        *from = tn_operand(engine, tn_is_sharded(whole) ? tn_shard(engine, *from, tn_body_of(whole)->cut)
-                                                        : tn_whole(engine, *from));
+    tn_tensor *piece = tn_piece_of(tn_local(whole));
+    const bool elsewhere = !tn_body_of(tn_local(whole))->buffer && engine->groups[TN_PIPELINE_GROUP];
+    *to = piece ? piece : elsewhere ? NULL : tn_materialize(engine, tn_local(whole));
+    if (!*to) return engine->error->status;
+    *from = tn_is_sharded(whole) ? tn_shard(engine, *from, tn_body_of(whole)->cut) : tn_whole(engine, *from);
+    if (*from && piece && tn_piece_of(*from))
+        *from = tn_piece_of(*from);
+    else if ((*from = tn_operand(engine, *from)) && piece)
+        *from = tn_own_elements(engine, *from);
     return engine->error->status;
 }
 
+// to = function(to, from)
+static tn_status change(tn_engine *engine, const char *service, tn_tensor *whole, tn_tensor *from,
+                        tn_map_function function, double factor) {
+    tn_tensor *to = whole;
+    TN_TRY(pair_up(engine, service, &to, &from));
+    if (!to) return TN_OK;
+    const tn_map_args args = {tn_rows(to, 0), tn_rows(to, 0), tn_rows(from, 0),       1,
+                              to->count,      function,       .factor = (float)factor};
+    if (to->count)
+        TN_TRY(function == TN_MAP_INTERPOLATE && factor == 1 ? tn_copy_tensor(engine, args.out, from, false)
+                                                             : TN_LAUNCH(engine->device, map, &args));
+    return tn_written(engine, whole);
+}
+
 tn_status tn_move_toward(tn_engine *engine, tn_tensor *to, tn_tensor *from, double share) {
-    TN_TRY(pair_up(engine, "move_toward", &to, &from));
-    if (!to || !from) return TN_OK;
-    const tn_map_args args = {tn_rows(to, 0), tn_rows(to, 0),     tn_rows(from, 0),      1,
-                              to->count,      TN_MAP_INTERPOLATE, .factor = (float)share};
-    TN_TRY(share == 1 ? tn_copy_tensor(engine, args.out, from, false) : TN_LAUNCH(engine->device, map, &args));
-    return tn_written(engine, to);
+    return TN_SCOPED(engine, change(engine, "move_toward", to, from, TN_MAP_INTERPOLATE, share));
 }
 
 tn_status tn_add_scaled(tn_engine *engine, tn_tensor *to, tn_tensor *from, double factor) {
-    TN_TRY(pair_up(engine, "add_scaled", &to, &from));
-    if (!to || !from) return TN_OK;
-    const tn_map_args args = {tn_rows(to, 0), tn_rows(to, 0),    tn_rows(from, 0),       1,
-                              to->count,      TN_MAP_ADD_SCALED, .factor = (float)factor};
-    TN_TRY(TN_LAUNCH(engine->device, map, &args));
-    return tn_written(engine, to);
+    return TN_SCOPED(engine, change(engine, "add_scaled", to, from, TN_MAP_ADD_SCALED, factor));
 }
 
 // `target` has what is particular to the optimizer, whose states may be NULL.
@@ -49,6 +56,8 @@ static tn_status queue_update(tn_engine *engine, const tn_update *update, tn_upd
                               tn_tensor *first_state, tn_tensor *second_state) {
     tn_weight *weight = tn_weight_of(update->parameter);
     if (!weight->has_gradient) return tn_fail(engine->error, "%s has no gradient to update by", weight->parameter.name);
+    if (weight->zero_stage >= 2)
+        return tn_refuse(engine->error, "under ZeRO, `adam` and `sgd` are for an optimizer's `update`");
     if (!tn_materialize(engine, weight->parameter.value)) return tn_failure(engine->error);
     if (!engine->fuse_optimizer && !tn_weight_gradient(engine, weight)) return tn_failure(engine->error);
     tn_tensor *copy = engine->fuse_optimizer ? weight->copy : NULL;
@@ -65,7 +74,7 @@ static tn_status queue_update(tn_engine *engine, const tn_update *update, tn_upd
 }
 
 static tn_status check_state(tn_engine *engine, const tn_update *update, const tn_tensor *state) {
-    if (state && tn_body_of(state)->role == TN_ROLE_STATE && state->dtype == TN_F32 &&
+    if (state && tn_body_of(state)->role == TN_ROLE_STATE && state->dtype == TN_F32 && !tn_body_of(state)->piece &&
         state->count == update->parameter->value->count)
         return tn_materialize(engine, (tn_tensor *)state) ? TN_OK : tn_failure(engine->error);
     return tn_fail(engine->error, "an optimizer's tensors for %s must come from `state`", update->parameter->name);

@@ -58,15 +58,22 @@ void tn_weights_free(tn_weights *weights) {
         tn_release(weight->copy);
         tn_release(weight->leaf.narrow.memory);
         tn_release(weight->gradient);
+        tn_release(weight->piece);
+        tn_release(weight->gathered[0].tensor);
+        tn_release(weight->gathered[1].tensor);
+        tn_release(weight->unreduced);
+        tn_release(weight->reducing.tensor);
         free(weight);
     }
     free(weights->items);
+    free(weights->rounds.requests);
     *weights = (tn_weights){0};
 }
 
 // The memory changes hands under the handles, so that all of them, a plugin's too, see the other values.
 static void swap_memory(const tn_weight *weight, const tn_state *state) {
-    tn_buffer *one = tn_body_of(weight->master)->buffer, *other = tn_body_of(state->tensor)->buffer;
+    tn_buffer *one = tn_body_of(weight->piece ? weight->piece : weight->master)->buffer,
+              *other = tn_body_of(state->tensor)->buffer;
     const tn_buffer first = *one;
     one->data = other->data, one->block = other->block, one->within = other->within;
     other->data = first.data, other->block = first.block, other->within = first.within;
@@ -82,7 +89,7 @@ static tn_status swap_piece(tn_engine *engine, const tn_weight *weight, const tn
         TN_TRY(tn_copy(engine, own, tn_rows(state->tensor, 0), 1, piece.count, false));
         TN_TRY(tn_copy(engine, tn_rows(state->tensor, 0), spare, 1, piece.count, false));
     }
-    return tn_join_pieces(engine, weight->master);
+    return tn_join_pieces(engine, weight->master, NULL);
 }
 
 tn_status tn_weights_swap(tn_weights *weights, tn_engine *engine, tn_stand_in stand_in) {
@@ -91,7 +98,7 @@ tn_status tn_weights_swap(tn_weights *weights, tn_engine *engine, tn_stand_in st
         if (!state || !tn_weight_is_here(weight) || weight->parameter.fixed) continue;
         if (state->shaped) return tn_fail(engine->error, "%s cannot stand in, having a shape of its own", state->name);
         TN_TRY(tn_weight_writing(engine, weight));
-        if (state->piece)
+        if (state->piece && !weight->piece)
             TN_TRY(TN_SCOPED(engine, swap_piece(engine, weight, state)));
         else
             swap_memory(weight, state);
@@ -100,12 +107,16 @@ tn_status tn_weights_swap(tn_weights *weights, tn_engine *engine, tn_stand_in st
     return TN_OK;
 }
 
-tn_status tn_weights_lend_state(tn_weights *weights, tn_engine *engine, tn_stand_in stand_in, bool lent) {
+// Pieces stay where they are, since another rank may ask for either.
+tn_status tn_weights_lend_state(tn_weights *weights, tn_engine *engine, bool lent) {
     TN_EACH(weight, weights) {
-        const tn_state *state = tn_weight_find_state(weight, stand_in.owner, stand_in.state);
+        const tn_state *state = tn_weight_find_state(weight, weights->reference.owner, weights->reference.state);
         if (!state || weight->lent == lent) continue;
         if (lent) TN_TRY(tn_weight_writing(engine, weight));
-        swap_memory(weight, state);
+        if (!weight->piece && state->tensor->count != weight->master->count)
+            return tn_refuse(engine->error,
+                             "a plugin that needs whole parameters cannot run the reference in this layout");
+        if (!weight->piece) swap_memory(weight, state);
         weight->lent = lent;
     }
     return TN_OK;
@@ -145,8 +156,20 @@ tn_tensor *tn_weight_new_tensor(tn_engine *engine, const tn_weight *weight, cons
     return tensor;
 }
 
-tn_tensor *tn_weight_show(tn_engine *engine, const tn_weight *weight, tn_tensor *tensor) {
-    return weight->cut.parts ? tn_sharded(engine, weight->parameter.value, weight->cut, tensor) : tensor;
+tn_tensor *tn_weight_show(tn_engine *engine, tn_weight *weight, tn_tensor *tensor, bool piece) {
+    tn_tensor *shown =
+        tensor && piece ? tn_handle(engine, TN_F32, weight->master->rank, weight->master->shape) : tensor;
+    if (shown && piece) {
+        tn_body_of(shown)->role = tn_body_of(tensor)->role;
+        tn_body_of(shown)->piece = tn_weight_is_here(weight) ? tn_retain(tensor) : NULL;
+        tn_body_of(shown)->piece_of = &weight->leaf;
+    }
+    return weight->cut.parts ? tn_sharded(engine, weight->parameter.value, weight->cut, shown) : shown;
+}
+
+tn_tensor *tn_piece_of(const tn_tensor *shown) {
+    const tn_weight *weight = tn_weight_at(tn_leaf_of(shown));
+    return !weight ? tn_body_of(shown)->piece : weight->leaf.narrow.values.dtype ? NULL : weight->piece;
 }
 
 tn_state *tn_weight_find_state(const tn_weight *weight, const void *owner, const char *name) {
@@ -157,8 +180,11 @@ tn_state *tn_weight_find_state(const tn_weight *weight, const void *owner, const
 
 static tn_status start_state(tn_engine *engine, const tn_weight *weight, const tn_tensor *state, tn_state_start start) {
     if (start != TN_SHADOW) return tn_zero(engine, state);
-    tn_tensor *values = tn_materialize(engine, weight->master);
-    return values ? tn_copy_tensor(engine, tn_rows(state, 0), values, false) : tn_failure(engine->error);
+    tn_tensor *values = tn_piece_of(weight->master);
+    if (values) return tn_copy_piece(engine, state, values);
+    values = tn_materialize(engine, weight->master);
+    return tn_copy_piece(engine, state,
+                         values && values->count != state->count ? tn_own_elements(engine, values) : values);
 }
 
 static tn_state *add_state(tn_engine *engine, tn_weight *weight, const void *owner, const char *name,
@@ -168,7 +194,7 @@ static tn_state *add_state(tn_engine *engine, tn_weight *weight, const void *own
     char *copy = strdup(name);
     if (!copy) return tn_fail_null(engine->error, "out of memory");
     tn_state *state = &weight->states[weight->state_count++];
-    *state = (tn_state){owner, copy, tn_retain(tensor), .piece = start == TN_ZEROED_PIECE};
+    *state = (tn_state){owner, copy, .tensor = tn_retain(tensor)};
     if (!tn_weight_is_here(weight)) return state;
     return TN_SCOPED(engine, start_state(engine, weight, tensor, start)) == TN_OK ? state : NULL;
 }
@@ -178,10 +204,11 @@ tn_state *tn_weight_state(tn_engine *engine, tn_weight *weight, const void *owne
     tn_state *state = tn_weight_find_state(weight, owner, name);
     if (state && state->shaped)
         return tn_fail_null(engine->error, "the state %s of %s has a shape of its own", name, weight->parameter.name);
-    const tn_tensor piece = {TN_F32, 1,
-                             .shape = {tn_own_piece(weight->master->count, engine->groups[TN_ZERO_GROUP]).count}};
-    return state ? state
-                 : add_state(engine, weight, owner, name, start == TN_ZEROED_PIECE ? &piece : weight->master, start);
+    if (state) return state;
+    const bool piece = tn_states_are_pieces(weight, owner);
+    const tn_tensor like = piece ? tn_piece_shape(weight->master, engine->groups[TN_ZERO_GROUP]) : *weight->master;
+    if ((state = add_state(engine, weight, owner, name, &like, start))) state->piece = piece;
+    return state;
 }
 
 tn_state *tn_weight_shaped_state(tn_engine *engine, tn_weight *weight, const void *owner, const char *name,
@@ -199,8 +226,9 @@ tn_state *tn_weight_shaped_state(tn_engine *engine, tn_weight *weight, const voi
 static int64_t bytes_of(const tn_tensor *tensor) { return tensor && tn_body_of(tensor)->buffer ? tn_bytes(tensor) : 0; }
 
 tn_footprint tn_weight_footprint(const tn_weights *weights, const tn_weight *weight) {
-    tn_footprint bytes = {bytes_of(weight->master) + bytes_of(weight->leaf.narrow.memory), bytes_of(weight->copy),
-                          bytes_of(weight->gradient), 0, 0};
+    tn_footprint bytes = {bytes_of(weight->master) +
+                              bytes_of(weight->piece ? weight->piece : weight->leaf.narrow.memory),
+                          bytes_of(weight->copy), bytes_of(weight->gradient), 0, 0};
     for (const tn_state *state = weight->states; state < weight->states + weight->state_count; state++)
         *(state->owner == weights->optimizer ? &bytes.optimizer : &bytes.hooks) += bytes_of(state->tensor);
     return bytes;

@@ -21,6 +21,12 @@ typedef struct tn_state {
     tn_tensor *gathered; // the handle that the owner had when it was last gathered
 } tn_state;
 
+// A tensor that a collective may still be working on.
+typedef struct tn_transit {
+    tn_tensor *tensor; // held, or NULL
+    tn_transfer transfer;
+} tn_transit;
+
 typedef struct tn_weight {
     tn_parameter parameter;
     tn_leaf leaf;
@@ -44,18 +50,25 @@ typedef struct tn_weight {
 
     // Where it is.
     tn_cut cut;         // with no parts unless there is a tensor group
-    int32_t home;       // the first stage that holds it
     tn_group *holders;  // if several stages do
+    int32_t home;       // the first stage that holds it
     int32_t zero_stage; // what is in pieces: from 1 on the optimizer's states, from 2 on the gradient, and at 3 all
 
-    // Held: what this rank has of it. The others, and the states, are shaped as the master.
-    tn_tensor *master;   // fp32; a mere handle while it is narrow
+    // Held: what this rank has of it. The others, and the states, are shaped as the master, unless they are pieces.
+    tn_tensor *master;   // fp32; a mere handle while it is narrow or in pieces
+    tn_tensor *piece;    // of the values, at ZeRO's stage 3: fp32, or as they are stored narrow
     tn_tensor *copy;     // in the engine's 16-bit type, once a product has used it
     tn_tensor *gradient; // fp32, once it has had one
     // A step's first gradient overwrites the last step's, so nothing is zeroed.
     bool has_gradient;
     // Still to be applied to the gradient. Normalizing and clipping only change this, and the update kernel applies it.
     double gradient_scale;
+
+    // What is whole for a while under ZeRO (rounds.h).
+    tn_transit gathered[2]; // its own values, and those that are lent to it
+    tn_tensor *unreduced;   // held: this rank's terms of the gradient since the last round
+    tn_transit reducing;    // those from before it
+    bool used_exactly;      // a layer has needed its values in fp32, so they are not gathered in 16 bits
 
     bool lent; // the master has a state's values for now, of which `copy` knows nothing
     int64_t updates;
@@ -74,16 +87,30 @@ typedef struct tn_stand_in {
 
 enum { TN_IN_EVALUATION, TN_IN_EXPORT, TN_STAND_IN_USES }; // the bits of TN_FOR_EVALUATION and TN_FOR_EXPORT
 
+// A run of a layer.
+typedef struct tn_layer_use {
+    int64_t layer; // -1 for none
+    bool backward, recomputed;
+} tn_layer_use;
+#define TN_NO_LAYER ((tn_layer_use){.layer = -1})
+
 // All zero is empty.
 typedef struct tn_weights {
     tn_weight **items;
     int64_t count;
-    bool sharded;          // by tensor or pipeline parallelism
+    bool sharded;          // by tensor or pipeline parallelism, or by ZeRO from stage 2 on
     tn_dtype frozen_dtype; // the run's: 0, a float type or TN_4_BIT
     bool inference;        // none will learn
     int32_t zero_stage;    // the run's, or 0 if a ZeRO group has one rank
     const void *optimizer; // as the owner of its states
     tn_stand_in stand_ins[TN_STAND_IN_USES];
+    tn_stand_in reference; // the state that may be lent
+    struct tn_rounds {     // rounds.h's
+        tn_group *hosts;
+        uint32_t *requests; // for each weight, and one more; NULL below stage 2
+        tn_layer_use now, next;
+        bool reducing;
+    } rounds;
 } tn_weights;
 
 static inline tn_weight *tn_weight_at(tn_leaf *leaf) {
@@ -103,6 +130,10 @@ static inline tn_tensor tn_weight_on_disk(const tn_weight *weight) {
     like.dtype = weight->spec.flags & TN_COUNTER ? TN_I64 : TN_F32;
     return like;
 }
+// The ranks that have the same elements of every gradient, and so all-reduce them.
+static inline int tn_gradients_group(const tn_weights *weights) {
+    return weights->zero_stage >= 2 ? TN_REPLICA_GROUP : TN_DATA_GROUP;
+}
 static inline bool tn_states_are_pieces(const tn_weight *weight, const void *owner) {
     return weight->zero_stage >= (owner == weight->list->optimizer ? 1 : 3);
 }
@@ -115,9 +146,9 @@ tn_status tn_weight_share(tn_weight *weight, int64_t layer, tn_error *error);
 void tn_weights_free(tn_weights *weights);
 // Each weight that has the stand-in's state changes values with it. One without an owner does nothing.
 tn_status tn_weights_swap(tn_weights *weights, tn_engine *engine, tn_stand_in stand_in);
-// The same for a moment, between a call with `lent` and one without. It leaves the 16-bit copies alone, so it is quick,
-// and may come in the middle of a pass.
-tn_status tn_weights_lend_state(tn_weights *weights, tn_engine *engine, tn_stand_in stand_in, bool lent);
+// The same with the `reference` for a moment, between a call with `lent` and one without. It leaves the 16-bit copies
+// alone, so it is quick, and may come in the middle of a pass.
+tn_status tn_weights_lend_state(tn_weights *weights, tn_engine *engine, bool lent);
 // All data replicas take the first one's values of the buffers.
 tn_status tn_weights_share_buffers(tn_weights *weights, tn_engine *engine);
 
@@ -142,12 +173,14 @@ tn_status tn_weight_freeze(tn_engine *engine, tn_weight *weight, const void *own
 // Uninitialized, and a mere handle unless the weight is here.
 tn_tensor *tn_weight_new_tensor(tn_engine *engine, const tn_weight *weight, const tn_tensor *like, tn_dtype dtype,
                                 tn_role role);
-// One of its tensors as plugins see it, with the parameter's shape. NULL gives NULL.
-tn_tensor *tn_weight_show(tn_engine *engine, const tn_weight *weight, tn_tensor *tensor);
+// One of its tensors, which may be a piece, as plugins see it: with the parameter's shape. NULL gives NULL.
+tn_tensor *tn_weight_show(tn_engine *engine, tn_weight *weight, tn_tensor *tensor, bool piece);
+// The piece that this rank has of what a plugin sees, or NULL if it is not kept in pieces of fp32.
+tn_tensor *tn_piece_of(const tn_tensor *shown);
 
 // NULL if it has none.
 tn_state *tn_weight_find_state(const tn_weight *weight, const void *owner, const char *name);
-typedef enum tn_state_start { TN_ZEROED, TN_ZEROED_PIECE, TN_SHADOW } tn_state_start;
+typedef enum tn_state_start { TN_ZEROED, TN_SHADOW } tn_state_start;
 // Finds it, or adds one that starts so. The pointer lasts until another is added.
 tn_state *tn_weight_state(tn_engine *engine, tn_weight *weight, const void *owner, const char *name,
                           tn_state_start start);

@@ -67,7 +67,7 @@ static int64_t correction(const tn_worker *live, const tn_worker *dry, int64_t s
         if (!tn_stage_holds(&live->stages, stage, weight))
             bytes -= values_of(twin) + own.optimizer + own.hooks;
         else if (twins->items[i]->has_gradient && !weight->updates)
-            bytes += 2 * twin.master / live->world.layout.in[TN_ZERO_GROUP].size;
+            bytes += 2 * tn_bytes(weight->master) / live->world.layout.in[TN_ZERO_GROUP].size;
     }
     return bytes;
 }

@@ -52,6 +52,11 @@ static void unreserve(void *owner, void *chunk, int64_t bytes) {
         (void)tn_cuda_check(error, cudaFree(chunk), "cudaFree");
 }
 
+static tn_status copy(tn_device *device, void *to, const void *from, int64_t bytes) {
+    TN_CUDA_TRY(device, cudaMemcpyAsync, to, from, (size_t)bytes, cudaMemcpyDeviceToDevice, tn_cuda_of(device)->stream);
+    return TN_OK;
+}
+
 static tn_status zero(tn_device *device, void *memory, int64_t bytes) {
     TN_CUDA_TRY(device, cudaMemsetAsync, memory, 0, (size_t)bytes, tn_cuda_of(device)->stream);
     return TN_OK;
@@ -152,7 +157,7 @@ static tn_status start(tn_cuda *cuda, int index) {
 }
 
 tn_device *tn_cuda_open(int index, tn_error *error) {
-    static const tn_runtime runtime = {tn_staging_upload, tn_staging_download, zero,        tn_staging_wait,
+    static const tn_runtime runtime = {tn_staging_upload, tn_staging_download, copy,        zero, tn_staging_wait,
                                        mark_now,          seconds_between,     close_device};
     tn_cuda *cuda = tn_allocate(error, 1, sizeof *cuda);
     if (!cuda) return NULL;

@@ -11,9 +11,9 @@ import pytest
 from support import ranks
 from support.compare import assert_same_run
 from support.emulator import emulated, needs_toolkit
-from support.ranks import layout, mpirun, needs_mpi
+from support.ranks import layout, mpirun, needs_mpi, plan, rows
 from support.samples import GPT2, LLAMA, ids, ragged, text_run
-from support.tenter import BUILD, HOST, TEST_PLUGINS, host
+from support.tenter import BUILD, HOST, host
 
 pytestmark = pytest.mark.slow
 DEEP = GPT2 | {"n_layer": 4}
@@ -226,12 +226,6 @@ def test_so_are_those_of_another_mpi(work):
     assert "started 2 copies (PMI_SIZE)" in work.refusal(text_run(work), env=hydra)
 
 
-def plan(work, settings, *arguments, status=0):
-    done = host("plan", work.run_file(settings), "--plugin-dir", TEST_PLUGINS, *arguments)
-    assert done.returncode == status, done.stderr
-    return done.stdout + done.stderr
-
-
 @pytest.mark.parametrize(
     ("settings", "count", "fix"),
     [
@@ -271,10 +265,6 @@ def test_shipped_schedules_plan_for_any_count(work, schedule):
     for count in (1, 2, 4, 5, 7):
         settings = text_run(work, model=DEEP, batch_size=7, schedule=schedule) | layout(pipeline=3, micro_batches=count)
         assert f"A step: {count} micro-batch" in plan(work, settings)
-
-
-def rows(text, name):
-    return [float(word) for word in re.findall(rf"^{name} +([\d. ]+) MiB", text, re.MULTILINE)[-1].split()]
 
 
 def test_plan_counts_memory_and_traffic_as_on_paper(work):

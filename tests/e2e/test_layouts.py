@@ -1,55 +1,28 @@
 """The layout changes speed, never the result."""
 
 import itertools
-import shutil
 
 import numpy as np
 import pytest
 
 from support import arrays, ranks
 from support.compare import assert_same_run, assert_same_weights
-from support.emulator import FOLDER, emulated, needs_built, read_log
+from support.emulator import emulated, read_log
 from support.plugins import once
-from support.ranks import assert_as_one_process, assert_same_lines, layout, needs_mpi
-from support.samples import GPT2, LLAMA, VIT, ids, image_run, images, ragged, text_run
-from support.skips import Cause
+from support.ranks import (
+    MODELS,
+    assert_as_one_process,
+    assert_same_lines,
+    cut_back,
+    layout,
+    needs_mpi,
+    needs_nccl,
+    run_of,
+)
+from support.samples import GPT2, ids, image_run, ragged, text_run
 
 pytestmark = [needs_mpi, pytest.mark.slow]
-needs_nccl = needs_built(FOLDER / "libtenter-nccl.so", Cause.NO_NCCL)
-
-# Three heads, and widths, vocabularies and batches that two ranks cannot halve.
-MODELS = {
-    "gpt2": GPT2
-    | {
-        "n_head": 3,
-        "n_embd": 15,
-        "n_inner": 21,
-        "n_layer": 3,
-        "resid_pdrop": 0.1,
-        "attn_pdrop": 0.1,
-        "embd_pdrop": 0.1,
-    },
-    "llama": LLAMA
-    | {
-        "num_attention_heads": 6,
-        "num_key_value_heads": 3,
-        "num_hidden_layers": 3,
-        "attention_dropout": 0.1,
-        "tie_word_embeddings": True,
-        "pad_token_id": 15,
-        "mlp_bias": True,
-    },
-    "vit": VIT | {"num_hidden_layers": 3, "hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1},
-}
 SCHEDULES = ["gpipe", "1f1b", "interleaved", "zero-bubble"]
-
-
-def run_of(work, model, **settings):
-    """Two epochs with a last batch of one, and evaluations of five."""
-    fields = images(20) if model == "vit" else ragged(20)
-    usual = {"model": MODELS[model], "batch_size": 7, "eval_fraction": 0.25, "shuffle": True, "max_grad_norm": 0.5}
-    usual |= {"optim": {"sgd": {"momentum": 0.9}}, "criterion": {"cross-entropy": {"label_smoothing": 0.1}}}
-    return text_run(work, fields) | usual | {"hooks": ["metric", *["augment"] * (model == "vit")]} | settings
 
 
 def cases():
@@ -173,17 +146,6 @@ def test_bf16_stays_close_and_repeats_bit_for_bit(work):
     np.testing.assert_allclose(first.column("loss"), work.train(settings).column("loss"), rtol=2e-2)
 
 
-def cut_back(work, run, step):
-    """A copy of the run's folder, as it was after that step."""
-    folder = work.path("-out")
-    shutil.copytree(
-        run.output,
-        folder,
-        ignore=lambda _, names: [n for n in names if n == "model" or (n.startswith("step-") and n != f"step-{step}")],
-    )
-    return {"output_dir": str(folder)}
-
-
 def test_a_run_goes_on_in_any_other_layout(work):
     settings = run_of(
         work, "gpt2", hooks=["ema", "metric"], max_steps=7, logging_steps=3, save_steps=2, save_total_limit=0
@@ -218,7 +180,7 @@ def test_tensors_larger_than_the_buffers_load_and_save_in_shards(work):
     settings |= {"optim": {"sgd": {"momentum": 0.9}}}
     alone, job = work.train(settings), ranks.train(work, settings | layout(2, 2, zero_1=True))
     assert_same_run(job, alone)
-    assert_same_weights(*(arrays.load(it.output / "checkpoints/step-1/state.safetensors") for it in (job, alone)))
+    assert_same_weights(*(arrays.load_shards(it.output / "checkpoints/step-1", "state") for it in (job, alone)))
 
 
 def test_copies_of_a_tied_weight_stay_bit_equal(work):

@@ -7,10 +7,10 @@ import pytest
 
 from support import arrays, ranks
 from support.adapters import LORA, elsewhere, lose_the_end
-from support.compare import TIMERS, TOLERANCE, assert_same_weights
+from support.compare import TOLERANCE, assert_same_weights
 from support.emulator import emulated, needs_toolkit
 from support.plugins import once
-from support.preferences import CHAT_PROMPTS, NARROW, PAIRS, PROMPTS, WIDE, dpo_run, grpo_run, judged
+from support.preferences import CHAT_PROMPTS, NARROW, PAIRS, PROMPTS, WIDE, assert_same, dpo_run, grpo_run, judged
 from support.ranks import layout, needs_mpi
 from support.samples import LLAMA
 from support.tenter import TEST_PLUGINS, host, peak_mib
@@ -25,16 +25,6 @@ RUNS = {
     "grpo with beta and lora": lambda work: grpo_run(work, {"beta": 1, "loss_type": "grpo"}, hooks=["judge", LORA]),
 }
 each_run = pytest.mark.parametrize("name", RUNS)
-
-
-def assert_same(one, other, tolerance=TOLERANCE):
-    """Rewards and losses are differences, which may be near zero."""
-    for split in ("train", "eval"):
-        for ours, theirs in zip(one.lines(split), other.lines(split), strict=True):
-            assert ours.keys() == theirs.keys()
-            for key in ours.keys() - {"split", *TIMERS}:
-                assert ours[key] == pytest.approx(theirs[key], rel=tolerance, abs=tolerance / 20), key
-    assert_same_weights(one.weights(), other.weights(), tolerance)
 
 
 @each_run

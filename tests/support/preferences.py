@@ -2,6 +2,9 @@
 
 import json
 
+import pytest
+
+from support.compare import TIMERS, TOLERANCE, assert_same_weights
 from support.samples import LLAMA
 from support.text import NAMES, chat, jsonl_run, letters
 
@@ -43,3 +46,13 @@ def judged(file, training=True):
     """What the plugin `judge` has written."""
     lines = [json.loads(line) for line in file.read_text().splitlines()]
     return [line for line in lines if line["training"] == training]
+
+
+def assert_same(one, other, tolerance=TOLERANCE):
+    """Rewards and losses are differences, which may be near zero."""
+    for split in ("train", "eval"):
+        for ours, theirs in zip(one.lines(split), other.lines(split), strict=True):
+            assert ours.keys() == theirs.keys()
+            for key in ours.keys() - {"split", *TIMERS}:
+                assert ours[key] == pytest.approx(theirs[key], rel=tolerance, abs=tolerance / 20), key
+    assert_same_weights(one.weights(), other.weights(), tolerance)
