@@ -8,6 +8,7 @@
 #include "host/config/options.h"
 
 #define S tn_settings
+#define DEFAULT_OUTPUT "out"
 #define NESTED(type, name, member, fallback, low, high, help) \
     { name, type, offsetof(S, member), fallback, low, high, NULL, help }
 #define NESTED_FLAG(name, member, fallback, help) NESTED(TN_OPTION_FLAG, name, member, fallback, 0, 1, help)
@@ -44,7 +45,7 @@ static const tn_option keys[] = {
             "write checkpoints while training goes on; auto does unless they are tiny"),
     TN_TEXT(S, max_shard_size, "", NULL, "the most that one file of weights holds, rather than " TN_MAX_SHARD_SIZE),
     TN_INTEGER(S, seed, "42", -INFINITY, INFINITY, "of every random choice"),
-    TN_TEXT(S, output_dir, "out", NULL, "where the run writes"),
+    TN_TEXT(S, output_dir, DEFAULT_OUTPUT, NULL, "where the run writes"),
     TN_TEXT(S, cache_dir, "", NULL, "where tokenized data is kept, rather than in $XDG_CACHE_HOME/tenter"),
     TN_TEXT(S, device, "auto", NULL, "where it computes"),
     NESTED_FLAG("mixed_precision.bf16", bf16, "false", "bf16 activations and products"),
@@ -332,6 +333,11 @@ static tn_status check_together(tn_error *error, const tn_settings *s) {
     return TN_OK;
 }
 
+const char *tn_settings_output_dir(tn_arena *arena, const tn_node *tree) {
+    const tn_node *output = tn_node_find(tree, "output_dir");
+    return output ? tn_option_path(arena, output) : tn_path_absolute(arena, tree->origin.base, DEFAULT_OUTPUT);
+}
+
 tn_status tn_settings_read(tn_arena *arena, const tn_node *tree, tn_settings *settings) {
     settings->tree = tree;
     TN_TRY(tn_refuse_foreign_keys(tree, arena->error));
@@ -339,10 +345,7 @@ tn_status tn_settings_read(tn_arena *arena, const tn_node *tree, tn_settings *se
     const tn_node *rest = take_parts(arena, tree, settings);
     TN_TRY(rest ? tn_options_read(arena, options, rest, settings) : TN_FAILED);
     TN_TRY(read_chat_template(arena, tn_node_find(tree, "chat_template"), &settings->chat_template));
-    const tn_node *output = tn_node_find(tree, "output_dir");
-    settings->output_dir =
-        output ? tn_option_path(arena, output) : tn_path_absolute(arena, tree->origin.base, settings->output_dir);
-    if (!settings->output_dir) return tn_failure(arena->error);
+    if (!(settings->output_dir = tn_settings_output_dir(arena, tree))) return tn_failure(arena->error);
     if (settings->cache_dir && !(settings->cache_dir = tn_option_path(arena, tn_node_find(tree, "cache_dir"))))
         return tn_failure(arena->error);
     TN_TRY(read_shard_size(arena->error, settings));

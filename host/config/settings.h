@@ -58,6 +58,8 @@ typedef struct tn_settings {
 } tn_settings;
 
 tn_status tn_settings_read(tn_arena *arena, const tn_node *tree, tn_settings *settings);
+// That one setting, as an absolute path. NULL after a failure.
+const char *tn_settings_output_dir(tn_arena *arena, const tn_node *tree);
 // Once the run's length is known.
 void tn_settings_count_steps(tn_settings *settings, int64_t total_steps);
 // The settings that are not plugins, as a map.

@@ -30,6 +30,23 @@ const void *tn_read(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) {
     return tn_data(tn_view(engine, on_host(engine, tensor, dtype)));
 }
 
+// The CPU's activations are in host memory already, and a write gives them another buffer.
+static bool is_steady(const tn_engine *engine, const tn_tensor *tensor) {
+    const tn_body *body = tn_body_of(tensor);
+    return !tn_on_host(tensor) && !engine->device->remote && !engine->device->counting && !body->buffer->within &&
+           body->role < TN_ROLE_PARAMETER && !tn_leaf_of(tensor);
+}
+
+tn_tensor *tn_snapshot(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) {
+    tn_tensor *values = tn_materialize(engine, tensor);
+    if (values && !(values == tensor && tensor->dtype == dtype && is_steady(engine, tensor)))
+        values = on_host(engine, values, dtype);
+    if (values && tn_body_of(values)->buffer->borrowed) return tn_host_copy(engine, values, dtype);
+    tn_tensor *snapshot = values ? tn_handle(engine, dtype, values->rank, values->shape) : NULL;
+    if (snapshot) tn_share_buffer(snapshot, values);
+    return snapshot;
+}
+
 static void *edit_a_copy(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) {
     for (const struct tn_edit *open = engine->edits; open; open = open->earlier)
         if (open->tensor == tensor) return tn_edit(engine, open->copy, dtype);

@@ -6,6 +6,8 @@
 
 // The values as they are now, until the scope closes.
 const void *tn_read(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype);
+// A constant whose values are those, where the processor can read them. Nothing changes or frees them while it is held.
+tn_tensor *tn_snapshot(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype);
 // As tn_host.edit. Commit it before its scope closes.
 void *tn_edit(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype);
 // Writes back the edits that were made since `scope` opened or, after a failure, drops them.

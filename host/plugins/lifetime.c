@@ -1,5 +1,6 @@
 #include "host/plugins/lifetime.h"
 
+#include "host/config/yaml_io.h"
 #include "host/plugins/call.h"
 
 #include <stdlib.h>
@@ -36,7 +37,7 @@ static tn_status admit(tn_plugin_instance *instance) {
         return tn_refuse(instance->arena.error, "%s: %s takes part in the training, so it must run on all ranks",
                          ranks->origin.place, instance->choice.name);
     if (ranks) TN_TRY(tn_layout_includes(instance->list->layout, ranks, &included, instance->arena.error));
-    instance->muted = !included;
+    instance->muted = !included && !(plugin->flags & TN_ADDS_HOOKS);
     return TN_OK;
 }
 
@@ -81,20 +82,25 @@ static tn_status adopt_hook(tn_instances *instances, const tn_plugin *plugin, tn
     return TN_OK;
 }
 
-tn_status tn_instance_attach(tn_instances *instances, const tn_plugin *plugin, void *state) {
-    const tn_origin origin = {"tn_trainer_attach", NULL};
-    tn_node *options = tn_node_new(instances->arena, TN_NODE_MAP, origin);
+tn_status tn_instance_attach(tn_instances *instances, const tn_attachment *hook) {
+    tn_arena *arena = instances->arena;
+    const tn_choice *owner = hook->owner ? &hook->owner->choice : NULL;
+    const tn_origin origin = owner ? owner->options->origin : (tn_origin){"tn_trainer_attach", NULL};
+    tn_choice choice = {.options = tn_node_new(arena, TN_NODE_MAP, origin), .ranks = owner ? owner->ranks : NULL};
     tn_module module = {0};
-    if (!options || adopt_hook(instances, plugin, &module) != TN_OK) {
-        tn_locate(instances->arena->error, "%s", origin.place);
-        return tn_failure(instances->arena->error);
+    if (!choice.options || adopt_hook(instances, hook->plugin, &module) != TN_OK) {
+        if (!owner) tn_locate(arena->error, "%s", origin.place);
+        return tn_failure(arena->error);
     }
-    tn_plugin_instance *instance =
-        add(instances, &(tn_choice){module.descriptor.name, module.descriptor.name, .options = options}, NULL);
+    if (hook->ranks && !choice.ranks && !(choice.ranks = tn_yaml_read_value(arena, hook->ranks, origin)))
+        return tn_failure(arena->error);
+    choice.name = choice.id = module.descriptor.name;
+    tn_plugin_instance *instance = add(instances, &choice, NULL);
     if (!instance) return TN_FAILED;
     instance->module = module;
-    TN_SELF(instance)->state = state;
-    return tn_instance_create(instance, options);
+    TN_TRY(admit(instance));
+    TN_SELF(instance)->state = hook->state;
+    return tn_instance_create(instance, choice.options);
 }
 
 tn_plugin_instance *tn_instance_built_in(tn_instances *instances, const tn_plugin *plugin, const tn_choice *choice,

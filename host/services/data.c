@@ -190,6 +190,15 @@ static const char *decode(tn_instance *self, const int32_t *ids, int64_t count) 
     return tokenizer ? tn_decode(tn_engine_of(self), tokenizer, ids, count, false, &(int64_t){0}) : NULL;
 }
 
+static const char *decode_plain(tn_instance *self, const int32_t *ids, int64_t count, int64_t *bytes) {
+    const tn_tokenizer *tokenizer = encoder_of(self, ids && count >= 0 && bytes);
+    int32_t *plain = tokenizer ? tn_scope_allocate(tn_engine_of(self), count, sizeof *plain) : NULL;
+    int64_t kept = 0;
+    for (int64_t i = 0; plain && i < count; i++)
+        if (!tn_tokenizer_is_special(tokenizer, ids[i])) plain[kept++] = ids[i];
+    return plain ? tn_decode(tn_engine_of(self), tokenizer, plain, kept, false, bytes) : NULL;
+}
+
 static int32_t special_token(tn_instance *self, const char *role) {
     const tn_tokenizer *tokenizer = tokenizer_of(self);
     return tokenizer ? tn_tokenizer_id(tokenizer, tn_json_text(tn_tokenizer_named_tokens(tokenizer), role)) : -1;
@@ -210,4 +219,5 @@ const tn_data_services tn_data_service_table = {
     .vocabulary = vocabulary,
     .decode = decode,
     .special_token = special_token,
+    .decode_plain = decode_plain,
 };

@@ -118,6 +118,12 @@ static void release(tn_instance *self, tn_tensor *tensor) {
     tn_release(tensor);
 }
 
+static const void *share(tn_instance *self, tn_tensor *tensor, tn_dtype dtype, tn_tensor **holder) {
+    if (!holder) return tn_fail_null(tn_error_of(self), "`share` needs a place for the holder");
+    *holder = retain(self, declared(self, tensor, false) ? tn_snapshot(tn_engine_of(self), tensor, dtype) : NULL);
+    return tn_data(*holder);
+}
+
 static tn_batch *micro_batch(tn_instance *self) {
     return tn_engine_of(self)->pass ? tn_engine_of(self)->pass->batch : NULL;
 }
@@ -180,6 +186,7 @@ static const void *service(tn_instance *self, const char *id) {
     } tables[] = {{"ops/1", &tn_op_service_table},
                   {"own-op/1", &own_ops},
                   {"data/1", &tn_data_service_table},
+                  {"hooks/1", &tn_hook_service_table},
                   {"records/1", &tn_record_service_table},
                   {"rewards/1", &tn_reward_service_table},
                   {"models/1", &tn_model_service_table},
@@ -222,4 +229,5 @@ const tn_host tn_host_services = {
     .start_timer = tn_start_timer,
     .stop_timer = tn_stop_timer,
     .reduce = reduce,
+    .share = share,
 };

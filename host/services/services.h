@@ -3,6 +3,7 @@
 // further down.
 #pragma once
 
+#include <tenter/hooks.h>
 #include <tenter/model.h>
 #include <tenter/model_config.h>
 #include <tenter/optimizer.h>
@@ -13,6 +14,7 @@
 extern const tn_host tn_host_services;
 extern const tn_ops tn_op_service_table;
 extern const tn_data_services tn_data_service_table;
+extern const tn_hook_services tn_hook_service_table;
 extern const tn_reward_services tn_reward_service_table;
 extern const tn_record_services tn_record_service_table;
 extern const tn_model_services tn_model_service_table;

@@ -11,6 +11,14 @@ int32_t tn_tokenizer_id(const tn_tokenizer *tokenizer, tn_slice content) {
     return tokenizer->kind == TN_BY_MERGES && content.bytes ? tn_bpe_id(&tokenizer->bpe, content) : -1;
 }
 
+bool tn_tokenizer_is_special(const tn_tokenizer *tokenizer, int32_t id) {
+    const tn_added_set *sets[] = {&tokenizer->raw_tokens, &tokenizer->normalized_tokens};
+    for (int64_t set = 0; set < TN_COUNT(sets); set++)
+        for (int64_t i = 0; i < sets[set]->count; i++)
+            if (sets[set]->tokens[i].id == id) return sets[set]->tokens[i].special;
+    return false;
+}
+
 static tn_status add_stop(tn_tokenizer *tokenizer, int64_t id, tn_error *error) {
     if (id < 0 || id >= tokenizer->size) return TN_OK;
     return tn_pile_add(&tokenizer->stops, &(int32_t){(int32_t)id}, 1, sizeof(int32_t), error);

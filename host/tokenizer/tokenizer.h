@@ -35,6 +35,8 @@ const json_t *tn_tokenizer_config(const tn_tokenizer *tokenizer);
 const json_t *tn_tokenizer_named_tokens(const tn_tokenizer *tokenizer);
 // The id of an added token or a token of the vocabulary, or -1.
 int32_t tn_tokenizer_id(const tn_tokenizer *tokenizer, tn_slice content);
+// Whether it is an added token that is marked as special.
+bool tn_tokenizer_is_special(const tn_tokenizer *tokenizer, int32_t id);
 // The bytes that `id` stands for, which may be part of a character. None for an unknown id.
 tn_slice tn_tokenizer_bytes(const tn_tokenizer *tokenizer, int32_t id);
 // The id that ends a document, or -1.

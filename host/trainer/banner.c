@@ -68,7 +68,8 @@ void tn_print_summary(const tn_worker *worker, int64_t steps, double seconds, bo
     tn_say("memory  %.1f MiB of tensors at the peak%s", (double)tn_device_peak_bytes(worker->engine.device) / 0x1p20,
            worker->run.world.size > 1 ? ", on rank 0" : "");
     TN_EACH(instance, &worker->instances)
-        if (instance->hook && !instance->module.tables.extend.table.id) // whose time includes what it wraps
+        if (instance->hook && !instance->module.tables.extend.table.id && // whose time includes what it wraps
+            !(instance->module.descriptor.flags & TN_ADDS_HOOKS))
             tn_say("hook    %-16s %9.1f ms in %" PRId64 " calls, %.2f%% of the run", instance->choice.id,
                    instance->seconds * 1e3, instance->calls, 100 * instance->seconds / seconds);
 }

@@ -100,7 +100,6 @@ tn_status tn_start_hooks(tn_trainer *trainer) {
     TN_TRY(check_removed(trainer));
     TN_TRY(start_masking(trainer));
     for (const tn_choice *hook = trainer->settings.hooks; hook; hook = hook->next) TN_TRY(start_hook(trainer, hook));
-    TN_TRY(check_rewards(&trainer->worker));
     TN_TRY(tn_adapter_start(&trainer->worker.model));
     for (int64_t i = 0; i < trainer->catalog.count && trainer->settings.default_hooks; i++) {
         const tn_found *found = &trainer->catalog.found[i];
@@ -116,7 +115,6 @@ tn_status tn_start_hooks(tn_trainer *trainer) {
             TN_TRY(start_hook(trainer, &choice));
     }
     for (int64_t i = 0; i < trainer->attachment_count; i++)
-        TN_TRY(tn_instance_attach(&trainer->worker.instances, trainer->attachments[i].plugin,
-                                  trainer->attachments[i].state));
-    return TN_OK;
+        TN_TRY(tn_instance_attach(&trainer->worker.instances, &trainer->attachments[i]));
+    return check_rewards(&trainer->worker);
 }

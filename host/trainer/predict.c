@@ -139,7 +139,7 @@ tn_status tn_predict(tn_worker *worker, FILE *stream) {
     worker->step.executor.passes.predicting = model->task.name && !tn_task_is(&model->task, TN_CAUSAL_LM);
     if (it->count) {
         if (!(it->values = tn_arena_allocate(&worker->arena, it->count, sizeof *it->values))) return TN_FAILED;
-        TN_TRY(tn_instance_attach(&worker->instances, &reader_of_logits, it));
+        TN_TRY(tn_instance_attach(&worker->instances, &(tn_attachment){&reader_of_logits, .state = it}));
     }
     worker->run.batch_size = 1;
     worker->metrics.evaluating = true;

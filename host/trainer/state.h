@@ -5,14 +5,10 @@
 #include "host/checkpoint/resume.h"
 #include "host/checkpoint/save.h"
 #include "host/parallel/watchdog.h"
+#include "host/plugins/lifetime.h"
 #include "host/worker/worker.h"
 
 #include <tenter/trainer.h>
-
-typedef struct tn_attachment {
-    const tn_plugin *plugin;
-    void *state;
-} tn_attachment;
 
 typedef enum tn_purpose {
     TN_UNSTARTED,

@@ -111,12 +111,24 @@ tn_status tn_trainer_add_plugin_dir(tn_trainer *trainer, const char *folder) {
 }
 
 tn_status tn_trainer_attach(tn_trainer *trainer, const tn_plugin *plugin, void *state) {
+    return tn_trainer_attach_on(trainer, plugin, state, NULL);
+}
+
+tn_status tn_trainer_attach_on(tn_trainer *trainer, const tn_plugin *plugin, void *state, const char *ranks) {
     TN_TRY(check_unstarted(trainer));
     if (!plugin) return tn_refuse(&trainer->error, "tn_trainer_attach was given no plugin");
+    if (ranks && !(ranks = tn_arena_format(&trainer->arena, "%s", ranks))) return TN_FAILED;
     TN_TRY(tn_grow(&trainer->error, &trainer->attachments, trainer->attachment_count, sizeof *trainer->attachments));
-    trainer->attachments[trainer->attachment_count++] = (tn_attachment){plugin, state};
+    trainer->attachments[trainer->attachment_count++] = (tn_attachment){plugin, state, .ranks = ranks};
     return TN_OK;
 }
+
+const char *tn_trainer_output_dir(tn_trainer *trainer) {
+    if (trainer->error.status != TN_OK) return NULL;
+    return trainer->settings.output_dir ?: tn_settings_output_dir(&trainer->arena, trainer->tree);
+}
+
+const char *tn_trainer_product(const tn_trainer *trainer) { return tn_product_of(trainer->output.adapter)->folder; }
 
 int tn_trainer_interrupt(tn_trainer *trainer, int number) {
     if (number < 1 || number >= TN_INTERRUPTED || !trainer->training_began) return 0;

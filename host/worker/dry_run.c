@@ -26,6 +26,7 @@ tn_status tn_dry_run_estimate_hooks(tn_worker *dry, const tn_instances *all) {
     static const tn_plugin estimate = {
         .abi = TN_ABI, .name = "estimate-of-hooks", .flags = TN_MAY_REHEARSE, .tables = TN_ARRAY(tables)};
     TN_EACH(instance, all)
-        if (is_missed(instance, &dry->instances)) return tn_instance_attach(&dry->instances, &estimate, NULL);
+        if (is_missed(instance, &dry->instances))
+            return tn_instance_attach(&dry->instances, &(tn_attachment){.plugin = &estimate});
     return TN_OK;
 }

@@ -162,6 +162,10 @@ typedef struct tn_host {
     tn_status (*stop_timer)(tn_instance *self, const char *name);
     // Combines values over a group, in place. All of its ranks must call it, so not in a batch's load or passes.
     tn_status (*reduce)(tn_instance *self, int32_t group, int32_t how, double *values, int64_t count);
+
+    // Since ABI 1.1: as `read`, but the values last until *holder is released. If it never is, they outlast the run.
+    // It copies only to convert, or what is on a GPU, mapped from a file or written in place, as a parameter is.
+    const void *(*share)(tn_instance *self, tn_tensor *tensor, tn_dtype dtype, tn_tensor **holder);
 } tn_host;
 
 // ---- Tables that a plugin exports. A NULL slot is skipped and costs nothing. ----
@@ -398,7 +402,9 @@ enum {
     TN_SCORES_SEQUENCES = 1 << 4,
     // Since ABI 1.1, for a schedule that generates what it trains on. Records are read as prompts (see reward.h), and
     // its own criterion table is the run's criterion.
-    TN_TRAINS_ON_PROMPTS = 1 << 5
+    TN_TRAINS_ON_PROMPTS = 1 << 5,
+    // Since ABI 1.1: `create` adds hooks (see hooks.h). So it runs on every rank, and `ranks` limits those hooks.
+    TN_ADDS_HOOKS = 1 << 6
 };
 
 // Define it as: TN_EXPORT const tn_plugin tn_plugin_descriptor = {.abi = TN_ABI, .name = ...};

@@ -2,6 +2,7 @@
 #include <tenter/dataset.h>
 #include <tenter/extend.h>
 #include <tenter/gguf.h>
+#include <tenter/hooks.h>
 #include <tenter/model.h>
 #include <tenter/model_config.h>
 #include <tenter/ops.h>
@@ -27,6 +28,7 @@
 // id data/1
 // id dataset/1
 // id extend/1
+// id hooks/1
 // id lr/1
 // id model-config/1
 // id model/1
@@ -108,6 +110,7 @@ VALUE(TN_COUPLES_ROWS, 4)
 VALUE(TN_GATHERS_ROWS, 8)
 VALUE(TN_SCORES_SEQUENCES, 16)
 VALUE(TN_TRAINS_ON_PROMPTS, 32)
+VALUE(TN_ADDS_HOOKS, 64)
 VALUE(TN_CRLF_AS_LF, 1)
 VALUE(TN_ADD_SPECIAL_TOKENS, 1)
 VALUE(TN_ADD_END, 2)
@@ -193,7 +196,7 @@ SIZE(tn_random, ==, 16)
 MEMBER(tn_random, key, 0, uint64_t)
 MEMBER(tn_random, position, 8, uint64_t)
 
-SIZE(tn_host, >=, 232)
+SIZE(tn_host, >=, 240)
 MEMBER(tn_host, size, 0, uint64_t)
 MEMBER(tn_host, service, 8, const void *(*)(tn_instance *self, const char *id))
 MEMBER(tn_host, fail, 16, tn_status (*)(tn_instance *self, tn_status status, const char *format, ...))
@@ -223,6 +226,7 @@ MEMBER(tn_host, add_metric, 200, tn_status (*)(tn_instance *self, const char *na
 MEMBER(tn_host, start_timer, 208, tn_status (*)(tn_instance *self, const char *name))
 MEMBER(tn_host, stop_timer, 216, tn_status (*)(tn_instance *self, const char *name))
 MEMBER(tn_host, reduce, 224, tn_status (*)(tn_instance *self, int32_t group, int32_t how, double *values, int64_t count))
+MEMBER(tn_host, share, 232, const void *(*)(tn_instance *self, tn_tensor *tensor, tn_dtype dtype, tn_tensor **holder))
 
 SIZE(tn_table, ==, 16)
 MEMBER(tn_table, size, 0, uint64_t)
@@ -388,7 +392,7 @@ MEMBER(tn_tokens, count, 8, int64_t)
 MEMBER(tn_tokens, ids, 16, const int32_t *)
 MEMBER(tn_tokens, targets, 24, const int32_t *)
 
-SIZE(tn_data_services, >=, 112)
+SIZE(tn_data_services, >=, 120)
 MEMBER(tn_data_services, size, 0, uint64_t)
 MEMBER(tn_data_services, map_file, 8, const void *(*)(tn_instance *self, const char *path, int64_t *bytes))
 MEMBER(tn_data_services, map_arrays, 16, tn_batch *(*)(tn_instance *self, const char *path))
@@ -403,6 +407,7 @@ MEMBER(tn_data_services, free_tokens, 80, void (*)(tn_instance *self, const tn_t
 MEMBER(tn_data_services, vocabulary, 88, int64_t (*)(tn_instance *self))
 MEMBER(tn_data_services, decode, 96, const char *(*)(tn_instance *self, const int32_t *ids, int64_t count))
 MEMBER(tn_data_services, special_token, 104, int32_t (*)(tn_instance *self, const char *role))
+MEMBER(tn_data_services, decode_plain, 112, const char *(*)(tn_instance *self, const int32_t *ids, int64_t count, int64_t *bytes))
 
 SIZE(tn_gguf_rule, >=, 56)
 MEMBER(tn_gguf_rule, size, 0, uint64_t)
@@ -674,6 +679,11 @@ MEMBER(tn_extend_table, around_embedding, 56, tn_status (*)(tn_instance *self, c
 MEMBER(tn_extend_table, merge, 64, tn_status (*)(tn_instance *self, const tn_submodule *submodule, tn_tensor **weight))
 MEMBER(tn_extend_table, adapter, 72, uint64_t)
 MEMBER(tn_extend_table, passive_keys, 80, const char *)
+
+SIZE(tn_hook_services, >=, 24)
+MEMBER(tn_hook_services, size, 0, uint64_t)
+MEMBER(tn_hook_services, add, 8, tn_status (*)(tn_instance *self, const tn_plugin *plugin, void *state, const char *ranks))
+MEMBER(tn_hook_services, limited, 16, int32_t (*)(tn_instance *self))
 
 SIZE(tn_parameter, >=, 64)
 MEMBER(tn_parameter, size, 0, uint64_t)

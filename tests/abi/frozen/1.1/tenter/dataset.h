@@ -118,6 +118,8 @@ typedef struct tn_data_services {
     const char *(*decode)(tn_instance *self, const int32_t *ids, int64_t count);
     // Also since 1.1: the id of one of the tokenizer's special tokens by its role, such as "mask_token"; or -1.
     int32_t (*special_token)(tn_instance *self, const char *role);
+    // As `decode` without the special tokens, like transformers' skip_special_tokens. The text may hold U+0000.
+    const char *(*decode_plain)(tn_instance *self, const int32_t *ids, int64_t count, int64_t *bytes);
 } tn_data_services;
 
 static inline const tn_data_services *tn_get_data(tn_instance *self) {
