@@ -29,9 +29,17 @@ foreach folder : run_command('sh', '-c', 'echo kernels host/*/', check: true).st
     view += {fs.name(folder): '-Iviews' / fs.name(folder)}
 endforeach
 
+# In a wheel the Python package is the prefix, since pip would scatter the usual folders.
+wheel = get_option('wheel')
 prefix = get_option('prefix')
-libdir = prefix / get_option('libdir')
+if wheel
+    prefix = import('python').find_installation(pure: false).get_install_dir() / 'tenter'
+endif
+libdir = prefix / (wheel ? 'lib' : get_option('libdir'))
+includedir = prefix / get_option('includedir')
+datadir = prefix / get_option('datadir')
 program_dir = prefix / get_option('libexecdir') / 'tenter'
+package_dir = wheel ? prefix : libdir / 'tenter/python/tenter'
 plugin_dir = libdir / 'tenter/plugins'
 module_dir = libdir / 'tenter/modules' # of the optional parts that libtenter opens by name; it is on its run path
 
@@ -40,9 +48,10 @@ subdir('host/base')
 subdir('host/comm')
 subdir('kernels')
 subdir('host')
+subdir('host/python/tenter')
 subdir('plugins')
 subdir('examples')
-install_subdir('examples', install_dir: get_option('datadir') / 'tenter', exclude_files: ['meson.build', 'quickstart'])
+install_subdir('examples', install_dir: datadir / 'tenter', exclude_files: ['meson.build', 'quickstart'])
 if not get_option('tests').disabled()
     subdir('tests')
 endif

@@ -2,13 +2,16 @@
 ways = {}
 foreach name, ends : {
     'build to checkout': [meson.current_build_dir(), meson.project_source_root()],
-    'lib to include': [libdir, prefix / get_option('includedir')],
-    'lib to data': [libdir, prefix / get_option('datadir')],
+    'lib to include': [libdir, includedir],
+    'lib to data': [libdir, datadir],
     'program to lib': [program_dir, libdir],
+    'package to lib': [package_dir, libdir],
+    'package to program': [package_dir, program_dir],
+    'plugins to package': [plugin_dir, package_dir],
     'bin to program': [prefix / get_option('bindir'), program_dir],
     'pkgconfig to prefix': [libdir / 'pkgconfig', prefix],
     'prefix to lib': [prefix, libdir],
-    'prefix to include': [prefix, prefix / get_option('includedir')],
+    'prefix to include': [prefix, includedir],
 }
     found = run_command('realpath', '--canonicalize-missing', '--relative-to=' + ends[0], ends[1], check: true)
     ways += {name: found.stdout().strip()}
@@ -93,9 +96,10 @@ libtenter = shared_library(
     link_whole: host_libraries,
     dependencies: host_internals,
     install: true,
+    install_dir: libdir,
     install_rpath: '$ORIGIN/tenter/modules',
-    version: meson.project_version(),
     build_rpath: '$ORIGIN/../kernels/cuda:$ORIGIN/comm/mpi',
+    kwargs: wheel ? {} : {'version': meson.project_version()}, # which takes links, and a wheel holds none
 )
 host = executable(
     'host',
@@ -109,10 +113,11 @@ host = executable(
     install_rpath: '$ORIGIN' / ways['program to lib'],
 )
 
-# Not as bin/host, which is a DNS tool.
-install_symlink('tenter', install_dir: get_option('bindir'), pointing_to: ways['bin to program'] / 'host')
-install_subdir('include/tenter', install_dir: get_option('includedir'))
-install_subdir('kit/templates', install_dir: get_option('datadir') / 'tenter')
+if not wheel # which has a script of that name. It is not bin/host, since that is a DNS tool
+    install_symlink('tenter', install_dir: get_option('bindir'), pointing_to: ways['bin to program'] / 'host')
+endif
+install_subdir('include/tenter', install_dir: includedir)
+install_subdir('kit/templates', install_dir: datadir / 'tenter')
 configure_file(
     input: 'tenter.pc.in',
     output: 'tenter.pc',
@@ -126,8 +131,8 @@ configure_file(
 )
 if meson.can_run_host_binaries()
     foreach flag, file : {
-        '--manual': get_option('mandir') / 'man1/tenter.1',
-        '--completion': get_option('datadir') / 'bash-completion/completions/tenter',
+        '--manual': prefix / get_option('mandir') / 'man1/tenter.1',
+        '--completion': datadir / 'bash-completion/completions/tenter',
     }
         custom_target(
             output: fs.name(file),

@@ -1,2 +1,2 @@
 plugin_api = declare_dependency(include_directories: include_directories('.'))
-install_subdir('tenter', install_dir: get_option('includedir'))
+install_subdir('tenter', install_dir: includedir)

@@ -53,6 +53,10 @@ plugins = {
     'parquet': [dependency('dl')],
     'phi3': [],
     'progress': [],
+    'python': [
+        dependency('dl'),
+        declare_dependency(compile_args: '-DTN_TO_PACKAGE="@0@"'.format(ways['plugins to package'])),
+    ],
     'qwen3': [],
     'qwen3_moe': [],
     'report': [dependency('jansson')],

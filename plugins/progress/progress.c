@@ -1,5 +1,5 @@
-// Shows the loss, the learning rate, the throughput and the time left on stderr: a bar on a terminal, and otherwise a
-// plain line for each line of the log. A figure that is not known is left out.
+// Shows the loss, the learning rate, the throughput and the time left on stderr: a bar on a terminal or with TENTER_BAR
+// set, as in a notebook, and otherwise a plain line for each line of the log. A figure that is not known is left out.
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -8,8 +8,10 @@
 #include <tenter/plugin.h>
 #include <unistd.h>
 
+enum { NOTEBOOK_COLUMNS = 100 };
+
 typedef struct progress {
-    int terminal, colour;
+    int drawn, terminal, colour; // whether there is a bar; whether its line can be erased
     double loss, seconds, items; // of a step, smoothed
     const char *unit;
     double since_drawn;
@@ -33,8 +35,9 @@ static tn_status create(tn_instance *self) {
     progress *bar = self->state;
     const char *terminal = getenv("TERM"), *no_colour = getenv("NO_COLOR");
     bar->terminal = self->run->world.rank == 0 && isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
+    bar->drawn = bar->terminal || (self->run->world.rank == 0 && getenv("TENTER_BAR"));
     bar->loss = self->run->pipeline.size > 1 ? NAN : 0;
-    bar->colour = !(no_colour && *no_colour);
+    bar->colour = bar->terminal && !(no_colour && *no_colour);
     return TN_OK;
 }
 
@@ -55,10 +58,19 @@ static line describe(tn_instance *self, const char *loss_name, double loss, doub
     return out;
 }
 
+// Replaces the bar. Where nothing can be erased, spaces cover it.
+static void show(const progress *bar, const char *text, const char *end) {
+    const int covers = bar->drawn && !bar->terminal;
+    fprintf(stderr, "%s%-*s%s%s", bar->drawn ? "\r" : "", covers ? NOTEBOOK_COLUMNS : 0, text,
+            bar->terminal ? "\033[K" : "", end);
+}
+
 static void draw(tn_instance *self, double rate) {
     const progress *bar = self->state;
     struct winsize window;
-    const int columns = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col ? window.ws_col : 80;
+    const int columns = !bar->terminal                                                    ? NOTEBOOK_COLUMNS
+                        : ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col ? window.ws_col
+                                                                                          : 80;
     const line figures =
         describe(self, self->run->pipeline.size > 1 ? "logged loss" : "smoothed loss", bar->loss, rate);
     const int width = (int)fmin(columns - figures.length - 4, 40);
@@ -69,7 +81,8 @@ static void draw(tn_instance *self, double rate) {
         for (int i = 0; i < width; i++) append(&out, "%c", i < done ? '=' : ' ');
         append(&out, "%s] ", bar->colour ? "\033[0m" : "");
     }
-    fprintf(stderr, "\r%s%.*s\033[K", out.text, columns - 1, figures.text);
+    append(&out, "%.*s", columns - 1, figures.text);
+    show(bar, out.text, "");
 }
 
 static tn_status on_batch_end(tn_instance *self, const tn_figures *step) {
@@ -82,7 +95,7 @@ static tn_status on_batch_end(tn_instance *self, const tn_figures *step) {
     bar->seconds += share * (seconds - bar->seconds);
     bar->items += share * ((isnan(tokens) ? tn_figure(step, "samples") : tokens) * self->run->data.size - bar->items);
     bar->since_drawn += seconds;
-    if (bar->terminal && (bar->since_drawn > 0.1 || bar->steps == 1)) {
+    if (bar->drawn && (bar->since_drawn > 0.1 || bar->steps == 1)) {
         draw(self, tn_figure(step, "learning_rate"));
         bar->since_drawn = 0;
     }
@@ -102,11 +115,11 @@ static tn_status on_log(tn_instance *self, const tn_figures *figures) {
         if (tn_figures_dataset(figures)) append(&out, "  %s", figures->dataset);
         for (size_t i = 0; i < sizeof shown / sizeof *shown; i++)
             if (!isnan(tn_figure(figures, shown[i]))) append(&out, "  %s %.4f", shown[i], tn_figure(figures, shown[i]));
-    } else if (!bar->terminal || self->run->step == self->run->total_steps) {
+    } else if (!bar->drawn || self->run->step == self->run->total_steps) {
         append(&out, "train   %s",
                describe(self, "loss", tn_figure(figures, "loss"), tn_figure(figures, "learning_rate")).text);
     }
-    if (out.length) fprintf(stderr, "%s%s\n", bar->terminal ? "\r\033[K" : "", out.text);
+    if (out.length) show(bar, out.text, "\n");
     return TN_OK;
 }
 

@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmark.generating import compare_generating
-from benchmark.plugins import time_plugins
+from benchmark.plugins import time_plugins, time_python
 from benchmark.preferences import compare_dpo
 from benchmark.ranks import time_ranks
 from benchmark.saving import time_saving
@@ -21,7 +21,7 @@ from benchmark.sides import KEEP_MEMORY, on_gpu, one_batch, peak_flops, time_pyt
 from benchmark.workloads import NEARBY, USUAL, WORKLOADS
 from support.tenter import Workspace
 
-OTHERS = ["nearby", "scaling", "plugins", "ranks", "save", "tokenize", "corpus", "generate", "dpo"]
+OTHERS = ["nearby", "scaling", "plugins", "python", "ranks", "save", "tokenize", "corpus", "generate", "dpo"]
 COLUMNS = ["workload", "Tenter, ms", "eager, ms", "compiled, ms", "speed-up", "peak, GFLOP/s", "of peak"]
 COLUMNS += ["Tenter, MiB", "eager, MiB", "memory"]
 
@@ -97,6 +97,8 @@ def main():
             time_scaling(work, options)
         if "plugins" in options.workloads:
             time_plugins(work, options)
+        if "python" in options.workloads:
+            time_python(work, options)
         if "ranks" in options.workloads:
             time_ranks(work, options)
         if "save" in options.workloads:

@@ -1,13 +1,14 @@
-"""Times what plugins cost: ten empty hooks in a step, listing them all, and a launch up to its first step."""
+"""Times what plugins cost: empty hooks in C and in Python, listing them all, a launch, and an import."""
 
 import statistics
 import subprocess
+import sys
 import time
 
 import numpy as np
 
 from benchmark.workloads import WORKLOADS
-from support.tenter import HOST
+from support.tenter import BUILD, HOST
 
 HOOKS = 10
 TEXT_BYTES = 1_100_000  # about the size of the tiny Shakespeare text
@@ -30,9 +31,9 @@ def char_run(work, options):
     }
 
 
-def step_seconds(work, settings, rounds):
+def step_seconds(work, settings, hooks, rounds):
     """The median step without the hooks and with them. The two take turns."""
-    sides = [settings, settings | {"hooks": [{"empty": {"id": f"empty-{i}"}} for i in range(HOOKS)]}]
+    sides = [settings, settings | {"hooks": hooks}]
     seconds = [[], []]
     for _ in range(rounds):
         for side, steps in zip(sides, seconds, strict=True):
@@ -64,7 +65,8 @@ def launch_seconds(work, settings):
 
 def time_plugins(work, options):
     settings, turns = char_run(work, options), range(5 * options.rounds)
-    bare, hooked = step_seconds(work, settings, len(turns))
+    hooks = [{"empty": {"id": f"empty-{i}"}} for i in range(HOOKS)]
+    bare, hooked = step_seconds(work, settings, hooks, len(turns))
     listing = statistics.median(listing_seconds() for _ in turns)
     launch = statistics.median(launch_seconds(work, settings) for _ in turns)
     print("| what | median | goal |\n|---|---|---|")
@@ -72,3 +74,45 @@ def time_plugins(work, options):
     print(f"| {HOOKS} empty hooks in a `char` step | {hooked / bare - 1:+.2%}, from {steps} | under 1% |")
     print(f"| `host --plugins` | {1000 * listing:.0f} ms | under 50 ms |")
     print(f"| launch to the end of `char`'s first step | {1000 * launch:.0f} ms | under 300 ms |\n")
+
+
+EMPTY_PYTHON_HOOK = """
+import tenter
+class Empty(tenter.SchedulerHook):
+    def process(self, batch): pass
+    def process_micro_batch(self, micro_batch): pass
+    def before_forward(self, scheduler, inputs): pass
+    def after_layer(self, scheduler, name, tensor): pass
+    def after_forward(self, scheduler, outputs): pass
+    def post_helper_func(self, scheduler, outputs, label): pass
+    def before_criterion(self, scheduler, outputs, label): pass
+    def after_criterion(self, scheduler, loss): pass
+    def before_backward(self, scheduler, outputs, outputs_grad): pass
+    def after_backward(self, scheduler, inputs_grad): pass
+    def before_optimizer_step(self, trainer): pass
+    def after_optimizer_step(self, trainer): pass
+    def on_batch_start(self, trainer): pass
+    def on_batch_end(self, trainer, figures): pass
+    def on_log(self, trainer, figures): pass
+    def on_train_check(self, trainer): pass
+    on_train_start = on_train_end = on_train_epoch_start = on_train_epoch_end = on_export = on_train_check
+    on_validation_start = on_validation_end = on_checkpoint_save = on_checkpoint_load = on_train_check
+"""
+
+
+def import_seconds():
+    text = "import time; start = time.perf_counter(); import tenter; print(time.perf_counter() - start)"
+    return float(subprocess.check_output([sys.executable, "-c", text], cwd=BUILD / "host/python"))
+
+
+def time_python(work, options):
+    file, turns = work.path(".py"), range(5 * options.rounds)
+    file.write_text(EMPTY_PYTHON_HOOK)
+    hooks = [{"python": {"file": str(file), "interpreter": sys.executable}}]
+    bare, hooked = step_seconds(work, char_run(work, options), hooks, len(turns))
+    print("| what | median | goal |\n|---|---|---|")
+    steps = f"{1000 * bare:.2f} to {1000 * hooked:.2f} ms"
+    print(
+        f"| an empty Python hook on every slot of a `char` step | {hooked / bare - 1:+.2%}, from {steps} | under 2% |"
+    )
+    print(f"| `import tenter` | {1000 * statistics.median(import_seconds() for _ in turns):.0f} ms | under 200 ms |\n")

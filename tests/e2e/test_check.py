@@ -43,6 +43,7 @@ OPTIONS = {
     },
     "image-folder": lambda work: {"path": class_folders(work, "a", "b", each=6), "size": 8},
     "jsonl": lambda work: {"path": jsonl_file(work), "seq_len": 16},
+    "python": lambda work: {"file": ROOT / "examples/python/z_loss.py"},
     "reward-match": lambda work: {"pattern": "^[a-z]"},
     "show-text": lambda work: {"prompt": "a", "max_new_tokens": 2},
     "synthetic": lambda work: {"classes": 7, "seq_len": 5},
@@ -78,7 +79,7 @@ def test_every_shipped_plugin_passes(work, name):
     assert status == 0, said
     assert said["ok"].keys() - {"split"} == {"abi", "exports", "run", "tensors", "repeat", "resume", "again", "own-ops"}
     assert ("split" in said["ok"]) == ("update" not in said["cost"] and name not in ("mixup", "resnet"))
-    assert said["cost"]
+    assert said["cost"] or name == "python"  # whose hooks are instances of their own
 
 
 def test_a_sound_plugin_passes_with_its_cost_and_leaves_no_file(tmp_path):

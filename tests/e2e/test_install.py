@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from support.plugins import compile_plugin, listed, meson_build, once
+from support.python import script, source_file
+from support.samples import text_run
 from support.tenter import BUILD, ROOT, host
 
 pytestmark = once
@@ -49,6 +51,18 @@ def test_it_trains_an_example_on_its_own_files(prefix, tmp_path):
     opened = re.findall(r"calling init: (.*(?:libtenter|/plugins/).*)", done.stderr)
     assert len(opened) > 5 and all(path.startswith(str(prefix)) for path in opened)
     assert host("--version", program=prefix / "libexec/tenter/host").stdout == host("--version").stdout
+
+
+@pytest.mark.parametrize("package", ["alone", "under the program"])
+def test_the_python_package_follows_the_move(prefix, work, package):
+    (folder,) = prefix.glob("**/tenter/python")
+    if package == "alone":
+        text = "Trainer(args=args).train(); print(open('/proc/self/maps').read())"
+        run = script(work, text, text_run(work), env={"PYTHONPATH": str(folder)})
+    else:
+        file = source_file(work, "import tenter\nclass A(tenter.Callback): print(tenter.__file__)")
+        run = work.train(text_run(work, hooks=[{"python": {"file": str(file)}}]), program=prefix / "bin/tenter")
+    assert str(prefix) in run.stdout and str(BUILD) not in run.stdout and len(run.lines()) == 4
 
 
 def test_it_has_every_shipped_plugin_module_and_header_and_nothing_of_the_tests(prefix):

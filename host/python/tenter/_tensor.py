@@ -1,0 +1,371 @@
+"""The host's tensors, and their way to and from NumPy. NumPy is imported only once values are asked for."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import operator
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from . import _abi
+from ._call import Call, Error, Instance, array, current, pointer, thread
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from ._batch import Batch
+
+    Array: TypeAlias = NDArray[Any]
+
+Operand: TypeAlias = Any  # a Tensor, or whatever NumPy makes an array of
+
+# Each type's name, and NumPy's type that its values are shown in.
+_TYPES = {
+    _abi.TN_F32: ("float32", "<f4"),
+    _abi.TN_BF16: ("bfloat16", "<f4"),
+    _abi.TN_F16: ("float16", "<f2"),
+    _abi.TN_F64: ("float64", "<f8"),
+    _abi.TN_I64: ("int64", "<i8"),
+    _abi.TN_I32: ("int32", "<i4"),
+    _abi.TN_I16: ("int16", "<i2"),
+    _abi.TN_I8: ("int8", "|i1"),
+    _abi.TN_U32: ("uint32", "<u4"),
+    _abi.TN_U16: ("uint16", "<u2"),
+    _abi.TN_U8: ("uint8", "|u1"),
+}
+_BY_LAYOUT = {layout: dtype for dtype, (_, layout) in _TYPES.items() if dtype != _abi.TN_BF16}
+_DLPACK_CPU = 1
+
+
+class _Hold:
+    """One reference to a tensor of the host's, for as long as this lives."""
+
+    def __init__(self, owner: Instance, address: int) -> None:
+        self.owner, self.address = owner, address
+        self.__array_interface__: dict[str, Any] = {}  # if it is the memory of an array
+
+    def __del__(self) -> None:
+        self.owner.dropped.append(self.address)
+
+
+class Tensor:
+    """A tensor of the run. Operators and the functions of `tenter.ops`, which are also its methods, are differentiable.
+
+    It lasts until its hook returns, unless it is kept. The arrays that it gives last as long as any other.
+    """
+
+    __slots__ = ("_call", "_hold", "_pointer")
+    __array_priority__ = 1000  # so that `array * tensor` keeps its gradient
+
+    def __init__(self, call: Call, address: int) -> None:
+        self._call, self._pointer = call, address
+        self._hold: _Hold | None = None
+
+    def _is_usable(self, call: Call | None) -> bool:
+        return call is self._call or bool(call and self._hold and call.owner is self._hold.owner)
+
+    def _address(self, call: Call | None) -> int:
+        if not self._is_usable(call):
+            raise Error(
+                "this tensor is used outside the hook that it belongs to; there, take its values with .numpy() or "
+                "float(), or call .keep() to use it in a later hook of the same callback"
+            )
+        return self._pointer
+
+    def _header(self) -> _abi.tn_tensor:
+        return _abi.tn_tensor.from_buffer_copy(_abi.tn_tensor.from_address(self._address(thread.call)))
+
+    def keep(self) -> Tensor:
+        """The same tensor, for this callback's later hooks. In a later micro-batch it is a constant."""
+        address, call = self._address(thread.call), current()
+        kept = Tensor(call, pointer(call.host.retain(call.instance, address)))
+        kept._hold = _Hold(call.owner, address)
+        return kept
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        header = self._header()
+        return tuple(header.shape[: header.rank])
+
+    @property
+    def ndim(self) -> int:
+        return self._header().rank
+
+    @property
+    def size(self) -> int:
+        return self._header().count
+
+    @property
+    def dtype(self) -> str:
+        return _TYPES[self._header().dtype][0]
+
+    def __len__(self) -> int:
+        return self.shape[0] if self.ndim else 1
+
+    def __repr__(self) -> str:
+        if not self._is_usable(thread.call):
+            return "<tenter.Tensor of a hook that has returned>"
+        return f"<tenter.Tensor {self.dtype}{list(self.shape)}>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a tenter.Tensor cannot be copied or pickled; take its values with .numpy()")
+
+    # Values. Reading them waits for the device.
+
+    def _share(self, writable: bool) -> Array:
+        import numpy as np
+
+        address, call, holder = self._address(thread.call), current(), ctypes.c_void_p()
+        layout = _TYPES[self._header().dtype][1]
+        values = pointer(call.host.share(call.instance, address, _BY_LAYOUT[layout], ctypes.byref(holder)))
+        hold = _Hold(call.owner, pointer(holder.value))
+        hold.__array_interface__ = {
+            "version": 3,
+            "shape": self.shape,
+            "typestr": layout,
+            "data": (values, not writable),
+        }
+        return np.asarray(hold)
+
+    def _edit(self) -> int:
+        address, call = self._address(thread.call), current()
+        return pointer(call.host.edit(call.instance, address, _BY_LAYOUT[_TYPES[self._header().dtype][1]]))
+
+    def numpy(self) -> Array:
+        """Its present values, read-only. bfloat16 comes as float32."""
+        return self._share(writable=False)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        values = self.numpy()
+        return values.astype(values.dtype if dtype is None else dtype, copy=bool(copy))
+
+    def __dlpack__(self, **options: Any) -> Any:
+        # DLPack can say "read-only" only since its version 1.
+        return self._share(writable=(options.get("max_version") or (0,))[0] < 1).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU, 0
+
+    def item(self) -> Any:
+        return self.numpy().item()
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __setitem__(self, key: Any, values: Operand) -> None:
+        """Changes values in place. A gradient passes through the change as if it had added a constant."""
+        import numpy as np
+
+        # The host's pointer gets no array, since a traceback could keep that.
+        copy, given = np.empty(self.shape, _TYPES[self._header().dtype][1]), as_array(values)
+        memory = self._edit()
+        ctypes.memmove(copy.ctypes.data, memory, copy.nbytes)
+        copy[key] = given
+        ctypes.memmove(memory, copy.ctypes.data, copy.nbytes)
+
+    # Comparisons are of values, and give arrays.
+
+    def __eq__(self, other: Operand) -> Any:
+        return self.numpy() == as_array(other)
+
+    def __ne__(self, other: Operand) -> Any:
+        return self.numpy() != as_array(other)
+
+    def __lt__(self, other: Operand) -> Any:
+        return self.numpy() < as_array(other)
+
+    def __le__(self, other: Operand) -> Any:
+        return self.numpy() <= as_array(other)
+
+    def __gt__(self, other: Operand) -> Any:
+        return self.numpy() > as_array(other)
+
+    def __ge__(self, other: Operand) -> Any:
+        return self.numpy() >= as_array(other)
+
+    __hash__ = object.__hash__
+
+    # Differentiable mathematics.
+
+    def __getattr__(self, name: str) -> Any:
+        from . import ops
+
+        if name.startswith("_") or not hasattr(_abi.tn_ops, name):
+            raise AttributeError(f"a tenter.Tensor has no {name}; .numpy() gives its values as an array")
+        return functools.partial(getattr(ops, name), self)
+
+    def _apply(self, op: str, *arguments: Any) -> Tensor:
+        address, call = self._address(thread.call), current()
+        return result(call, getattr(call.ops, op)(call.instance, address, *arguments))
+
+    def _with(self, op: str, other: Operand, *arguments: Any) -> Tensor:
+        return self._apply(op, handle(thread.call, other), *arguments)
+
+    def __add__(self, other: Operand) -> Tensor:
+        return self._apply("add_number", other) if isinstance(other, int | float) else self._with("add", other)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return self._apply("scale", other) if isinstance(other, int | float) else self._with("multiply", other)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return self + -other if isinstance(other, int | float) else self._with("subtract", other)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        return self * (1 / other) if isinstance(other, int | float) else self._with("divide", other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return (-self).__add__(other)
+
+    def __rtruediv__(self, other: Operand) -> Tensor:
+        return (self**-1).__mul__(other)
+
+    def __neg__(self) -> Tensor:
+        return self * -1
+
+    def __abs__(self) -> Tensor:
+        return self._apply("abs")
+
+    def __pow__(self, exponent: float) -> Tensor:
+        return self._apply("power", exponent)
+
+    def __matmul__(self, other: Operand) -> Tensor:
+        return self._with("matmul", other, 0)
+
+    def mean(self) -> Tensor:
+        return self._apply("sum") / self.size
+
+    def __getitem__(self, key: Any) -> Tensor:
+        """By integers, `...`, and slices with no step."""
+        shape, parts = self.shape, list(key) if isinstance(key, tuple) else [key]
+        if not all(hasattr(type(part), "__index__") or isinstance(part, slice) or part is ... for part in parts):
+            raise TypeError("a tenter.Tensor is indexed by integers, slices and ...; for more, use .numpy()")
+        at = next((i for i, part in enumerate(parts) if part is ...), len(parts))
+        parts[at : at + 1] = [slice(None)] * (len(shape) - len(parts) + (at < len(parts)))
+        if len(parts) != len(shape):
+            raise IndexError(f"too many indices for the shape {list(shape)}")
+        tensor, left = self, []
+        for axis, part in enumerate(parts):
+            if isinstance(part, slice):
+                chosen = range(shape[axis])[part]
+                left.append(len(chosen))
+            else:
+                first = range(shape[axis])[operator.index(part)]
+                chosen = range(first, first + 1)
+            if chosen.step != 1:
+                raise TypeError("a slice of a tenter.Tensor has no step; for that, use .numpy()")
+            if len(chosen) != shape[axis]:
+                tensor = tensor._apply("slice", axis, chosen.start, len(chosen))
+        return tensor._apply("reshape", len(left), array(ctypes.c_int64, left))
+
+
+class Loss(Tensor):
+    """A micro-batch's loss. As a tensor it is the mean, `sum / weight`, and `loss += term` adds to that mean.
+
+    The batch's loss is the total of its micro-batches' sums over the total of their weights.
+    """
+
+    __slots__ = ()
+
+    def _struct(self) -> _abi.tn_loss:
+        return _abi.tn_loss.from_address(super()._address(thread.call))
+
+    def _address(self, call: Call | None) -> int:
+        return (self.sum / (self.weight or 1))._address(call)
+
+    def keep(self) -> Tensor:
+        return Tensor(self._call, self._address(thread.call)).keep()
+
+    @property
+    def sum(self) -> Tensor:
+        return Tensor(self._call, self._struct().sum)
+
+    @sum.setter
+    def sum(self, tensor: Tensor) -> None:
+        self._struct().sum = differentiable(self._call, tensor)
+
+    @property
+    def weight(self) -> float:
+        """How many labels count."""
+        return self._struct().weight
+
+    @weight.setter
+    def weight(self, weight: float) -> None:
+        self._struct().weight = weight
+
+    @property
+    def outputs(self) -> Tensor:
+        """What the criterion was given."""
+        return Tensor(self._call, self._struct().outputs)
+
+    @property
+    def labels(self) -> Batch:
+        from ._batch import Batch
+
+        return Batch(self._call, self._struct().labels)
+
+    def __iadd__(self, term: Operand) -> Loss:
+        self.sum += term * self.weight
+        return self
+
+    def __isub__(self, term: Operand) -> Loss:
+        self.sum -= term * self.weight
+        return self
+
+    def __imul__(self, factor: Operand) -> Loss:
+        self.sum *= factor
+        return self
+
+    def __itruediv__(self, divisor: Operand) -> Loss:
+        self.sum /= divisor
+        return self
+
+    def __setitem__(self, key: Any, values: Operand) -> None:
+        raise TypeError("to change the loss, assign to loss.sum")
+
+
+def as_array(values: Operand) -> Array:
+    import numpy as np
+
+    return np.asarray(values)
+
+
+def result(call: Call, address: int | None) -> Tensor:
+    return Tensor(call, pointer(address))
+
+
+def handle(call: Call | None, values: Operand) -> int:
+    """The host's tensor for an operand. An array is copied into a new one, with float64 as float32."""
+    if isinstance(values, Tensor):
+        return values._address(call)
+    given, call = as_array(values), current()
+    if given.dtype.kind not in "biuf":
+        raise TypeError(f"expected a tensor or an array of numbers, not {values!r:.80}")
+    layout = "<f4" if given.dtype.kind == "f" else given.dtype.str if given.dtype.str in _BY_LAYOUT else "<i8"
+    given, dtype = given.astype(layout, order="C", copy=False), _BY_LAYOUT[layout]
+    address = pointer(call.host.new_tensor(call.instance, dtype, given.ndim, array(ctypes.c_int64, given.shape)))
+    ctypes.memmove(pointer(call.host.edit(call.instance, address, dtype)), given.ctypes.data, given.nbytes)
+    return address
+
+
+def differentiable(call: Call, tensor: object) -> int:
+    """For what takes the place of a tensor in the forward pass."""
+    if not isinstance(tensor, Tensor):
+        raise TypeError(
+            f"expected a tenter.Tensor, not {type(tensor).__name__}, through which no gradient would pass; compute "
+            "with the tensor's operators or tenter.ops"
+        )
+    return tensor._address(call)

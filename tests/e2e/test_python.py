@@ -1,0 +1,418 @@
+"""The Python package, inside the tests' own process. That cannot load a sanitized library."""
+
+import ctypes
+import gc
+import json
+import random
+import re
+import runpy
+import threading
+
+import numpy as np
+import pytest
+
+from support.emulator import emulated, needs_toolkit
+from support.examples import with_examples
+from support.plugins import once
+from support.preferences import CHAT_PROMPTS, PROMPTS, grpo_run
+from support.python import EXAMPLES, assert_identical, run_of, script, tenter, train, trainer
+from support.samples import GPT2, VIT, image_run, images, ragged, text_run
+from support.text import ADDED, FROM_DATA, NAMES
+
+pytestmark = once
+Callback, SchedulerHook, ops = tenter.Callback, tenter.SchedulerHook, tenter.ops
+
+
+def hook(**members):
+    return type("Mine", (Callback,), members)()
+
+
+def example(name):
+    return runpy.run_path(EXAMPLES / name)
+
+
+def test_the_bindings_have_the_hosts_sizes_and_every_op(work):
+    def look(self):
+        owner = tenter._call.current().owner
+        names = {"parameters/1": "tn_parameter_services", "data/1": "tn_data_services", "hooks/1": "tn_hook_services"}
+        tables = [
+            owner.host,
+            owner.ops,
+            owner.run,
+            *(owner.service(k, getattr(tenter._abi, v)) for k, v in names.items()),
+        ]
+        sizes.extend((table.size, ctypes.sizeof(table)) for table in tables)
+
+    sizes = []
+    train(work, text_run(work, max_steps=1), callbacks=[hook(on_train_start=look)])
+    assert len(sizes) == 6 and all(theirs == ours for theirs, ours in sizes)
+    assert all(callable(getattr(ops, name)) for name, _ in tenter._abi.tn_ops._fields_[1:])
+
+
+def test_hooks_fire_in_order_with_what_they_ask_for_and_change_nothing(work):
+    class Greeter(Callback):
+        def on_train_start(self, trainer, model, optim, train_dataloader, eval_dataloader):
+            super().on_train_start(trainer)
+            shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
+            seen.append((trainer, shapes, optim.learning_rate, len(train_dataloader), eval_dataloader.samples))
+
+        def on_log(self, logs):
+            lines.append(logs)
+
+        def on_train_end(self, *, model, trainer, unknown=3):
+            seen.append((trainer.state.global_step, unknown, len(model.parameters())))
+
+    class Internal(SchedulerHook):
+        def before_forward(self, scheduler, inputs):
+            order.append(("before_forward", sorted(inputs)))
+
+        def after_forward(self, s, o):
+            order.append(("after_forward", o.shape))
+
+        def post_helper_func(self, scheduler, outputs, label):
+            order.append(("post_helper_func", label.shape, label.dtype))
+
+        def before_criterion(self, *arguments):
+            order.append(("before_criterion", len(arguments)))
+
+        def after_criterion(self, scheduler, loss):
+            order.append(("after_criterion", pytest.approx(float(loss), rel=1e-6)))
+
+        def before_backward(self, scheduler, outputs, outputs_grad):
+            order.append(("before_backward", outputs_grad))
+
+        def after_backward(self, **given):
+            order.append(("after_backward", sorted(given)))
+
+    seen, lines, order = [], [], []
+    settings = text_run(work, eval_fraction=0.2, batch_size=4)
+    made = trainer(work, settings, callbacks=[Greeter, Internal()])
+    made.train()
+    run = run_of(made)
+    assert_identical(run, work.train(settings))
+    assert lines == [json.loads(line) for line in (run.output / "metrics.jsonl").read_text().splitlines()]
+    shapes = {name: values.shape for name, values in run.weights().items()}
+    assert seen == [(made, shapes, 0.1, 2, 2), (4, 3, len(shapes))]
+    assert order[:7] == [
+        ("before_forward", ["attention_mask", "input_ids", "labels"]),
+        ("after_forward", (4, 9, 23)),
+        ("post_helper_func", (4, 9), "int64"),
+        ("before_criterion", 3),
+        ("after_criterion", run.column("loss")[0]),
+        ("before_backward", None),
+        ("after_backward", ["inputs_grad", "scheduler"]),
+    ]
+    assert made.eval() == run.lines("eval")[-1] and made.state.step == 4
+    made.close()
+    assert made.eval()["loss"] == run.lines("eval")[-1]["loss"]
+
+
+def test_mixup_and_the_metric_hook_in_python_match_the_plugins(work):
+    settings = image_run(work, eval_fraction=0.2, micro_batch_size=3)
+    records = [{name: rows[i] for name, rows in images().items()} for i in range(10)]
+    parts = {"callbacks": [example("metric.py")["SchedulerMetricHook"]()], "model": VIT, "train_dataset": records}
+    bare = {key: value for key, value in settings.items() if key not in parts}
+    ours = train(work, bare, data_process_func=example("mixup.py")["mixup"], **parts)
+    assert_identical(ours, work.train(settings | {"hooks": ["mixup", "metric"]}))
+    assert {"accuracy", "perplexity", "fwd", "cal_loss", "bwd"} <= ours.lines()[0].keys()
+
+
+def test_a_loss_term_trains_as_the_plugins_does_in_each_spelling(work):
+    def term(loss):
+        return 0.1 * (loss.outputs.log_sum_exp() ** 2 * loss.outputs.row_weights(loss.labels)).sum() / loss.weight
+
+    def in_place(self, loss):
+        loss += term(loss)
+
+    settings = text_run(work, micro_batch_size=2)
+    theirs = work.train(with_examples(settings | {"hooks": [{"z-loss": {"weight": 0.1}}]}))
+    ours = train(work, settings, callbacks=[example("z_loss.py")["ZLoss"](0.1)])
+    assert ours.column("loss") == theirs.column("loss") != work.train(settings).column("loss")
+    for method in (in_place, lambda self, scheduler, loss: loss + term(loss)):
+        other = train(work, settings, callbacks=[hook(after_criterion=method)])
+        np.testing.assert_allclose(other.column("grad_norm"), theirs.column("grad_norm"), rtol=1e-4)
+
+
+def test_ops_and_operators_compute_what_numpy_does(work):
+    def compute(self, outputs, trainer):
+        x, a = outputs, outputs.numpy()
+        row, matrix = np.linspace(1, 2, 23), np.eye(23, 4) + 1
+        values, places = ops.top_k(x, 2)
+        flat = x.reshape([45, 23])
+        pairs = [
+            (1 - x / 4 + row * x - x**2, 1 - a / 4 + row * a - a**2),
+            (2 / (abs(-x) + 1) - row, 2 / (abs(a) + 1) - row),
+            (x[1, ..., -3:], a[1, ..., -3:]),
+            (x[:, 2:4].mean().reshape([1]), [a[:, 2:4].mean()]),
+            (flat @ matrix, a.reshape(45, 23) @ matrix),
+            (x.permute([2, 0, 1]), a.transpose(2, 0, 1)),
+            (values, -np.sort(-a)[..., :2]),
+            (places, np.argsort(-a)[..., :2]),
+            (ops.grouped_linear(flat, [matrix.T, 2 * matrix.T], [45, 0]), a.reshape(45, 23) @ matrix),
+            (ops.attention(x, x, x, heads=1, causal=1)[:, 0], a[:, 0]),
+            (ops.full([2], 7), [7, 7]),
+        ]
+        for ours, theirs in pairs:
+            np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
+        assert ops.total() is None and ops.uniform([3], trainer.random()).shape == (3,)
+        assert ((x > 0) == (a > 0)).all()
+        done.append(True)
+
+    done = []
+    train(work, text_run(work, max_steps=1), callbacks=[hook(after_forward=compute)])
+    assert done
+
+
+def test_a_hook_can_replace_outputs_edit_gradients_freeze_and_stop(work):
+    class Meddler(Callback):
+        def on_train_start(self, model):
+            self.first, self.second, *_ = model.parameters()
+            self.first.requires_grad = False
+            self.start = {it.name: it.data.numpy() for it in (self.first, self.second)}
+
+        def after_forward(self, outputs):
+            return outputs * 0
+
+        def before_optimizer_step(self, trainer):
+            assert self.first.grad is None
+            self.second.grad[0] = 1
+            self.second.grad[1] = 2
+            trainer.request("stop")
+
+    meddler = Meddler()
+    run = train(work, text_run(work, max_grad_norm=0), callbacks=[meddler])
+    assert run.column("loss") == pytest.approx([np.log(23)])
+    frozen, edited = (start - run.weights()[name] for name, start in meddler.start.items())
+    assert not frozen.any() and not edited[2:].any()
+    np.testing.assert_allclose(edited[:2], np.repeat([[0.1], [0.2]], 14, axis=1), rtol=1e-5)
+
+
+def test_a_data_process_func_may_edit_in_place_and_drop_a_field(work):
+    def edit(batch):
+        assert type(batch) is dict and all(type(values) is np.ndarray for values in batch.values())
+        batch["labels"][:, :2] = -100
+        del batch["attention_mask"]
+        return batch
+
+    fields = ragged()
+    fields["labels"][:, 1:3] = -100  # they are shifted as they are read
+    del fields["attention_mask"]
+    whole = text_run(work, batch_size=10)  # so that its batches are views of the file
+    assert_identical(train(work, whole, data_process_func=edit), work.train(text_run(work, fields, batch_size=10)))
+
+
+KEEPER = """
+import numpy as np
+class Keeper(SchedulerHook):
+    kept = []
+    def after_forward(self, scheduler, outputs):
+        arrays = [np.from_dlpack(outputs), outputs.numpy(), np.asarray(scheduler.batch["labels"])]
+        self.kept += [(array, array.copy()) for array in arrays]
+        self.shared = np.shares_memory(arrays[0], arrays[1]), np.shares_memory(arrays[2], scheduler.batch["labels"])
+        outputs[...] = 0
+with Trainer(args=args, callbacks=[keeper := Keeper()]) as trainer:
+    trainer.train()
+print(all(array.any() and (array == copy).all() for array, copy in keeper.kept), *keeper.shared)
+"""
+
+
+def test_arrays_share_the_hosts_memory_and_outlast_the_run(work):
+    assert script(work, KEEPER, text_run(work, batch_size=10)).stdout == "True True True\n"
+
+
+@needs_toolkit
+def test_on_a_gpu_they_are_copies(work):
+    run = script(work, KEEPER, text_run(work, max_steps=1, device="cuda"), env=emulated())
+    assert run.stdout == "True False True\n"
+
+
+def test_a_tensor_past_its_hook_raises_unless_it_is_kept(work):
+    class Keeper(SchedulerHook):
+        def after_layer(self, name, tensor, batch):
+            if name.endswith("0"):
+                self.stale, self.batch, self.kept, self.values = tensor, batch, tensor.keep(), tensor.numpy()
+
+        def after_criterion(self, scheduler, loss):
+            self.loss = loss
+            for use in (self.stale.numpy, lambda: self.stale + 1, lambda: loss + self.stale, lambda: self.batch["x"]):
+                pytest.raises(tenter.Error, use).match("outside the hook")
+            other = threading.Thread(target=lambda: elsewhere.append(pytest.raises(tenter.Error, self.kept.numpy)))
+            other.start()
+            other.join()
+            assert (self.kept.numpy() == self.values).all()
+            loss += (self.kept**2).mean()
+
+    keeper, elsewhere, settings = Keeper(), [], text_run(work, max_steps=1)
+    assert train(work, settings, callbacks=[keeper]).column("grad_norm") != work.train(settings).column("grad_norm")
+    for use in (keeper.kept.numpy, lambda: float(keeper.loss), lambda: ops.full([1], 0)):
+        pytest.raises(tenter.Error, use)
+    assert elsewhere and "has returned" in repr(keeper.kept) + repr(keeper.batch)
+
+
+def test_arrays_that_are_dropped_give_their_memory_back(work, capfd):
+    def peak(steps):
+        look = hook(after_forward=lambda self, outputs: outputs.keep().numpy().sum() and None)
+        train(work, text_run(work, model=GPT2 | {"vocab_size": 3000}, max_steps=steps), callbacks=[look])
+        return re.search(r"memory +(\S+)", capfd.readouterr().err)[1]
+
+    assert peak(2) == peak(12)
+
+
+def test_an_exception_arrives_as_it_was_raised(work):
+    class Own(Exception):
+        pass
+
+    def fail(self, trainer):
+        if trainer.state.step == 2:
+            raise Own("mine")
+
+    ended = []
+    with pytest.raises(Own) as caught:
+        train(work, text_run(work), callbacks=[hook(after_backward=fail, teardown=lambda self: ended.append(1))])
+    assert caught.traceback[-1].name == "fail" and ended == [1]
+    assert "plugin Mine, in after_backward, at step 2" in caught.value.__notes__[0]
+    with pytest.raises(tenter.Error, match=r"in after_forward, at step 1: .*\[5, 9, 23\]") as caught:
+        train(work, text_run(work), callbacks=[hook(after_forward=lambda self, outputs: outputs + np.ones(7))])
+    assert "<lambda>" in [entry.name for entry in caught.traceback]
+
+
+@pytest.mark.parametrize(
+    ("parts", "kind", "message"),
+    [
+        ({"callbacks": [hook(on_step_end=lambda self: 0)]}, TypeError, "on_step_end is no hook.* on_batch_end"),
+        ({"callbacks": [hook(on_log=lambda self, a, b: 0)]}, TypeError, "parameter a; it can ask for figures"),
+        ({"callbacks": [object()]}, TypeError, "must derive from tenter.Callback"),
+        ({"callbacks": [hook(after_forward=lambda self, outputs: outputs.numpy())]}, TypeError, "no gradient"),
+        ({"callbacks": [hook(after_forward=lambda self, outputs: outputs.numpy(), needs=())]}, tenter.Error, "LOGITS"),
+        ({"callbacks": [hook(on_log=lambda self: (yield))]}, TypeError, "plain function"),
+        ({"callbacks": [hook(on_log=lambda self, trainer: trainer.eval())]}, tenter.Error, "under way"),
+        ({"callbacks": [hook(state_dict=lambda self: {})]}, TypeError, "both state_dict and load_state_dict"),
+        ({"callbacks": [hook(state_dict=lambda self: self, load_state_dict=0)]}, TypeError, "cannot hold a Mine"),
+        ({"callbacks": [hook(process=lambda self: None, ranks=0)]}, tenter.BadInput, "must run on all ranks"),
+        ({"data_process_func": lambda batch: None}, TypeError, "must return a dict"),
+        ({"data_process_func": lambda batch: batch | {"labels": "x"}}, TypeError, "array of numbers"),
+        ({"reward_funcs": lambda completions: []}, tenter.BadInput, "only a schedule such as grpo"),
+        ({"train_dataset": [{"text": "a"}, "b"]}, tenter.BadInput, r"train_dataset\[1\]: it is a str"),
+        ({"train_dataset": []}, tenter.BadInput, "no records"),
+        ({"train_dataset": iter([])}, TypeError, "make a list"),
+        ({"train_dataset": [{"pixel_values": np.zeros(3, np.uint8)}]}, tenter.BadInput, "must be floats"),
+        ({"model": "./nowhere"}, tenter.BadInput, "nowhere is not a folder"),
+        ({"model": 3}, TypeError, "a model is a folder"),
+    ],
+)
+def test_a_mistake_is_named(work, parts, kind, message):
+    with pytest.raises(kind, match=message):
+        train(work, text_run(work), **parts)
+
+
+def test_settings_are_the_cores_to_check_and_reach_it_as_they_are(work):
+    with pytest.raises(ValueError, match='did you mean "learning_rate"'):
+        train(work, text_run(work, learning_rat=1))
+    output = work.folder / 'it\'s a=b: "😀" #\u2028\\'
+    run_file = work.run_file(text_run(work, max_steps=1))
+    assert train(work, {"config": run_file, "output_dir": output, "max_steps": np.int64(2)}).column("step") == [1, 2]
+
+
+def test_records_train_as_their_file_does_and_the_run_can_be_repeated_from_its_folder(work):
+    rows, file = [{"text": f"é{i}😀" * i, "extra": np.arange(2)} for i in range(1, 9)], work.path(".jsonl")
+    file.write_text("".join(json.dumps({"text": row["text"]}) + "\n" for row in rows))
+    settings, data = {"model": FROM_DATA, "max_steps": 3}, {"path": str(file), "seq_len": 7}
+    sets = {"a": {"path": str(file)}, "b": data}
+    made = trainer(work, settings | {"train_dataset": {"seq_len": 7}}, train_dataset=rows[1:], eval_dataset=sets)
+    made.train()
+    with pytest.raises(tenter.BadInput, match="--overwrite"):
+        made.train()
+    made.train_dataset, made.eval_dataset = rows, {"a": tuple(rows), "b": data}
+    made.train(overwrite=True)
+    ours = run_of(made)
+    assert_identical(ours, work.train(settings | {"train_dataset": data, "eval_dataset": sets}))
+    assert made.eval() == {line["dataset"]: line for line in ours.lines("eval")[-2:]}
+    assert len(list((ours.output / "inputs").iterdir())) == 2
+    assert_identical(train(work, {"config": ours.output / "run.yaml"}), ours)
+
+
+def test_a_callbacks_state_joins_the_checkpoint(work):
+    class Noise(Callback):
+        def __init__(self, stop_at=None):
+            self.random, self.stop_at = random.Random(1), stop_at
+            self.extra = {1: (np.float32(2), {b"\0"}), "dict": np.arange(3, dtype=np.int8), "nan": [float("inf")]}
+
+        def after_forward(self, outputs, trainer):
+            if trainer.state.step == self.stop_at:
+                raise RuntimeError
+            return outputs * self.random.random()
+
+        def state_dict(self):
+            return {"random": self.random.getstate(), "extra": self.extra}
+
+        def load_state_dict(self, state):
+            self.random.setstate(state["random"])
+            assert repr(state["extra"]) == repr(self.extra)
+
+    settings = text_run(work, save_steps=2, output_dir=work.path())
+    pytest.raises(RuntimeError, trainer(work, settings, callbacks=[Noise(stop_at=3)]).train)
+    resumed = trainer(work, settings, callbacks=[Noise()])
+    resumed.train(resume=True)
+    assert_identical(run_of(resumed), train(work, settings | {"output_dir": work.path()}, callbacks=[Noise()]))
+
+
+def test_a_saved_state_cannot_hold_a_pickle():
+    import base64
+    import io
+
+    np.save(stream := io.BytesIO(), np.array([print], dtype=object), allow_pickle=True)
+    with pytest.raises(ValueError, match="allow_pickle"):
+        tenter._state.loads(json.dumps({"array": base64.b64encode(stream.getvalue()).decode()}))
+
+
+@pytest.mark.parametrize("records", [PROMPTS, CHAT_PROMPTS], ids=["texts", "chats"])
+def test_a_reward_function_gets_trls_arguments(work, records):
+    def has_letter(completions, **columns):
+        calls.append(columns | {"completions": completions})
+        texts = [it if isinstance(it, str) else it[0]["content"] for it in completions]
+        return [float(bool(re.search("[a-m]", text))) for text in texts]
+
+    async def silent(answer):
+        return [None] * len(answer)
+
+    calls, settings = [], grpo_run(work, records=records, max_steps=2, hooks=[])
+    ours = train(work, settings, reward_funcs=[has_letter, silent])
+    assert ours.column("reward") == ours.column("rewards/has_letter/mean") and any(ours.column("grad_norm"))
+    first = calls[0]
+    assert first["prompts"] == [record["prompt"] for record in records[:4] for _ in range(3)]
+    assert first["answer"] == [record["answer"] for record in records[:4] for _ in range(3)]
+    assert first["trainer_state"].max_steps == 2
+    pairs = [pair for call in calls for pair in zip(call["completion_ids"], call["completions"], strict=True)]
+    assert any(NAMES[id_] in ADDED for ids, _ in pairs for id_ in ids[:-1])
+    for ids, completion in pairs:
+        text = completion if records is PROMPTS else completion[0]["content"]
+        assert text.replace(" ", "") == "".join(NAMES[id_] for id_ in ids if NAMES[id_] not in ADDED).replace(" ", "")
+
+
+def test_other_threads_run_while_the_core_works(work):
+    """The main thread holds the GIL in each hook, and never gives it up of itself."""
+    import sys
+
+    def count():
+        while not done.wait(1e-4):
+            ticks.append(None)
+
+    ticks, during, done, interval = [], [], threading.Event(), sys.getswitchinterval()
+    counter = threading.Thread(target=count)
+    marks = {slot: lambda self: during.append(len(ticks)) for slot in ("on_train_start", "on_train_end")}
+    sys.setswitchinterval(1000)
+    counter.start()
+    try:
+        train(work, text_run(work, max_steps=30), callbacks=[hook(**marks)])
+    finally:
+        sys.setswitchinterval(interval)
+        done.set()
+        counter.join()
+    assert during[1] > during[0]
+
+
+def test_a_trainer_that_is_dropped_is_closed(work):
+    ended = []
+    trainer(work, text_run(work), callbacks=[hook(teardown=lambda self: ended.append(1))]).train()
+    gc.collect()
+    assert ended == [1]

@@ -1,0 +1,81 @@
+"""The Python package in one process with PyTorch, transformers and datasets."""
+
+import copy
+
+import datasets
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from support.python import assert_identical, run_of, script, tenter, train, trainer
+from support.samples import LLAMA, SGD, VOCABULARY, ids, text_run
+from support.text import ADDED, NAMES, TOKENS, bpe, letters, tokenizer_folder
+
+ROWS = [{"text": f"{a} and {b} make {a + b}"} for a in range(4) for b in range(3)]
+
+
+def llama(kind=transformers.AutoModelForCausalLM, **changes):
+    torch.manual_seed(0)
+    return kind.from_config(transformers.AutoConfig.for_model(**LLAMA | changes))
+
+
+def test_a_transformers_model_gets_the_weights_that_torch_would_train(work):
+    class Judge(tenter.SchedulerHook):
+        """Trains a copy on the same batches, from inside the run."""
+
+        def after_criterion(self, scheduler, loss):
+            inputs = torch.from_dlpack(scheduler.batch["input_ids"]).long().clone()
+            theirs = twin(inputs, labels=inputs)
+            torch.testing.assert_close(torch.from_dlpack(loss.outputs), theirs.logits, rtol=1e-4, atol=1e-5)
+            assert float(loss) == pytest.approx(theirs.loss.item(), rel=1e-4)
+            theirs.loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    model = llama()
+    twin, first = copy.deepcopy(model), model.lm_head.weight
+    optimizer = torch.optim.SGD(twin.parameters(), SGD["learning_rate"])
+    rows = datasets.Dataset.from_dict({"input_ids": ids(vocabulary=VOCABULARY)}).with_format("torch")
+    parts = {"callbacks": [Judge()], "data_process_func": lambda batch: {k: torch.tensor(v) for k, v in batch.items()}}
+    train(work, SGD | {"max_grad_norm": 0, "batch_size": 5}, model=model, train_dataset=rows, **parts)
+    assert model.lm_head.weight is first and not torch.equal(first, llama().lm_head.weight)
+    torch.testing.assert_close(model.state_dict(), twin.state_dict(), rtol=1e-4, atol=1e-6)
+
+
+def test_an_adapter_is_merged_into_it_and_new_tokens_grow_it(work):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer_folder(work, bpe(TOKENS, added=ADDED)))
+    model, rows = llama(vocab_size=len(NAMES)), datasets.Dataset.from_list(ROWS)
+    settings = {"hooks": [{"lora": {"modules_to_save": ["embed_tokens", "lm_head"]}}], "added_tokens": ["make"]}
+    parts = {"model": model, "tokenizer": tokenizer, "train_dataset": rows, "eval_dataset": ROWS}
+    made = trainer(work, settings | {"learning_rate": 0.01}, **parts)
+    before = made.eval()["loss"]
+    made.train()
+    assert model.config.vocab_size == len(NAMES) + 1
+    tokenizer.add_tokens(["make"])
+    merged = trainer(work, model=model, tokenizer=tokenizer, eval_dataset=ROWS).eval()["loss"]
+    assert merged == pytest.approx(made.eval()["loss"], rel=1e-4) and merged < before
+    made.close()
+    assert made.eval()["loss"] == pytest.approx(merged, rel=1e-4)
+
+
+def test_a_classifier_gets_the_datas_labels(work):
+    model = llama(transformers.AutoModelForSequenceClassification, vocab_size=len(NAMES), pad_token_id=0)
+    rows = [row | {"label": "abc"[i % 3]} for i, row in enumerate(ROWS)]
+    made = trainer(work, model=model, tokenizer=letters(work), train_dataset=rows)
+    made.train()
+    assert model.config.id2label == dict(enumerate("abc"))
+    np.testing.assert_array_equal(model.score.weight.detach(), run_of(made).weights()["score.weight"])
+    assert model(torch.tensor([[1, 2]]), labels=torch.tensor([2])).loss > 0
+
+
+def test_pytorch_may_be_imported_after_a_run_or_during_one(work):
+    text = """
+class Late(Callback):
+    def on_log(self):
+        import torch
+        assert (torch.ones(300, 300) @ torch.ones(300, 300)).sum() == 300**3
+Trainer(args=args).train()
+Trainer(args=args, callbacks=[Late()]).train(overwrite=True)
+"""
+    assert_identical(script(work, text, text_run(work)), work.train(text_run(work)))
