@@ -123,7 +123,7 @@ def test_the_reference_of_a_new_adapter_is_the_base(work):
     ours, theirs = start(work, WIDE)
     ours["hooks"] = [{"lora": LORA}]
     unmoved = work.train(dpo_run(work, max_steps=1, learning_rate=0, **ours)).output / "adapter"
-    theirs["ref_model"] = pytorch.load(ours["model"]["path"])
+    theirs["ref_model"] = copy.deepcopy(theirs["model"])
     theirs["model"] = peft.PeftModel.from_pretrained(theirs["model"], unmoved, is_trainable=True)
     assert_trains_as_trl(work, ours, theirs, {"beta": 1}, PAIRS)
 
