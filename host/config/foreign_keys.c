@@ -32,6 +32,7 @@ static const struct {
     {"overwrite_output_dir", "pass --overwrite"},
     {"model_name_or_path", "write model: {path: FOLDER}"},
     {"use_cpu|no_cuda", "write device: cpu"},
+    {"fsdp|fsdp_config|deepspeed", "write data_parallelism: {zero_stage: 3}"},
     {"data_seed", "write seed"},
     {"disable_tqdm", "pass --no-hook progress, or write default_hooks: false"},
     {"callbacks", "write hooks"},

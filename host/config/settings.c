@@ -366,7 +366,9 @@ tn_status tn_settings_read(tn_arena *arena, const tn_node *tree, tn_settings *se
 
 tn_node *tn_settings_write(tn_arena *arena, const tn_settings *settings) {
     tn_node *map = tn_node_new(arena, TN_NODE_MAP, settings->tree->origin);
-    if (!map || tn_options_write(arena, options, settings, map) != TN_OK) return NULL;
+    tn_settings as_given = *settings;
+    if (settings->zero_1) as_given.zero_stage = 0;
+    if (!map || tn_options_write(arena, options, &as_given, map) != TN_OK) return NULL;
     for (int64_t i = 0; i < TN_COUNT(step_counts); i++) {
         const char *key = step_counts[i].key;
         if (part_of(settings, i) > 0 && !tn_node_put(map, key, tn_node_copy(arena, tn_node_find(settings->tree, key))))

@@ -10,20 +10,25 @@ struct tn_edit {
     struct tn_edit *earlier;
 };
 
-// A host tensor of the given type, which may share the tensor's buffer.
+static tn_tensor *downloaded(tn_engine *engine, tn_tensor *tensor) {
+    if (!(tensor = tn_materialize(engine, tensor)) || tn_on_host(tensor)) return tensor;
+    tn_device *device = engine->device;
+    tn_tensor *copy = tn_host_tensor(engine, tensor->dtype, tensor->rank, tensor->shape);
+    if (!copy || device->runtime->download(device, tn_data(copy), tn_data(tensor), tn_bytes(tensor)) != TN_OK ||
+        device->runtime->wait(device) != TN_OK)
+        return NULL;
+    // A dry run has no values. Ones are safe to divide by, and zeros to index with.
+    if (device->counting && !tn_dtype_is_float(copy->dtype)) memset(tn_data(copy), 0, (size_t)tn_bytes(copy));
+    return copy;
+}
+
+// A host tensor of the given type, which may share the tensor's buffer. Values that had to be gathered or widened leave
+// the device at once, so that reading every parameter does not bring the whole model there.
 static tn_tensor *on_host(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) {
-    if (!(tensor = tn_materialize(engine, tensor))) return NULL;
-    if (!tn_on_host(tensor)) {
-        tn_device *device = engine->device;
-        tn_tensor *copy = tn_host_tensor(engine, tensor->dtype, tensor->rank, tensor->shape);
-        if (!copy || device->runtime->download(device, tn_data(copy), tn_data(tensor), tn_bytes(tensor)) != TN_OK ||
-            device->runtime->wait(device) != TN_OK)
-            return NULL;
-        // A dry run has no values. Ones are safe to divide by, and zeros to index with.
-        if (device->counting && !tn_dtype_is_float(copy->dtype)) memset(tn_data(copy), 0, (size_t)tn_bytes(copy));
-        tensor = copy;
-    }
-    return tn_host_values(engine, tensor, dtype);
+    const tn_scope scope = tn_scope_open(engine);
+    tn_tensor *values = tn_retain(downloaded(engine, tensor));
+    (void)tn_scope_close(engine, scope); // after a failure, there are no values
+    return tn_scope_adopt(engine, values) ? tn_host_values(engine, values, dtype) : NULL;
 }
 
 const void *tn_read(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) {

@@ -39,14 +39,22 @@ tn_status tn_require_all_ranks(tn_instance *self, const char *deed, bool togethe
                                  : TN_OK;
 }
 
+enum { READS = TN_READS_GRADIENTS | TN_READS_PARAMETERS, WRITES = TN_WRITES_GRADIENTS | TN_WRITES_PARAMETERS };
+
 static bool needs_whole_weights(const tn_plugin_instance *instance) {
-    enum { NEEDS = TN_READS_GRADIENTS | TN_WRITES_GRADIENTS | TN_READS_PARAMETERS | TN_WRITES_PARAMETERS };
-    return instance->module.descriptor.needs & NEEDS && instance->list->run->world.size > 1 &&
+    return instance->module.descriptor.needs & (READS | WRITES) && instance->list->run->world.size > 1 &&
            instance->call->slot->ranks == TN_TOGETHER;
 }
 
-// Data replicas have nothing to gather, but all apply their gradients' scale: one that did so alone would round in its
-// own way.
+// What ZeRO has sharded is gathered when it is read, but an edit needs a weight that is whole.
+bool tn_gathers_whole_model(const tn_plugin_instance *instance) {
+    const tn_weights *weights = instance->list->weights;
+    const uint32_t needs = instance->module.descriptor.needs;
+    return (weights->sharded && needs & (READS | WRITES)) || (weights->zero_stage >= 2 && needs & WRITES);
+}
+
+// With nothing to gather, data replicas still all apply their gradients' scale: one that did so alone would round in
+// its own way.
 static tn_status gather(tn_plugin_instance *instance, bool again) {
     tn_engine *engine = instance->caller.engine;
     const tn_weights *weights = instance->list->weights;
@@ -58,7 +66,7 @@ static tn_status gather(tn_plugin_instance *instance, bool again) {
             instance->gathers[i] =
                 (tn_gather){TN_WHOLE_EVERYWHERE, .owner = instance == weights->optimizer ? NULL : instance};
         instance->gathers[i].again = again;
-        if (weights->sharded)
+        if (tn_gathers_whole_model(instance))
             TN_TRY(tn_gather_open(engine, &instance->gathers[i], weights->items[i]));
         else
             tn_weight_gradient(engine, weights->items[i]);

@@ -77,3 +77,5 @@ tn_status tn_require_all_ranks(tn_instance *self, const char *deed, bool togethe
 // was gathered for it, and the second gathers that again.
 tn_status tn_call_suspend(tn_instance *self);
 tn_status tn_call_resume(tn_instance *self);
+// Whether every rank gathers all weights before each slot of the instance that all run together.
+bool tn_gathers_whole_model(const tn_plugin_instance *instance);

@@ -89,6 +89,7 @@ static tn_status update_all(tn_updater *updater) {
         if (tn_weight_is_here(weight) && TN_SCOPED(engine, update_one(updater, weight, &update)) != TN_OK) break;
     }
     TN_TRY(tn_updates_close(engine));
+    TN_TRY(tn_gather_updated_pieces(engine, updater->instances->weights));
     if (!any && !updater->warned_of_no_gradient)
         tn_say("warning: no parameter got a gradient at step %" PRId64
                "; all are frozen, or a hook cut the loss off from them",

@@ -2,6 +2,7 @@
 
 #include "host/base/console.h"
 #include "host/formats/published.h"
+#include "host/plugins/call.h"
 
 #include <inttypes.h>
 
@@ -49,6 +50,10 @@ void tn_print_banner(const tn_worker *worker) {
         if (instance->module.descriptor.flags & TN_COUPLES_ROWS)
             tn_say("rows    %s couples rows, so the result depends on the number of data replicas%s",
                    instance->choice.id, tn_couples_micro_batch(instance) ? " and on micro_batch_size" : "");
+    TN_EACH(instance, &worker->instances)
+        if (instance->hook && worker->model.weights.zero_stage >= 2 && tn_gathers_whole_model(instance))
+            tn_say("warning: %s needs whole parameters or gradients, so each rank gathers the whole model for it",
+                   instance->choice.id);
     char hooks[512] = "";
     TN_EACH(instance, &worker->instances)
         if (instance->hook)

@@ -99,23 +99,22 @@ static tn_status scale_other_pieces(tn_engine *engine, const tn_gather *gather, 
 
 static tn_status keep_changes(tn_engine *engine, const tn_gather *gather, tn_weight *weight, const tn_weight *shown) {
     const bool whole = gather->extent != TN_OWN_ELEMENTS;
-    if (whole || (in_pieces(gather) && !weight->piece)) TN_TRY(tn_updates_run(engine));
+    if (whole) TN_TRY(tn_updates_run(engine));
     for (tn_state *state = weight->states; state < weight->states + weight->state_count; state++) {
         if (state->owner != gather->owner || state->shaped) continue;
         state->piece = in_pieces(gather);
         if (whole) TN_TRY(keep_state(engine, weight, state));
     }
     if (!tn_weight_is_here(weight) || weight->parameter.fixed || shown->master == weight->master) return TN_OK;
-    if (whole)
-        TN_TRY(
-            keep(engine, weight, weight->piece ? weight->piece : weight->master, weight->piece != NULL, shown->master));
-    else if (!weight->piece)
-        TN_TRY(tn_join_pieces(engine, weight->master, NULL));
+    if (!whole && !weight->piece) {
+        weight->awaits_pieces = true;
+        const bool scaled = weight->has_gradient && weight->gradient_scale != gather->usual.gradient_scale;
+        return scaled && weight->zero_stage < 2 ? scale_other_pieces(engine, gather, weight) : TN_OK;
+    }
+    tn_tensor *values = weight->piece ? weight->piece : weight->master;
+    if (whole) TN_TRY(keep(engine, weight, values, weight->piece != NULL, shown->master));
     if (whole && weight->has_gradient)
         TN_TRY(keep(engine, weight, weight->gradient, weight->zero_stage >= 2, shown->gradient));
-    if (!whole && weight->zero_stage < 2 && weight->has_gradient &&
-        weight->gradient_scale != gather->usual.gradient_scale)
-        TN_TRY(scale_other_pieces(engine, gather, weight));
     return tn_weight_written(engine, weight);
 }
 
@@ -138,4 +137,14 @@ tn_status tn_gather_close(tn_engine *engine, tn_gather *gather) {
     tn_release(shown.gradient);
     tn_release(shown.copy);
     return status;
+}
+
+tn_status tn_gather_updated_pieces(tn_engine *engine, tn_weights *weights) {
+    TN_EACH(weight, weights) {
+        if (!weight->awaits_pieces) continue;
+        weight->awaits_pieces = false;
+        TN_TRY(TN_SCOPED(engine, tn_join_pieces(engine, weight->master, NULL)));
+        TN_TRY(tn_weight_written(engine, weight));
+    }
+    return TN_OK;
 }

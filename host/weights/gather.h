@@ -24,3 +24,6 @@ typedef struct tn_gather {
 tn_status tn_gather_open(tn_engine *engine, tn_gather *gather, tn_weight *weight);
 // Keeps what has changed. After a failure, it only puts the weight back.
 tn_status tn_gather_close(tn_engine *engine, tn_gather *gather);
+// It follows the updates of TN_OWN_ELEMENTS, once those have run. Under ZeRO's stages 1 and 2, each rank has changed a
+// piece of weights that it keeps whole.
+tn_status tn_gather_updated_pieces(tn_engine *engine, tn_weights *weights);

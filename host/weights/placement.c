@@ -70,7 +70,7 @@ tn_status tn_weights_place(tn_weights *weights, tn_engine *engine, tn_world *wor
         for (int64_t i = 0; i < weight->sharer_count; i++) costs[weight->sharers[i]] += count;
     }
     TN_TRY(tn_stages_balance(arena, stages, costs, layers));
-    weights->sharded = world->layout.in[TN_TENSOR_GROUP].size * stages->stages > 1 || weights->zero_stage >= 2;
+    weights->sharded = world->layout.in[TN_TENSOR_GROUP].size * stages->stages > 1;
     TN_EACH(weight, weights) {
         TN_TRY(shard(engine, weight));
         choose_storage(weights, weight,

@@ -162,7 +162,12 @@ tn_status tn_rounds_advance(tn_weights *weights, tn_engine *engine, tn_layer_use
     if (!rounds->requests || (weights->zero_stage == 2 && !now.backward && !rounds->reducing)) return TN_OK;
     rounds->now = now;
     rounds->next = next;
-    return hold_round(weights, engine, &(errand){0});
+    TN_TRY(hold_round(weights, engine, &(errand){0}));
+    // MPI may need both ends to move data, and they are all here now.
+    TN_EACH(weight, weights)
+        if (is_needed(weight, now))
+            TN_TRY(tn_group_wait(engine->groups[TN_ZERO_GROUP], &weight->gathered[weight->lent].transfer));
+    return TN_OK;
 }
 
 tn_status tn_rounds_drain(tn_weights *weights, tn_engine *engine) {

@@ -70,7 +70,8 @@ typedef struct tn_weight {
     tn_transit reducing;    // those from before it
     bool used_exactly;      // a layer has needed its values in fp32, so they are not gathered in 16 bits
 
-    bool lent; // the master has a state's values for now, of which `copy` knows nothing
+    bool awaits_pieces; // this rank has updated its piece of the master, and has yet to get the others
+    bool lent;          // the master has a state's values for now, of which `copy` knows nothing
     int64_t updates;
     const void **freezers; // the owners that have it frozen
     int64_t freezer_count;
@@ -98,7 +99,7 @@ typedef struct tn_layer_use {
 typedef struct tn_weights {
     tn_weight **items;
     int64_t count;
-    bool sharded;          // by tensor or pipeline parallelism, or by ZeRO from stage 2 on
+    bool sharded;          // by tensor or pipeline parallelism
     tn_dtype frozen_dtype; // the run's: 0, a float type or TN_4_BIT
     bool inference;        // none will learn
     int32_t zero_stage;    // the run's, or 0 if a ZeRO group has one rank

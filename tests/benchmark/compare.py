@@ -14,14 +14,14 @@ from pathlib import Path
 from benchmark.generating import compare_generating
 from benchmark.plugins import time_plugins, time_python
 from benchmark.preferences import compare_dpo
-from benchmark.ranks import time_ranks
+from benchmark.ranks import time_ranks, time_zero
 from benchmark.saving import time_saving
 from benchmark.scaling import time_scaling
 from benchmark.sides import KEEP_MEMORY, on_gpu, one_batch, peak_flops, time_pytorch, time_tenter
 from benchmark.workloads import NEARBY, USUAL, WORKLOADS
 from support.tenter import Workspace
 
-OTHERS = ["nearby", "scaling", "plugins", "python", "ranks", "save", "tokenize", "corpus", "generate", "dpo"]
+OTHERS = ["nearby", "scaling", "plugins", "python", "ranks", "zero", "save", "tokenize", "corpus", "generate", "dpo"]
 COLUMNS = ["workload", "Tenter, ms", "eager, ms", "compiled, ms", "speed-up", "peak, GFLOP/s", "of peak"]
 COLUMNS += ["Tenter, MiB", "eager, MiB", "memory"]
 
@@ -101,6 +101,8 @@ def main():
             time_python(work, options)
         if "ranks" in options.workloads:
             time_ranks(work, options)
+        if "zero" in options.workloads:
+            time_zero(work, options)
         if "save" in options.workloads:
             time_saving(work, options)
         if "generate" in options.workloads:

@@ -27,6 +27,16 @@ def adapted(model, frozen_dtype, dtype):
     return peft.get_peft_model(model, peft.LoraConfig(**LORA))
 
 
+def shard_fully(model, ranks, dtype, device):
+    """FSDP2, as torchtitan applies it: to each block, and then to the rest."""
+    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+
+    mesh = torch.distributed.device_mesh.init_device_mesh(torch.device(device).type, (ranks,))
+    policy = MixedPrecisionPolicy(torch.bfloat16, torch.float32) if dtype == "bf16" else MixedPrecisionPolicy()
+    for module in (*model.model.layers, model):
+        fully_shard(module, mesh=mesh, mp_policy=policy)
+
+
 def main(name, data, dtype, mode, device):
     workload = WORKLOADS[name]
     config = transformers.AutoConfig.for_model(**workload.config, use_cache=False)
@@ -41,6 +51,9 @@ def main(name, data, dtype, mode, device):
     rank, ranks = int(os.environ.get("OMPI_COMM_WORLD_RANK", 0)), int(os.environ.get("OMPI_COMM_WORLD_SIZE", 1))
     if ranks > 1:
         torch.distributed.init_process_group("gloo", f"file://{data}.store", rank=rank, world_size=ranks)
+    if mode == "fsdp":
+        shard_fully(model, ranks, dtype, device)
+    elif ranks > 1:
         forward = torch.nn.parallel.DistributedDataParallel(forward, gradient_as_bucket_view=True)
     optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=5e-5, fused=True)
     batch = {name: field.chunk(ranks)[rank] for name, field in load_file(data, device=device).items()}

@@ -1,8 +1,9 @@
-"""Times two ranks against one and against PyTorch's DDP, and `host plan` for a large job."""
+"""Times two ranks against one and against PyTorch's DDP and FSDP, and `host plan` for a large job."""
 
 import re
 import statistics
 import time
+from functools import partial
 from pathlib import Path
 
 from benchmark.sides import KEEP_MEMORY, one_batch, time_pytorch, time_tenter
@@ -17,6 +18,36 @@ SCHEDULES = {"gpipe": 1, "1f1b": 1, "interleaved": 2, "zero-bubble": 3}  # what 
 LARGE = [ROOT / "examples/llama-7b.yaml", "--ranks", 1024]
 
 
+def in_turns(sides, workload, dataset, options):
+    """Each side's median step in milliseconds, and its peak memory."""
+    seconds, memory = [[] for _ in sides], [0] * len(sides)
+    for _ in range(options.rounds):
+        for i, side in enumerate(sides):
+            steps, memory[i] = side()
+            seconds[i] += steps[workload.warm_up :]
+            Path(f"{dataset['path']}.store").unlink(missing_ok=True)
+    return [1000 * statistics.median(steps) for steps in seconds], memory
+
+
+def time_zero(work, options, name="llama"):
+    workload = WORKLOADS[name]
+    dataset = one_batch(work, workload)
+    sides = {
+        f"`zero_stage: {stage}`": partial(
+            time_tenter, work, workload, dataset, options, TWO_RANKS, ONE_THREAD, **layout(2, zero_stage=stage)
+        )
+        for stage in range(4)
+    }
+    sides["PyTorch FSDP on gloo"] = partial(
+        time_pytorch, name, dataset, options, "fsdp", KEEP_MEMORY | ONE_THREAD, TWO_RANKS
+    )
+    milliseconds, memory = in_turns(sides.values(), workload, dataset, options)
+    print(f"| `{name}` on 2 ranks of one thread | ms | speed-up over FSDP | MiB of a rank |\n|---|---|---|---|")
+    for side, ms, mib in zip(sides, milliseconds, memory, strict=True):
+        print(f"| {side} | {ms:.1f} | {milliseconds[-1] / ms:.2f} x | {mib:.0f} |")
+    print()
+
+
 def step_milliseconds(work, options):
     workload = WORKLOADS["vit"]
     dataset = one_batch(work, workload)
@@ -25,12 +56,7 @@ def step_milliseconds(work, options):
         lambda: time_tenter(work, workload, dataset, options, TWO_RANKS, ONE_THREAD),
         lambda: time_pytorch("vit", dataset, options, "eager", KEEP_MEMORY | ONE_THREAD, TWO_RANKS),
     ]
-    seconds = [[] for _ in sides]
-    for _ in range(options.rounds):
-        for side, steps in zip(sides, seconds, strict=True):
-            steps += side()[0][workload.warm_up :]
-        Path(f"{dataset['path']}.store").unlink(missing_ok=True)
-    return [1000 * statistics.median(steps) for steps in seconds]
+    return in_turns(sides, workload, dataset, options)[0]
 
 
 def optimizer_share(work):

@@ -52,7 +52,7 @@ def one_batch(work, workload):
     return work.dataset(pixel_values=random.standard_normal(shape, np.float32), labels=labels)
 
 
-def time_tenter(work, workload, dataset, options, launcher=(), environment=None):
+def time_tenter(work, workload, dataset, options, launcher=(), environment=None, **more):
     output = work.path("-out")
     settings = {
         "model": workload.config | ({"task": "sequence-classification"} if workload.classifies_text else {}),
@@ -67,7 +67,7 @@ def time_tenter(work, workload, dataset, options, launcher=(), environment=None)
     }
     if workload.frozen_dtype:
         settings |= {"frozen_dtype": workload.frozen_dtype, "hooks": ["metric", {"lora": LORA}]}
-    _, said, memory = measure([*map(str, launcher), HOST, "train", work.run_file(settings)], environment or {})
+    _, said, memory = measure([*map(str, launcher), HOST, "train", work.run_file(settings | more)], environment or {})
     if on_gpu(options):
         memory = float(re.search(r"([\d.]+) MiB of tensors", said)[1])
     seconds = Run(output, 0, "", "").column("step_seconds")

@@ -116,10 +116,11 @@ PLUGINS = {
 def test_plugins_need_no_change(work, name):
     spread, changes = PLUGINS[name]
     settings = text_run(work, model=GPT2 | {"n_layer": 2}, batch_size=3, max_steps=3, eval_fraction=0.2) | changes
-    assert_as_one_process(work, with_examples(settings), spread)
+    job = assert_as_one_process(work, with_examples(settings), spread)
+    assert ("meddler needs whole parameters" in job.stderr) == name.startswith("whole")
 
 
-def test_ops_reach_any_parameter_anywhere_even_on_one_rank_alone(work):
+def test_a_hook_reads_any_parameter_anywhere_even_on_one_rank_alone(work):
     settings = run_of(work, "llama", hooks=[{"peeker": {"penalty": 0.01, "look": True}}], micro_batch_size=1)
     alone, job = work.train(settings), ranks.train(work, settings | zero(3, 3))
     assert_same_run(job, alone)

@@ -1,4 +1,4 @@
-// Uses parameters where no layer does, with ops alone. Every option is off unless it is given.
+// Uses parameters where no layer does, and changes none. Every option is off unless it is given.
 #include <tenter/ops.h>
 #include <tenter/optimizer.h>
 
@@ -27,8 +27,10 @@ static tn_status after_criterion(tn_instance *self, tn_loss *loss) {
 }
 
 static double read_squares(tn_instance *self, tn_tensor *x) {
-    const float *sum = self->host->read(self, squares(self, x), TN_F32);
-    return sum ? *sum : NAN;
+    const float *values = self->host->read(self, x, TN_F32);
+    double sum = 0;
+    for (int64_t i = 0; values && i < x->count; i++) sum += (double)values[i] * values[i];
+    return sum;
 }
 
 static tn_status before_optimizer_step(tn_instance *self) {
@@ -55,6 +57,7 @@ static const tn_table *const tables[] = {&step.table};
 TN_EXPORT const tn_plugin tn_plugin_descriptor = {
     .abi = TN_ABI,
     .name = "peeker",
+    .needs = TN_READS_PARAMETERS | TN_READS_GRADIENTS,
     .state_size = sizeof(peeker),
     .options = TN_ARRAY(options),
     .destroy = destroy,
