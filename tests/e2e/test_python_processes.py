@@ -64,21 +64,24 @@ trainer.train(resume=True)
     assert_identical(run, work.train(text_run(work)))
 
 
-@once
-def test_sigterm_saves_and_exits_but_still_ends_a_process_that_a_hook_forks(work):
-    text = """
-import multiprocessing, time
-class Forker(Callback):
+FORKER = """
+import multiprocessing, tenter, time
+class Forker(tenter.Callback):
     def on_train_start(self):
         context = multiprocessing.get_context("fork")
         ready = context.Event()
-        (child := context.Process(target=lambda: ready.set() or time.sleep(60))).start()
+        (child := context.Process(target=lambda: ready.set() or time.sleep(20))).start()
         ready.wait(), child.terminate(), child.join()
         print(child.exitcode)
-Trainer(args=args, callbacks=[Signaller(), Forker()]).train()
 """
-    run = script(work, SIGNALLER.format("SIGTERM") + text, text_run(work), status=128 + signal.SIGTERM)
+
+
+@once
+def test_sigterm_saves_and_exits_but_still_ends_a_process_that_a_hook_forks(work):
+    text = SIGNALLER.format("SIGTERM") + FORKER + "Trainer(args=args, callbacks=[Signaller(), Forker()]).train()"
+    run = script(work, text, text_run(work), status=128 + signal.SIGTERM)
     assert (run.checkpoints(), run.stdout) == (["step-2"], "-15\n")
+    assert work.train(text_run(work, hooks=[python(source_file(work, FORKER))])).stdout == "-15\n"
 
 
 @once

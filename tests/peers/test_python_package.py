@@ -79,3 +79,26 @@ Trainer(args=args).train()
 Trainer(args=args, callbacks=[Late()]).train(overwrite=True)
 """
     assert_identical(script(work, text, text_run(work)), work.train(text_run(work)))
+
+
+def test_a_hub_name_is_downloaded_and_then_found_in_the_cache(work, monkeypatch):
+    """The client's download is a mock, which fills the cache as the real one does."""
+
+    def download(name, allow_patterns, **_):
+        if name != "someone/tiny" or snapshot.exists():
+            raise ConnectionError("no answer")
+        llama().save_pretrained(snapshot)
+        (repository / "refs").mkdir()
+        (repository / "refs/main").write_text(snapshot.name)
+        assert all(any(file.match(pattern) for pattern in allow_patterns) for file in snapshot.iterdir())
+        return snapshot
+
+    repository = work.folder / "models--someone--tiny"
+    snapshot = repository / "snapshots" / ("a" * 40)
+    monkeypatch.setenv("HF_HUB_CACHE", str(work.folder))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(work.folder))
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    settings = {key: value for key, value in text_run(work).items() if key != "model"}
+    assert_identical(train(work, settings, model="someone/tiny"), train(work, settings, model="someone/tiny"))
+    with pytest.raises(tenter.BadInput, match=r"someone/else is not a folder.*no answer"):
+        train(work, settings, model="someone/else")

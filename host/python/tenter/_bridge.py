@@ -128,12 +128,14 @@ class Hook:
         return _abi.TN_OK
 
     def _destroy(self, _: int) -> None:
-        """What Python still holds of the host's is never released, and so stays valid."""
+        """A kept tensor is of no use from here on. An array's memory is never released, and so stays valid."""
         assert self.instance
         try:
             self.callback.teardown()
         except BaseException as error:
             self.on_error(error)
+        kept = list(self.instance.kept)  # alive until they are released, or they would be dropped too
+        self.instance.dropped += [hold.address for hold in kept]
         self.instance.release_dropped()
 
 

@@ -6,6 +6,7 @@ uses the pointer only while that is the current one.
 
 import ctypes
 import threading
+import weakref
 from collections.abc import Sequence, Sized
 from typing import Any
 
@@ -39,6 +40,7 @@ class Instance:
         # Retained tensors that Python has dropped. An object may die on any thread at any time, so it only says so
         # here, and the next call releases its tensor.
         self.dropped: list[int] = []
+        self.kept: weakref.WeakSet[Any] = weakref.WeakSet()  # the holds of the tensors that `keep` gave
 
     def service(self, name: str, table: Any) -> Any:
         return table.from_address(self.host.service(self.address, name.encode()))

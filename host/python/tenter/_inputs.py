@@ -6,6 +6,7 @@ all ranks arrive at one path with no word between them, and nothing that an earl
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -37,6 +38,9 @@ def _download(name: Any, patterns: list[str]) -> str | None:
     try:
         return str(huggingface_hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*"))
     except Exception as error:
+        with contextlib.suppress(ValueError):  # for a name that the hub cannot have
+            if isinstance(cached := huggingface_hub.try_to_load_from_cache(name, "config.json"), str):
+                return os.path.dirname(cached)
         raise BadInput(f"{name} is not a folder, and cannot be had from the Hugging Face Hub: {error}") from error
 
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 import atexit
 import ctypes
 import gc
-import importlib.machinery
-import importlib.util
 import json
 import os
+import signal
 import sys
 import traceback
 from pathlib import Path
@@ -21,6 +20,7 @@ from ._call import BadInput, Instance, ServiceFailed, check, texts
 from ._callback import Callback
 from ._context import Context
 from ._functions import all_callbacks
+from ._signals import ENDING
 
 
 class _Options(ctypes.Structure):
@@ -40,12 +40,10 @@ def _value(text: str) -> Any:
 def _run(file: Path) -> ModuleType:
     """As a module, so that it can also be a script with a `__main__` part. It can import its neighbours."""
     name = file.stem if file.stem not in {*sys.modules, *sys.stdlib_module_names} else f"{file.stem}_{len(sys.modules)}"
-    loader = importlib.machinery.SourceFileLoader(name, str(file))
-    spec = importlib.util.spec_from_file_location(name, file, loader=loader)
-    assert spec
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    sys.modules[name] = module = ModuleType(name)
+    module.__file__ = str(file)
     sys.path.append(str(file.parent))
-    loader.exec_module(module)
+    exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
     return module
 
 
@@ -75,6 +73,16 @@ def _print(error: BaseException) -> None:
     if not isinstance(error, BadInput):
         sys.stdout.flush()
         traceback.print_exception(error)
+
+
+def _restore_signals() -> None:
+    """The host's handlers would keep a process that a hook has forked, as multiprocessing does, from being ended."""
+    for number in ENDING:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+
+
+os.register_at_fork(after_in_child=_restore_signals)
 
 
 def create(address: int) -> None:

@@ -21,7 +21,7 @@ from ._callback import Callback
 from ._core import Core
 
 # Those on which the host program saves too.
-_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
+ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 
 
 def exception_for(number: int) -> BaseException:
@@ -74,7 +74,7 @@ class Signals(Callback):
         if threading.current_thread() is threading.main_thread():
             for number in map(int, signal.valid_signals()):
                 handler = signal.getsignal(number)
-                if callable(handler) or (number in _ENDING and handler == signal.SIG_DFL):
+                if callable(handler) or (number in ENDING and handler == signal.SIG_DFL):
                     self._handlers[number] = handler
                     signal.signal(number, self._handle)
         try:

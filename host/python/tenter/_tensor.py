@@ -80,6 +80,7 @@ class Tensor:
         address, call = self._address(thread.call), current()
         kept = Tensor(call, pointer(call.host.retain(call.instance, address)))
         kept._hold = _Hold(call.owner, address)
+        call.owner.kept.add(kept._hold)
         return kept
 
     @property
