@@ -130,17 +130,17 @@ configure_file(
     install_dir: libdir / 'pkgconfig',
 )
 if meson.can_run_host_binaries()
-    foreach flag, file : {
-        '--manual': prefix / get_option('mandir') / 'man1/tenter.1',
-        '--completion': datadir / 'bash-completion/completions/tenter',
+    foreach flag, place : {
+        '--manual': [prefix / get_option('mandir') / 'man1', 'tenter.1'],
+        '--completion': [datadir / 'bash-completion/completions', 'tenter'],
     }
         custom_target(
-            output: fs.name(file),
+            output: place[1],
             command: [host, flag],
             depends: libtenter, # which has the text, and may change while the program does not
             capture: true,
             install: true,
-            install_dir: fs.parent(file),
+            install_dir: place[0],
         )
     endforeach
 endif
