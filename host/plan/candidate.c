@@ -32,13 +32,15 @@ static tn_status count_held(tn_worker *worker, int64_t micro_batches, int64_t *t
     return TN_OK;
 }
 
-// A step may have a thousand micro-batches, but its stages are usually as full as they get after a round or two.
+// A step may have a thousand micro-batches, but its stages are usually as full as they get after a round, or a few if
+// they interleave.
 static tn_status find_enough(tn_worker *worker, int64_t all, tn_candidate *candidate, int64_t *enough) {
     const int64_t round = tn_max(worker->stages.stages, 2);
     int64_t fullest, held;
     TN_TRY(count_held(worker, all, &fullest));
     candidate->idle_share = tn_timeline_idle_share(&worker->step.executor.timeline);
-    for (*enough = round + 1; *enough < all; *enough = 2 * tn_round_up(*enough - 1, round)) {
+    for (*enough = worker->stages.chunks > 1 ? 3 * round : round + 1; *enough < all;
+         *enough = 2 * tn_round_up(*enough, round)) {
         TN_TRY(count_held(worker, *enough, &held));
         if (held >= fullest) return TN_OK;
     }

@@ -6,6 +6,7 @@ import pytest
 
 from support.pictures import class_folders
 from support.plugins import once
+from support.ranks import plan
 from support.samples import LLAMA, LLAMA_70B, VIT, text_run
 from support.tenter import host
 from support.text import chat, jsonl_run, letters
@@ -16,12 +17,6 @@ SMALL = LLAMA | {"hidden_size": 512, "intermediate_size": 1024, "vocab_size": 40
 def small_run(work, **settings):
     data = {"type": "synthetic", "seq_len": 128, "classes": 4096}
     return text_run(work, model=SMALL, optim="adamw", batch_size=48, train_dataset=data) | settings
-
-
-def plan(work, settings, *arguments, status=0):
-    done = host("plan", work.run_file(settings), *arguments)
-    assert done.returncode == status, done.stderr
-    return done.stdout + done.stderr
 
 
 def table(text):

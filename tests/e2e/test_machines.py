@@ -98,7 +98,7 @@ def assert_they_resume_exactly(work, machines, each, settings, jobs):
 
 @once
 def test_when_the_link_is_cut_in_a_step_or_a_save_every_rank_ends_and_says_so(work, machines):
-    settings = saving_run(work, collective_timeout=2) | layout(2, zero_1=True)
+    settings = saving_run(work, collective_timeout=2) | layout(2, zero_stage=3)
     jobs = halted_jobs(work, machines, 1, settings)
     machines.link("down")
     for job in jobs:

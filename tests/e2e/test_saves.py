@@ -16,10 +16,11 @@ import pytest
 from support import ranks
 from support.arrays import load_shards
 from support.compare import assert_same_run, assert_same_weights
+from support.emulator import emulated
 from support.mounts import IN_OWN_MOUNTS, can_mount
 from support.plugins import once
 from support.ranks import layout, mpirun, needs_mpi
-from support.samples import GPT2, ragged
+from support.samples import GPT2, RESNET, images, ragged
 from support.saving import SlowDisk, assert_whole, saving_run, wait_for
 from support.tenter import HOST, TEST_PLUGINS, Run, host
 
@@ -41,7 +42,7 @@ def assert_same_checkpoint(ours, theirs, tolerance=0):
 
 @needs_mpi
 @pytest.mark.slow
-@pytest.mark.parametrize("spread", [layout(2, 2, zero_1=True), layout(2, 1, 2)], ids=["zero and tensor", "pipeline"])
+@pytest.mark.parametrize("spread", [layout(2, 2, zero_stage=3), layout(2, 1, 2)], ids=["zero and tensor", "pipeline"])
 def test_a_job_saves_in_the_background_what_it_would_save_at_once(work, spread):
     """Stretches of tensors, and rows of them, cross between all ranks. SGD's momentum compares across layouts."""
     changes = {"optim": {"sgd": {"momentum": 0.9}}, "save_total_limit": 0, "eval_dataset": work.dataset(**ragged(3))}
@@ -67,6 +68,32 @@ def test_a_job_saves_in_the_background_what_it_would_save_at_once(work, spread):
         resumed = work.train(settings | other | {"output_dir": str(copy)}, "--resume", launcher=mpirun(4) * (count > 1))
         assert "from the checkpoint of step 4" in resumed.stderr
         assert_same_run(resumed, job, tolerance)
+
+
+@needs_mpi
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "kind", ["counters and bytes", "adapter", pytest.param("cards", marks=[ranks.needs_nccl, once])]
+)
+def test_a_snapshot_holds_every_kind_of_tensor(work, kind):
+    """Batch norm's counters and 8-bit moments of odd sizes; an adapter, which is never sharded; a GPU's memory."""
+    changes, env = {"max_steps": 2, "save_steps": 1, "batch_size": 2} | layout(2, zero_stage=2), {}
+    if kind == "counters and bytes":
+        changes |= {"model": RESNET, "train_dataset": work.dataset(**images(side=9))}
+        changes |= {"optim": {"adamw-8bit": {"min_8bit_size": 1}}, "max_shard_size": "9KB"}
+    elif kind == "adapter":
+        base = work.train(saving_run(work, max_steps=0)).output / "model"
+        changes |= {"model": {"path": str(base)}, "hooks": ["lora"]}
+    else:
+        changes, env = changes | {"device": "cuda", "model": GPT2 | {"n_layer": 1}}, emulated(cards=2)
+    ours, theirs = (
+        ranks.train(work, saving_run(work, **changes | how), env=env).output / "checkpoints/step-1"
+        for how in ({}, AT_ONCE)
+    )
+    assert_whole(ours)
+    assert (ours / "state.safetensors.index.json").exists() and (theirs / "state.safetensors").exists()
+    for name in ("adapter_model" if kind == "adapter" else "model", "state"):
+        assert_same_weights(load_shards(ours, name), load_shards(theirs, name), tolerance=0)
 
 
 @needs_mpi
@@ -222,7 +249,7 @@ def test_kills_during_background_saves_lose_nothing(work, count):
     """TENTER_KILLS sets how many saves are cut short in all: half of them in one process, and the rest in jobs."""
     wanted = {1: 0.5, 2: 0.3, 4: 0.2}[count] * int(os.environ.get("TENTER_KILLS", 5))
     changes = {"max_steps": 12, "save_steps": 1, "save_total_limit": 1, "hooks": ["ema", "keeper"]}
-    changes |= {1: {}, 2: layout(2, zero_1=True), 4: layout(1, 2, 2)}[count]
+    changes |= {1: {}, 2: layout(2, zero_stage=3), 4: layout(1, 2, 2)}[count]
     unbroken = work.train(saving_run(work, **changes), launcher=mpirun(count) * (count > 1))
     chance, kills = random.Random(count), 0
     while kills < wanted:
