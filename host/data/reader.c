@@ -35,6 +35,7 @@ void tn_reader_stop(tn_reader *reader) {
     tn_batch_clear(&reader->batch);
     free(reader->indices);
     reader->indices = NULL;
+    reader->processed = 0;
     reader->ahead.source = NULL;
     reader->error.status = TN_OK;
 }
@@ -88,12 +89,14 @@ static tn_status collect(tn_reader *reader, tn_batch *batch, double start_time) 
     return tn_call_leave(&call, TN_OK);
 }
 
-tn_status tn_reader_take(tn_reader *reader, tn_batch_position wanted, tn_batch *batch) {
+tn_status tn_reader_take(tn_reader *reader, tn_batch_position wanted, tn_batch *batch, int64_t *processed) {
     tn_engine *engine = reader->instances->engine;
     const double start_time = tn_seconds();
     join(reader);
+    *processed = 0;
     if (reader->ahead.source == wanted.source && reader->ahead.epoch == wanted.epoch &&
         reader->ahead.first == wanted.first) {
+        *processed = reader->processed;
         TN_TRY(collect(reader, batch, start_time));
     } else if (tn_own_samples(reader->instances->run, wanted, NULL)) {
         TN_TRY(choose_samples(reader, wanted));
@@ -112,13 +115,10 @@ bool tn_reader_has_failed(tn_reader *reader) {
     return reader->error.status != TN_OK;
 }
 
-// A process hook would edit the batch on the host, and leave the upload useless.
-tn_status tn_reader_upload_ahead(tn_reader *reader) {
-    if (!reader->lent || !reader->instances->engine->device->remote) return TN_OK;
-    TN_EACH(instance, reader->instances)
-        if (instance->module.tables.process.table.id) return TN_OK;
+tn_batch *tn_reader_peek(tn_reader *reader) {
+    if (!reader->lent) return NULL;
     join(reader);
-    return reader->error.status == TN_OK ? tn_batch_mirror(reader->instances->engine, &reader->batch) : TN_OK;
+    return reader->error.status == TN_OK ? &reader->batch : NULL;
 }
 
 // A third thread may be the dataset's own or a kernel's, and is taken for the dataset's unless a plugin is running.

@@ -17,6 +17,7 @@ typedef struct tn_reader {
     tn_batch_position ahead;
     int64_t *indices, count;
     tn_batch batch;
+    int64_t processed; // the owner's count of the hooks that it has run on that batch
     tn_engine engine;
     tn_error error;
     tn_running caller;
@@ -26,11 +27,11 @@ typedef struct tn_reader {
 } tn_reader;
 
 // Fills an empty batch with this rank's samples, and starts on the one that should follow it.
-tn_status tn_reader_take(tn_reader *reader, tn_batch_position wanted, tn_batch *batch);
+tn_status tn_reader_take(tn_reader *reader, tn_batch_position wanted, tn_batch *batch, int64_t *processed);
 // Between steps: waits for the batch that is being read, and says whether that failed.
 bool tn_reader_has_failed(tn_reader *reader);
-// For just before the host waits for a GPU: starts the next batch across the bus.
-tn_status tn_reader_upload_ahead(tn_reader *reader);
+// Waits for the batch that is being read, and leaves it here. NULL if there is none, it failed, or it was given before.
+tn_batch *tn_reader_peek(tn_reader *reader);
 // For a signal handler: the dataset that is reading ahead, if this thread is likely to be working for it.
 const tn_plugin_instance *tn_reader_suspect(const tn_reader *reader);
 // Ends the thread. What it has read is dropped, with any failure. The reader can be used again.

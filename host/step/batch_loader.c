@@ -14,17 +14,60 @@ static tn_status check_after(const tn_instances *instances, const tn_plugin_inst
     return tn_failure(engine->error);
 }
 
-static tn_status process(tn_instances *instances, tn_batch *batch, bool whole) {
-    TN_EACH(instance, instances) {
-        const tn_process_table *table = &instance->module.tables.process;
-        if (!(whole ? table->process : table->process_micro_batch) ||
-            !(instances->run->training || table->in_evaluation))
-            continue;
+static bool processes(const tn_plugin_instance *instance, bool whole) {
+    const tn_process_table *table = &instance->module.tables.process;
+    return (whole ? table->process : table->process_micro_batch) &&
+           (instance->list->run->training || table->in_evaluation);
+}
+
+// By the instances from number `first` up to `end`.
+static tn_status process(tn_instances *instances, tn_batch *batch, bool whole, int64_t first, int64_t end) {
+    for (int64_t i = first; i < end; i++) {
+        tn_plugin_instance *instance = instances->items[i];
+        if (!processes(instance, whole)) continue;
         TN_TRY(whole ? TN_CALL(instance, process, process, batch)
                      : TN_CALL(instance, process, process_micro_batch, batch));
         TN_TRY(check_after(instances, instance, batch));
     }
     return TN_OK;
+}
+
+// Hooks keep their order, so the first that must wait for its step holds back all after it.
+static int64_t first_that_must_wait(const tn_instances *instances) {
+    int64_t i = 0;
+    while (i < instances->count &&
+           (!processes(instances->items[i], true) || instances->items[i]->module.descriptor.flags & TN_MAY_RUN_AHEAD))
+        i++;
+    return i;
+}
+
+// A failure belongs to the next step, and must not cost this one. So the batch is dropped, to fail again in its turn.
+static bool process_ahead(tn_reader *reader, int64_t end) {
+    tn_instances *instances = reader->instances;
+    tn_engine *engine = instances->engine;
+    tn_run *run = instances->run;
+    const int64_t epoch = run->epoch;
+    run->step++;
+    run->epoch = reader->ahead.epoch;
+    const bool done = TN_SCOPED(engine, tn_batch_check(engine, &reader->batch) == TN_OK &&
+                                            process(instances, &reader->batch, true, 0, end) == TN_OK) == TN_OK;
+    run->step--;
+    run->epoch = epoch;
+    reader->processed = end;
+    if (!done) *engine->error = (tn_error){0}, tn_reader_stop(reader);
+    return done;
+}
+
+tn_status tn_prepare_next_batch(tn_batch_loader *loader) {
+    tn_instances *instances = loader->instances;
+    const int64_t end = first_that_must_wait(instances);
+    TN_TRY(instances->engine->error->status);
+    tn_batch *batch = instances->engine->device->remote ? tn_reader_peek(&loader->reader) : NULL;
+    if (!batch || !process_ahead(&loader->reader, end)) return TN_OK;
+    // A hook that is still to come would edit the batch on the host, and leave the upload useless.
+    for (int64_t i = 0; i < instances->count; i++)
+        if (processes(instances->items[i], false) || i == end) return TN_OK;
+    return tn_batch_mirror(instances->engine, batch);
 }
 
 typedef struct splitting {
@@ -88,10 +131,11 @@ static tn_status split(tn_batch_loader *loader, tn_batch *batch, tn_micro_batche
 
 static tn_status read_own(tn_batch_loader *loader, tn_batch_position position, tn_batch *batch, bool *measured) {
     tn_instances *instances = loader->instances;
-    TN_TRY(tn_reader_take(&loader->reader, position, batch));
+    int64_t processed;
+    TN_TRY(tn_reader_take(&loader->reader, position, batch, &processed));
     if (!tn_own_samples(instances->run, position, NULL)) return TN_OK;
     TN_TRY(check_after(instances, position.source->dataset, batch));
-    TN_TRY(process(instances, batch, true));
+    TN_TRY(process(instances, batch, true, processed, instances->count));
     *measured = tn_sizer_measure(&loader->sizer, batch, instances->engine->device);
     return TN_OK;
 }
@@ -127,7 +171,7 @@ tn_status tn_load_batch(tn_batch_loader *loader, tn_batch_position position, tn_
     for (int64_t i = 0; i < micro_batches->count; i++) {
         instances->run->micro_batch = i;
         TN_TRY(check_after(instances, loader->split, &micro_batches->items[i]->batch));
-        TN_TRY(process(instances, &micro_batches->items[i]->batch, false));
+        TN_TRY(process(instances, &micro_batches->items[i]->batch, false, 0, instances->count));
     }
     TN_TRY(tn_rounds_drain(instances->weights, instances->engine));
     return tn_micro_batches_prepare(micro_batches, instances);

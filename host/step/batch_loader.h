@@ -21,3 +21,6 @@ typedef struct tn_batch_loader {
 
 // Adds to an empty list. All ranks call it together, and a fault in one's data fails them all.
 tn_status tn_load_batch(tn_batch_loader *loader, tn_batch_position position, tn_micro_batches *micro_batches);
+// For just before the host waits for a GPU in a training step: runs the hooks that may run ahead on the next batch, and
+// starts it across the bus.
+tn_status tn_prepare_next_batch(tn_batch_loader *loader);

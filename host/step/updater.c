@@ -24,7 +24,7 @@ tn_status tn_check_loss(tn_updater *updater) {
 static tn_status fetch_square_norm(tn_updater *updater, float *square, double *scale) {
     tn_instances *instances = updater->instances;
     const tn_tensor *sum = tn_gradients_square_norm(instances->weights, instances->engine, updater->step.local, scale);
-    TN_TRY(sum ? tn_reader_upload_ahead(updater->reader) : tn_failure(instances->engine->error));
+    TN_TRY(sum ? tn_prepare_next_batch(updater->loader) : tn_failure(instances->engine->error));
     return TN_PHASE(instances, "wait", tn_metrics_fetch(updater->metrics, sum, square));
 }
 

@@ -3,8 +3,8 @@
 // weight.
 #pragma once
 
-#include "host/data/reader.h"
 #include "host/metrics/metrics.h"
+#include "host/step/batch_loader.h"
 #include "host/step/loss_scale.h"
 
 typedef struct tn_updater {
@@ -13,7 +13,7 @@ typedef struct tn_updater {
     tn_instances *instances;
     tn_world *world;
     tn_metrics *metrics;
-    tn_reader *reader; // whose next batch is uploaded during the wait
+    tn_batch_loader *loader; // whose next batch is made ready while the device works
     tn_plugin_instance *optimizer, *lr_scheduler;
     bool saves; // the run writes checkpoints
 

@@ -39,7 +39,7 @@ void tn_worker_init(tn_worker *worker, tn_error *error, const tn_settings *setti
                                      .sizer = {settings, .instances = &worker->instances}};
     step->executor =
         (tn_executor){{instances, &worker->model, .metrics = metrics}, .world = world, .stages = &worker->stages};
-    step->updater = (tn_updater){settings, instances, world, metrics, .reader = &step->loader.reader};
+    step->updater = (tn_updater){settings, instances, world, metrics, .loader = &step->loader};
     step->micro_batches.stages = &worker->stages;
 }
 

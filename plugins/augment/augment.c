@@ -51,6 +51,7 @@ TN_EXPORT const tn_plugin tn_plugin_descriptor = {
     .name = "augment",
     .version = "1.0",
     .summary = "flips and crops training images at random",
+    .flags = TN_MAY_RUN_AHEAD,
     .state_size = sizeof(augment),
     .options = TN_ARRAY(options),
     .tables = TN_ARRAY(tables),

@@ -108,6 +108,7 @@ TN_EXPORT const tn_plugin tn_plugin_descriptor = {
     .name = "data-process",
     .version = "1.0",
     .summary = "selects, renames, scales, normalises, casts and truncates fields",
+    .flags = TN_MAY_RUN_AHEAD,
     .state_size = sizeof(data_process),
     .options = TN_ARRAY(options),
     .tables = TN_ARRAY(tables),

@@ -97,6 +97,7 @@ TN_EXPORT const tn_plugin tn_plugin_descriptor = {
     .name = "mask-tokens",
     .version = "1.0",
     .summary = "hides tokens for a masked language model to predict",
+    .flags = TN_MAY_RUN_AHEAD,
     .state_size = sizeof(masking),
     .options = TN_ARRAY(options),
     .tables = TN_ARRAY(tables),
