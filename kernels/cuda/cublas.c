@@ -171,26 +171,63 @@ static plan *look_up(tn_cublas *cublas, const form *wanted) {
     return &cublas->plans[hash % CACHED_PLANS];
 }
 
-tn_status tn_cublas_try(tn_device *device, const tn_matmul_args *args, const tn_batching *batching, bool *ran) {
+static cublasStatus_t submit(tn_cuda *cuda, plan *chosen, const tn_matmul_args *args, float alpha) {
+    const float beta = args->addend.data ? 1 : 0;
+    cublasLtMatrixLayout_t addend = &chosen->layouts[addend_of(args).data == args->out.data ? D : C];
+    return cublasLtMatmul(cuda->cublas->handle, &chosen->operation, &alpha, args->b.data, &chosen->layouts[A],
+                          args->a.data, &chosen->layouts[B], &beta, addend_of(args).data, addend, args->out.data,
+                          &chosen->layouts[D], &chosen->algorithm, cuda->cublas->workspace->data, WORKSPACE_BYTES,
+                          cuda->stream);
+}
+
+// Which family of kernels a plan takes, and how much it queues. Its work is captured, and so never runs.
+static tn_status inspect(tn_device *device, plan *it, const tn_matmul_args *args, int32_t *family, size_t *launches) {
+    tn_cuda *cuda = tn_cuda_of(device);
+    cudaGraph_t graph;
+    TRY(cublasLtMatmulAlgoConfigGetAttribute, &it->algorithm, CUBLASLT_ALGO_CONFIG_ID, family, sizeof *family,
+        &(size_t){0});
+    TN_CUDA_TRY(device, cudaStreamBeginCapture, cuda->stream, cudaStreamCaptureModeRelaxed);
+    const cublasStatus_t result = submit(cuda, it, args, 1);
+    it->found = cudaStreamEndCapture(cuda->stream, &graph) == cudaSuccess;
+    if (!it->found) return (void)cudaGetLastError(), TN_OK; // what cannot be inspected is not used
+    (void)tn_cuda_check(device->error, cudaGraphGetNodes(graph, NULL, launches), "cudaGraphGetNodes"); // returned below
+    TN_CUDA_TRY(device, cudaGraphDestroy, graph);
+    it->found = result == CUBLAS_STATUS_SUCCESS;
+    return device->error->status;
+}
+
+// Asked for a bias's gradient, cuBLASLt may take an older family of kernels, or add a kernel that reads the matrix
+// again. Either can be slower than the plain product and our own sum.
+static tn_status keep_if_fused(tn_device *device, plan *summing, const tn_matmul_args *args) {
+    plan plain;
+    form wanted = summing->form;
+    int32_t families[2] = {0};
+    size_t launches[2] = {0};
+    wanted.epilogue = CUBLASLT_EPILOGUE_DEFAULT;
+    TN_TRY(describe(device, &plain, &wanted, args));
+    TN_TRY(choose(device, &plain, &wanted));
+    if (plain.found) TN_TRY(inspect(device, &plain, args, &families[0], &launches[0]));
+    TN_TRY(inspect(device, summing, args, &families[1], &launches[1]));
+    summing->found &= plain.found && families[1] == families[0] && launches[1] <= launches[0];
+    return TN_OK;
+}
+
+static tn_status try_form(tn_device *device, const tn_matmul_args *args, const form *wanted, float scale, bool *ran) {
     tn_cuda *cuda = tn_cuda_of(device);
     *ran = false;
     if (!cuda->cublas) return TN_OK;
-    const form wanted = form_of(args, batching ? *batching : single);
-    plan *chosen = look_up(cuda->cublas, &wanted);
-    if (memcmp(&chosen->form, &wanted, sizeof wanted) != 0) {
+    plan *chosen = look_up(cuda->cublas, wanted);
+    if (memcmp(&chosen->form, wanted, sizeof *wanted) != 0) {
+        const bool sums = wanted->epilogue == CUBLASLT_EPILOGUE_BGRADA || wanted->epilogue == CUBLASLT_EPILOGUE_BGRADB;
         chosen->form.count = 0;
-        TN_TRY(describe(device, chosen, &wanted, args));
-        TN_TRY(choose(device, chosen, &wanted));
+        TN_TRY(describe(device, chosen, wanted, args));
+        TN_TRY(choose(device, chosen, wanted));
+        if (sums && chosen->found && !tn_is_checking(device)) TN_TRY(keep_if_fused(device, chosen, args));
     }
     if (!chosen->found) return TN_OK;
     TN_TRY(point_at_epilogue(device, &chosen->operation, args));
-    const float alpha = batching ? batching->scale : 1, beta = args->addend.data ? 1 : 0;
-    cublasLtMatrixLayout_t addend = &chosen->layouts[addend_of(args).data == args->out.data ? D : C];
     cuda->busy = true;
-    const cublasStatus_t result = cublasLtMatmul(
-        cuda->cublas->handle, &chosen->operation, &alpha, args->b.data, &chosen->layouts[A], args->a.data,
-        &chosen->layouts[B], &beta, addend_of(args).data, addend, args->out.data, &chosen->layouts[D],
-        &chosen->algorithm, cuda->cublas->workspace->data, WORKSPACE_BYTES, cuda->stream);
+    const cublasStatus_t result = submit(cuda, chosen, args, scale);
     *ran = result == CUBLAS_STATUS_SUCCESS;
     // A product that failed on its way may have changed its output, and one in place then cannot be made again.
     const bool refused = result == CUBLAS_STATUS_NOT_SUPPORTED || result == CUBLAS_STATUS_INVALID_VALUE ||
@@ -198,6 +235,18 @@ tn_status tn_cublas_try(tn_device *device, const tn_matmul_args *args, const tn_
     if (*ran || (!refused && args->addend.data == args->out.data)) return check(device, result, "cublasLtMatmul");
     give_up(device, chosen, result, "cublasLtMatmul");
     return TN_OK;
+}
+
+tn_status tn_cublas_try(tn_device *device, const tn_matmul_args *args, const tn_batching *batching, bool *ran) {
+    if (!batching) batching = &single;
+    const form wanted = form_of(args, *batching);
+    return try_form(device, args, &wanted, batching->scale, ran);
+}
+
+tn_status tn_cublas_try_with_sums(tn_device *device, const tn_matmul_args *args, bool of_a, bool *ran) {
+    form wanted = form_of(args, single);
+    wanted.epilogue = of_a ? CUBLASLT_EPILOGUE_BGRADB : CUBLASLT_EPILOGUE_BGRADA;
+    return try_form(device, args, &wanted, 1, ran);
 }
 
 tn_status tn_cublas_run(tn_device *device, const tn_matmul_args *args, const tn_batching *batching) {

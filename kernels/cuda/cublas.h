@@ -17,5 +17,8 @@ void tn_cublas_close(tn_cuda *cuda);
 tn_status tn_cublas_try(tn_device *device, const tn_matmul_args *args, const tn_batching *batching, bool *ran);
 // The same with no bias and no activation. It always runs: on our plain kernel, if need be.
 tn_status tn_cublas_run(tn_device *device, const tn_matmul_args *args, const tn_batching *batching);
+// A product that also writes the sums of its a's rows, or its b's, in `args->bias`. That is fp32, as the output is,
+// and starts on 256 bytes. *ran is false unless cuBLASLt makes them inside the product's own kernel.
+tn_status tn_cublas_try_with_sums(tn_device *device, const tn_matmul_args *args, bool of_a, bool *ran);
 
 #endif

@@ -103,6 +103,8 @@ static tn_status check(tn_device *device, verdict *made, const void *form) {
     return status;
 }
 
+bool tn_is_checking(const tn_device *device) { return state_of(device)->probing || device->under_test; }
+
 tn_status tn_vet(tn_device *device, tn_fast_path path, tn_probe *probe, const void *form, size_t bytes, bool *fast) {
     tn_fast_paths *state = state_of(device);
     *fast = *fast && !state->avoided[path] && (!state->probing || path == state->allowed);

@@ -18,15 +18,16 @@ extern "C" {
 #endif
 
 // The name for TENTER_CUDA_AVOID, and the one for messages.
-#define TN_FAST_PATHS(X)                     \
-    X(cublas, "cuBLASLt")                    \
-    X(cudnn, "cuDNN's attention")            \
-    X(bias, "cuBLASLt's bias epilogue")      \
-    X(gelu, "cuBLASLt's GELU epilogue")      \
-    X(flash, "the flash attention kernel")   \
-    X(decoding, "the flash decoding kernel") \
-    X(few_rows, "the product of few rows")   \
-    X(tiles, "the thin and 4-bit product")   \
+#define TN_FAST_PATHS(X)                                  \
+    X(cublas, "cuBLASLt")                                 \
+    X(cudnn, "cuDNN's attention")                         \
+    X(bias, "cuBLASLt's bias epilogue")                   \
+    X(gelu, "cuBLASLt's GELU epilogue")                   \
+    X(bias_gradient, "cuBLASLt's bias gradient epilogue") \
+    X(flash, "the flash attention kernel")                \
+    X(decoding, "the flash decoding kernel")              \
+    X(few_rows, "the product of few rows")                \
+    X(tiles, "the thin and 4-bit product")                \
     X(grouped, "the grouped product")
 
 #define TN_FAST_PATH(name, title) TN_FAST_##name,
@@ -38,6 +39,8 @@ void tn_fast_paths_close(tn_cuda *cuda);
 
 // Whether TENTER_CUDA_AVOID names it.
 bool tn_is_avoided(const tn_device *device, tn_fast_path path);
+// Whether a probe or the harness is running, for which a path is to be taken even where it would not pay.
+bool tn_is_checking(const tn_device *device);
 // Says that the path gave way to a slower one, and why. Of several reasons for one path, only the first is printed.
 void tn_warn_of_fallback(tn_device *device, tn_fast_path path, const char *reason);
 
@@ -59,6 +62,7 @@ tn_status tn_vet_product(tn_device *device, tn_fast_path path, const tn_matmul_a
 tn_status tn_vet_group(tn_device *device, tn_fast_path path, const tn_matmul_args *args, int64_t m, int64_t n,
                        int64_t k, bool *fast);
 tn_status tn_vet_cached_attention(tn_device *device, const tn_cached_attention_args *args, bool *fast);
+tn_status tn_vet_sums(tn_device *device, const tn_matmul_with_sums_args *args, bool *fast);
 // The probe is a short sequence like `args`. It runs both passes, so they share one verdict.
 tn_status tn_vet_attention(tn_device *device, tn_fast_path path, const tn_attention_args *args, bool *fast);
 

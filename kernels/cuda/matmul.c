@@ -114,3 +114,32 @@ tn_status tn_cuda_matmul(tn_device *device, const tn_matmul_args *args) {
     TN_TRY(multiply(device, &tail));
     return tn_cuda_matmul(device, &body);
 }
+
+// cuBLASLt cannot add to the sums that it makes, so those go through a row of their own.
+static tn_status try_with_sums(tn_device *device, const tn_matmul_with_sums_args *args, bool *ran) {
+    const tn_sum_rows_args *sums = &args->sums;
+    const bool of_a = sums->x.data == args->product.a.data && sums->columns == args->product.m;
+    const bool direct = !sums->accumulate && sums->out.dtype == TN_F32 && (uintptr_t)sums->out.data % 256 == 0;
+    tn_block *block =
+        direct ? NULL : tn_pool_take(&device->pool, sums->columns * (int64_t)sizeof(float), device->error);
+    if (!direct && !block) return TN_FAILED;
+    tn_matmul_args product = args->product;
+    product.bias = direct ? sums->out : (tn_matrix){block->data, TN_F32, 0};
+    tn_status status = tn_cublas_try_with_sums(device, &product, of_a, ran);
+    if (status == TN_OK && *ran && !direct)
+        status =
+            tn_cuda_sum_rows(device, &(tn_sum_rows_args){sums->out, product.bias, 1, sums->columns, sums->accumulate});
+    tn_pool_give(&device->pool, block);
+    return status;
+}
+
+tn_status tn_cuda_matmul_with_sums(tn_device *device, const tn_matmul_with_sums_args *args) {
+    const tn_matmul_args *product = &args->product;
+    bool ran = product->a.dtype != TN_F32 && product->out.dtype == TN_F32 && (product->m | product->n) % ALIGNED == 0 &&
+               tn_cuda_aligned(product->a) && tn_cuda_aligned(product->b) && tn_cuda_aligned(product->out);
+    TN_TRY(tn_vet_sums(device, args, &ran));
+    if (ran) TN_TRY(try_with_sums(device, args, &ran));
+    if (ran) return TN_OK;
+    TN_TRY(tn_cuda_sum_rows(device, &args->sums));
+    return tn_cuda_matmul(device, product);
+}

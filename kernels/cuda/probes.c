@@ -90,6 +90,33 @@ tn_status tn_vet_group(tn_device *device, tn_fast_path path, const tn_matmul_arg
     return tn_vet(device, path, probe_group, &form, sizeof form, fast);
 }
 
+typedef struct sums_form {
+    tn_dtype dtype;
+    int32_t of_a, adds;
+} sums_form;
+
+static tn_status probe_sums(tn_trial *trial, const void *form) {
+    enum { M = 40, N = 72, K = 136 };
+    const sums_form *like = form;
+    trial->dtype = like->dtype, trial->truncations = K / 8.0 + sqrt(K);
+    snprintf(trial->shape, sizeof trial->shape, "m %d, n %d, k %d", M, N, K);
+    tn_matmul_args product = {.m = M, .n = N, .k = K, .transpose_a = true};
+    product.a = draw(trial, "a", like->dtype, K, M, 1);
+    product.b = draw(trial, "b", like->dtype, K, N, 1);
+    product.out = draw(trial, "out", TN_F32, M, N, like->adds ? 1 : NAN);
+    if (like->adds) product.addend = product.out;
+    tn_sum_rows_args sums = {.x = like->of_a ? product.a : product.b, K, like->of_a ? M : N};
+    sums.out = draw(trial, "sums", TN_F32, 1, sums.columns, NAN);
+    TN_TRY(trial->device->error->status);
+    return tn_cuda_matmul_with_sums(trial->device, &(tn_matmul_with_sums_args){product, sums});
+}
+
+tn_status tn_vet_sums(tn_device *device, const tn_matmul_with_sums_args *args, bool *fast) {
+    const tn_matmul_args *product = &args->product;
+    const sums_form form = {product->a.dtype, args->sums.x.data == product->a.data, product->addend.data != NULL};
+    return tn_vet(device, TN_FAST_bias_gradient, probe_sums, &form, sizeof form, fast);
+}
+
 typedef struct attention_form {
     tn_dtype dtype;
     int32_t head_size, grouped, causal, windowed, dropout, capped, biased, samples, length;

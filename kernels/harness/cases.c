@@ -358,6 +358,8 @@ tn_status tn_case_dropout(tn_trial *trial) {
 tn_status tn_case_sum_rows(tn_trial *trial) {
     tn_sum_rows_args args = {.accumulate = tn_trial_coin(trial)};
     draw_shape(trial, &args.rows, &args.columns);
+    if (trial->large && !trial->real && tn_trial_coin(trial)) args.rows *= 5, args.columns /= 2; // several chunks
+    DESCRIBE(trial, "%" PRId64 " x %" PRId64, args.rows, args.columns);
     args.x = input(trial, "x", args.rows, args.columns);
     args.out = mixed(trial, "out", 1, args.columns, args.accumulate);
     return TN_TRIAL_RUN(trial, sum_rows, &args);
@@ -522,7 +524,7 @@ tn_status tn_case_patches(tn_trial *trial) {
 
 static tn_layer_norm_args draw_layer_norm(tn_trial *trial) {
     tn_layer_norm_args args = {.epsilon = 0.1F}; // large enough to matter
-    draw_shape(trial, &args.rows, &args.columns);
+    draw_long_rows(trial, &args.rows, &args.columns);
     args.uncentred = tn_trial_coin(trial);
     args.x = input(trial, "x", args.rows, args.columns);
     args.weight = mixed(trial, "weight", 1, args.columns, true);
@@ -693,7 +695,10 @@ tn_status tn_case_cached_attention(tn_trial *trial) {
 
 static tn_cross_entropy_args draw_cross_entropy(tn_trial *trial) {
     tn_cross_entropy_args args = {.smoothing = tn_trial_coin(trial) ? 0.1F : 0};
-    draw_shape(trial, &args.rows, &args.classes);
+    draw_long_rows(trial, &args.rows, &args.classes);
+    if (trial->aligned && !trial->real && args.classes > 4000) // more than a GPU keeps in shared memory
+        args.rows = 2, args.classes += 47001;
+    DESCRIBE(trial, "%" PRId64 " x %" PRId64, args.rows, args.classes);
     args.logits = tn_trial_matrix(trial, "logits", trial->dtype, args.rows, args.classes, 3);
     if (tn_trial_coin(trial)) args.other_classes = tn_trial_between(trial, 1, args.classes);
     args.first_class = tn_trial_between(trial, 0, args.other_classes);

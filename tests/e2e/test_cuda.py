@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import re
+import statistics
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -121,13 +122,32 @@ def test_large_batches_cross_on_a_second_stream_and_match_the_cpu(work, changes,
     assert max(read_log(log)["copy"]) == 8 * 3 * 48 * 48 * 4
 
 
-def test_the_next_batch_is_uploaded_before_this_step_waits(work):
+@pytest.mark.parametrize("hooks", [[], ["augment", "mixup"]], ids=str)
+def test_the_next_batch_is_processed_and_uploaded_before_this_step_waits(work, hooks):
     log = work.path(".log")
-    work.train(large_images(work, max_steps=3), env=emulated(log=log) | {"TENTER_CUDA_AVOID": "bias"})  # no check waits
+    unchecked = {"TENTER_CUDA_AVOID": "bias,few_rows"}  # since a path's check waits too
+    work.train(large_images(work, max_steps=3, hooks=hooks), env=emulated(log=log) | unchecked)
     wanted = {f"upload {8 * 3 * 48 * 48 * 4}": "batch", "wait": "wait"}
     events = [wanted[line] for line in log.read_text().splitlines() if line in wanted]
     assert events[:6] == ["batch", "batch", "wait", "batch", "wait", "wait"]
     assert events.count("batch") == 3
+
+
+@once
+def test_a_hook_that_runs_ahead_sees_its_own_step_and_keeps_its_order_and_its_failure_waits(work):
+    def calls(hooks, **options):
+        run = work.train(image_run(work, max_steps=3, hooks=hooks, save_steps=1), env=emulated(), **options)
+        return run, [line for line in run.stdout.splitlines() if line.startswith(("process", "end"))]
+
+    in_turn = ["process 1 0", "end 1 0", "process 2 0", "end 2 0", "process 3 1", "end 3 1"]
+    ahead, order = calls(["mixup", "forerunner", "empty"])
+    assert order == [in_turn[i] for i in (0, 2, 1, 4, 3, 5)]
+    held_back, order = calls(["empty", "mixup", "forerunner"])
+    assert order == in_turn
+    assert_same_run(ahead, held_back, tolerance=0)
+    failed, _ = calls([{"forerunner": {"fails_at": 3}}], status=1)
+    assert "in process, at step 3: this batch will not do" in failed.stderr
+    assert (failed.output / "checkpoints/step-2").exists()
 
 
 def test_a_failure_of_any_call_is_named_and_ends_the_run_unless_a_slower_path_stands_in(work):
@@ -185,10 +205,27 @@ def test_auto_passes_over_a_card_that_is_too_old_with_a_warning(work):
     assert "device  cpu" in run.stderr
 
 
-def test_gpt2_at_full_size_keeps_its_products_aligned_and_its_memory_down(tmp_path):
+def count_a_step(tmp_path, workload, **emulation):
+    """What `host bench` prints, the log, and the launches of a step in the steady state."""
     log = tmp_path / "log"
-    done = host("bench", "gpt2-gpu", "--device=cuda", env=emulated(dry=1, mib=81000, log=log))
+    done = host("bench", workload, "--device=cuda", env=emulated(dry=1, mib=81000, log=log, **emulation))
     assert done.returncode == 0, done.stderr
-    lines = read_log(log)
+    between_waits = [len(re.findall(r"^(kernel|\w*product) ", it, re.MULTILINE)) for it in log.read_text().split("wait\n")]
+    return done.stdout, read_log(log), statistics.mode(count for count in between_waits if count > 50)
+
+
+@once
+def test_gpt2_at_full_size_keeps_its_products_aligned_and_its_launches_traffic_and_memory_down(tmp_path):
+    table, lines, launches = count_a_step(tmp_path, "gpt2-gpu")
     assert sum(lines["unaligned_product"]) < 1e-4 * sum(lines["product"])
-    assert float(re.search(r"peak memory +([\d.]+) MiB", done.stdout)[1]) < 14 * 1024
+    assert float(re.search(r"peak memory +([\d.]+) MiB", table)[1]) < 14 * 1024
+    rows = re.findall(r"^(\w+) +\d+ +[\d.]+ +([\d.]+) +([\d.]+) ", table, re.MULTILINE)
+    assert 15 < sum(float(gigabytes) for _, gigaflops, gigabytes in rows if float(gigaflops) == 0) < 19
+    assert 250 < launches <= 281
+
+
+@once
+@pytest.mark.parametrize("flaw", ["sums_in_old_kernel", "sums_in_second_kernel"])
+def test_bias_gradients_that_cublas_would_not_fuse_take_one_kernel_of_ours_each(tmp_path, flaw):
+    blocks = 4
+    assert count_a_step(tmp_path, "char", flaw=flaw)[2] == count_a_step(tmp_path, "char")[2] + 4 * blocks

@@ -41,6 +41,14 @@ def test_a_wrong_epilogue_is_named_and_leaves_no_trace_in_the_run(work, name, ac
     assert_same_run(run, sound, tolerance=0)
 
 
+def test_so_is_a_wrong_bias_gradient(work):
+    settings = small_run(work, **BF16)
+    run = work.train(settings, env=emulated(flaw="wrong_bias_gradient"))
+    ((title, reason),) = fallbacks(run)
+    assert title == "cuBLASLt's bias gradient epilogue" and "sums[" in reason
+    assert_same_run(run, work.train(settings, env=avoiding("bias_gradient")), tolerance=0)
+
+
 def test_a_sound_card_takes_its_fast_paths_and_a_resumed_run_checks_them_to_the_same_end(work):
     settings, logs = small_run(work, **BF16, save_steps=1), [work.path(), work.path()]
     whole = work.train(settings, env=emulated(log=logs[0]))

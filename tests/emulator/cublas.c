@@ -23,7 +23,7 @@ typedef struct product {
     problem problem;
     char *matrices[MATRICES], *bias, *aux, *workspace;
     float alpha, beta;
-    bool wrong_bias, wrong_gelu;
+    bool wrong_bias, wrong_gelu, wrong_sums;
 } product;
 
 struct cublasLtContext {
@@ -46,8 +46,12 @@ static int64_t bytes_of(const layout *it) {
     return ((it->count - 1) * it->step + (it->columns - 1) * it->ld + it->rows) * tn_dtype_size(dtype_of(it));
 }
 static bool has_bias(const problem *it) { return it->epilogue & CUBLASLT_EPILOGUE_BIAS; }
+// How many sums over the inner dimension it writes in the bias's place.
+static int64_t sums_of(const problem *it) {
+    return it->epilogue == CUBLASLT_EPILOGUE_BGRADA ? it->m : it->epilogue == CUBLASLT_EPILOGUE_BGRADB ? it->n : 0;
+}
 static bool has_aux(const problem *it) {
-    return it->epilogue != CUBLASLT_EPILOGUE_DEFAULT && it->epilogue != CUBLASLT_EPILOGUE_BIAS;
+    return it->epilogue != CUBLASLT_EPILOGUE_DEFAULT && it->epilogue != CUBLASLT_EPILOGUE_BIAS && !sums_of(it);
 }
 
 static layout read_layout(cublasLtMatrixLayout_t from, int which) {
@@ -141,6 +145,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle, cubl
     if (has_flaw("no_tails") && tn_min(tn_min(it.m, it.n), it.k) < 8) return CUBLAS_STATUS_NOT_SUPPORTED;
     const uint64_t allowed = GET(MatmulPreference, preference, MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t);
     cublasLtMatmulHeuristicResult_t best = {.workspaceSize = allowed >= WORKSPACE_BYTES ? WORKSPACE_BYTES : 0};
+    if (sums_of(&it) && has_flaw("sums_in_old_kernel")) best.workspaceSize = 0; // which is what marks that family
     for (int i = 0; i < MATRICES; i++)
         best.algo.data[i] = GET(MatmulPreference, preference, MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i, uint32_t);
     best.algo.data[4] = alignment_of(GET(MatmulDesc, operationDesc, MATMUL_DESC_BIAS_POINTER, void *));
@@ -148,6 +153,15 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle, cubl
     best.algo.data[6] = best.workspaceSize;
     best.algo.data[7] = hash_of(&it);
     heuristicResultsArray[(*returnAlgoCount)++] = best;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t *algo,
+                                                    cublasLtMatmulAlgoConfigAttributes_t attr, void *buf,
+                                                    size_t sizeInBytes, size_t *sizeWritten) {
+    REQUIRE(attr == CUBLASLT_ALGO_CONFIG_ID && sizeInBytes == sizeof(int32_t), "the emulator knows only the id");
+    *(int32_t *)buf = algo->data[6] != WORKSPACE_BYTES;
+    *sizeWritten = sizeInBytes;
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -207,6 +221,12 @@ static void run_product(void *arguments) {
                 tn_store(job->matrices[D], dtype_of(d), index * d->step + column * d->ld + row,
                          apply_epilogue(job, value, row, column));
             }
+        for (int64_t line = 0; line < sums_of(it); line++) {
+            const float *terms = (it->epilogue == CUBLASLT_EPILOGUE_BGRADA ? a : b) + line * it->k;
+            float sum = 0;
+            for (int64_t i = job->wrong_sums; i < it->k; i++) sum += terms[i];
+            tn_store(job->bias, dtype_of(d), line, sum);
+        }
         free(a);
         free(b);
     }
@@ -226,6 +246,7 @@ static void check_pointers(const product *job, const cublasLtMatmulAlgo_t *algor
                 "the output overlaps matrix %c", 'A' + i);
     }
     if (has_bias(it)) require_device_memory(job->bias, (size_t)(it->m * size), "the bias");
+    if (sums_of(it)) require_device_memory(job->bias, (size_t)(sums_of(it) * size), "the bias's gradient");
     if (has_aux(it))
         require_device_memory(job->aux, (size_t)(((it->n - 1) * it->aux_ld + it->m) * size), "GELU's matrix");
     REQUIRE(alignment_of(job->bias) >= algorithm->data[4] && alignment_of(job->aux) >= algorithm->data[5],
@@ -247,7 +268,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                          *(const float *)alpha,
                          *(const float *)beta,
                          has_flaw("wrong_bias"),
-                         has_flaw("wrong_gelu")};
+                         has_flaw("wrong_gelu"),
+                         has_flaw("wrong_bias_gradient")};
     REQUIRE(lightHandle->open && algo && algo->data[7] == hash_of(&job.problem),
             "the algorithm is for another problem");
     REQUIRE(c != d || Cdesc == Ddesc, "a product in place needs one descriptor for C and D");
@@ -255,6 +277,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
             "the workspace is too small, or misaligned");
     if (workspace) require_device_memory(workspace, workspaceSizeInBytes, "the workspace");
     check_pointers(&job, algo);
+    if (capture(stream, sums_of(&job.problem) && has_flaw("sums_in_second_kernel") ? 2 : 1))
+        return CUBLAS_STATUS_SUCCESS;
     bool aligned = true;
     for (int i = 0; i < MATRICES; i++) {
         const layout *own = &job.problem.layouts[i];

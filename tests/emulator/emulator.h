@@ -76,6 +76,9 @@ void enqueue(cudaStream_t stream, void (*run)(void *arguments), const void *argu
 // Runs what the stream has queued, and nothing that it does not wait for.
 void catch_up(cudaStream_t stream);
 
+// Whether the stream is being captured. If so, the graph gets that many more nodes, and nothing may be enqueued.
+bool capture(cudaStream_t stream, int nodes);
+
 // ---- grid.c ----
 
 enum { LANES = 32 };

@@ -19,7 +19,12 @@ typedef struct item {
     max_align_t arguments[];
 } item;
 
+struct CUgraph_st {
+    size_t nodes;
+};
+
 struct CUstream_st {
+    cudaGraph_t capturing; // or NULL
     item *first, *last;
     int64_t queued, done;
     bool open, asked;
@@ -38,6 +43,7 @@ static int stream_count;
 static item *append(cudaStream_t stream, size_t bytes) {
     REQUIRE(stream, "work went to the default stream, which does not order with the others");
     REQUIRE(stream->open, "work went to a destroyed stream");
+    REQUIRE(!stream->capturing, "the emulator captures only cuBLASLt's products");
     item *added = zeroed(sizeof *added + bytes);
     *(stream->first ? &stream->last->next : &stream->first) = added;
     stream->queued++;
@@ -165,5 +171,39 @@ cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end) 
     REQUIRE(start->timed && end->timed && start->recorded.stream && end->recorded.stream, "an event has no time");
     REQUIRE(has_passed(start->recorded) && has_passed(end->recorded), "an event was read before it was reached");
     *ms = (float)((end->seconds - start->seconds) * 1e3);
+    return cudaSuccess;
+}
+
+// Graphs are only counted, and never launched.
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {
+    MAY_FAIL();
+    REQUIRE(!stream->capturing, "a stream is captured twice");
+    REQUIRE(mode == cudaStreamCaptureModeRelaxed, "a capture would forbid calls that libraries and other threads make");
+    stream->capturing = zeroed(sizeof *stream->capturing);
+    return cudaSuccess;
+}
+
+bool capture(cudaStream_t stream, int nodes) {
+    if (stream->capturing) stream->capturing->nodes += (size_t)nodes;
+    return stream->capturing;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph) {
+    REQUIRE(stream->capturing, "a capture that never began was ended");
+    *pGraph = stream->capturing;
+    stream->capturing = NULL;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes, size_t *numNodes) {
+    MAY_FAIL();
+    REQUIRE(!nodes, "the emulator only counts a graph's nodes");
+    *numNodes = graph->nodes;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+    free(graph);
+    MAY_FAIL();
     return cudaSuccess;
 }

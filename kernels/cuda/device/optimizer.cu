@@ -10,6 +10,7 @@ struct adam_target : tn_update_target {
     tn_adam_factors factors;
 };
 
+// Hot: 16-byte loads, 16-byte stores, 24 warps.
 static __global__ void adam(const list<adam_target> all) {
     const auto &holder = all.holder_of(blockIdx.x);
     const adam_target weights = holder.item;
@@ -40,6 +41,7 @@ tn_status tn_cuda_adam(tn_device *device, const tn_adam_args *args) {
         [&](list<adam_target> all) { return LAUNCH(device, adam, {all.tiles}, all); });
 }
 
+// Hot: 16-byte loads, 16-byte stores, 24 warps.
 static __global__ void sgd(const list<tn_update_target> all) {
     const auto &holder = all.holder_of(blockIdx.x);
     const tn_update_target weights = holder.item;

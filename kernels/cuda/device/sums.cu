@@ -1,32 +1,41 @@
-// Sums in one or two launches and with no atomics, so that they repeat bit for bit.
+// Sums that add in a fixed order, so that they repeat bit for bit.
 #include "kernels/cuda/device/columns.cuh"
 #include "kernels/cuda/device/combine.cuh"
 #include "kernels/cuda/device/lists.cuh"
 
-// With several chunks, `out` has a row for each.
-static __global__ void sum_rows(const tn_sum_rows_args args) {
-    const int64_t bands = bands_in(args.columns), chunk = blockIdx.x / bands, chunks = gridDim.x / bands;
-    place p = in_band(0, blockIdx.x % bands, args.columns);
+struct sum_rows_args : tn_sum_rows_args {
+    partial_sums chunks; // of the first band
+};
+
+// Hot: 16-byte loads, 32 warps.
+static __global__ void sum_rows(const sum_rows_args args) {
+    const int64_t bands = bands_in(args.columns), band = blockIdx.x % bands, chunk = blockIdx.x / bands;
+    partial_sums chunks = args.chunks;
+    place p = in_band(0, band, args.columns);
     pack sum = {};
-    for (p.row = chunk * WARPS + warp(); p.row < args.rows && p.left > 0; p.row += chunks * WARPS)
+    for (p.row = chunk * WARPS + warp(); p.row < args.rows && p.left > 0; p.row += chunks.count * WARPS)
         sum += load(args.x, p);
     sum = down_block(sum);
-    p.row = chunk;
-    if (warp() == 0 && p.left > 0) store_or_add(args.out, p, sum, args.accumulate);
+    if (chunks.count == 1) {
+        if (warp() == 0 && p.left > 0) store_or_add(args.out, place{0, p.column, p.left}, sum, args.accumulate);
+        return;
+    }
+    chunks.rows += band * BAND;
+    chunks.counters += band * COUNTERS_OF_SUMS;
+    if (warp() == 0) store_aligned(chunks.rows + chunk * chunks.stride + lane() * PACK, sum);
+    add_up_rows(chunks, (int)chunk, [&](int column, float total) {
+        if (band * BAND + column < args.columns) store_or_add(args.out, band * BAND + column, total, args.accumulate);
+    });
 }
 
 tn_status tn_cuda_sum_rows(tn_device *device, const tn_sum_rows_args *args) {
     const int64_t chunks = row_chunks(args->rows, args->columns), bands = bands_in(args->columns);
-    const grid last = {bands, THREADS, DOWN_BLOCK_BYTES};
-    if (chunks == 1) return LAUNCH(device, sum_rows, last, *args);
-    tn_block *memory = tn_pool_take(&device->pool, chunks * bands * BAND * sizeof(float), device->error);
+    const int64_t stride = chunks > 1 ? bands * BAND : 0;
+    tn_block *memory = tn_pool_take(&device->pool, chunks * stride * sizeof(float), device->error);
     if (!memory) return TN_FAILED;
-    const tn_matrix partial = {memory->data, TN_F32, bands * BAND};
-    tn_status status = LAUNCH(device, sum_rows, {chunks * bands, THREADS, DOWN_BLOCK_BYTES},
-                              tn_sum_rows_args{partial, args->x, args->rows, args->columns, false});
-    if (status == TN_OK)
-        status = LAUNCH(device, sum_rows, last,
-                        tn_sum_rows_args{args->out, partial, chunks, args->columns, args->accumulate});
+    const partial_sums partial = {(float *)memory->data, BAND, (int)stride, (int)chunks, counters_of(device)};
+    const tn_status status =
+        LAUNCH(device, sum_rows, {chunks * bands, THREADS, DOWN_BLOCK_BYTES}, sum_rows_args{*args, partial});
     tn_pool_give(&device->pool, memory);
     return status;
 }
@@ -65,6 +74,7 @@ struct squares_args {
     list<tn_floats> all;
 };
 
+// Hot: 16-byte loads, 32 warps.
 static __global__ void sum_squares(const squares_args args) {
     pack sums = {};
     for (int64_t next = blockIdx.x; next < args.all.tiles; next += gridDim.x) {
@@ -88,11 +98,6 @@ tn_status tn_cuda_sum_squares(tn_device *device, const tn_sum_squares_args *args
                 return LAUNCH(device, sum_squares, shape, squares_args{sums, all});
             });
         });
-}
-
-tn_status tn_cuda_matmul_with_sums(tn_device *device, const tn_matmul_with_sums_args *args) {
-    TN_TRY(tn_cuda_sum_rows(device, &args->sums));
-    return tn_cuda_matmul(device, &args->product);
 }
 
 static __global__ void row_sum(const tn_row_sum_args args) {

@@ -404,7 +404,11 @@ enum {
     // its own criterion table is the run's criterion.
     TN_TRAINS_ON_PROMPTS = 1 << 5,
     // Since ABI 1.1: `create` adds hooks (see hooks.h). So it runs on every rank, and `ranks` limits those hooks.
-    TN_ADDS_HOOKS = 1 << 6
+    TN_ADDS_HOOKS = 1 << 6,
+    // Since ABI 1.1. Its `process` changes nothing but the batch, and depends only on that, its options, `random`, and
+    // the run's step and epoch. A GPU run may then call it during the step before, so that the card need not wait for
+    // it. It still sees its batch's step and epoch. It may be called twice for a batch, or for one that is never used.
+    TN_MAY_RUN_AHEAD = 1 << 7
 };
 
 // Define it as: TN_EXPORT const tn_plugin tn_plugin_descriptor = {.abi = TN_ABI, .name = ...};
