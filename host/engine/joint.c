@@ -120,7 +120,9 @@ tn_status tn_joint_targets(tn_engine *engine, const tn_siblings *siblings, int i
     int found = 0, adding = 0;
     const int count = siblings->count;
     for (int i = 0; i < count; i++) {
-        TN_TRY(tn_gradient_tensor(engine, siblings->entries[i]->inputs[input], &gradients[i], &targets[i].accumulate));
+        const tn_link link = siblings->entries[i]->inputs[input];
+        // Its owner holds it, and a handle that was left in the scope would count as a view.
+        TN_TRY(TN_SCOPED(engine, tn_gradient_tensor(engine, link, &gradients[i], &targets[i].accumulate)));
         found += gradients[i] != NULL;
         adding += targets[i].accumulate;
     }

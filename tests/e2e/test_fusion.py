@@ -80,9 +80,11 @@ def test_a_resumed_run_has_yet_to_move_its_weights_and_is_the_unbroken_one(work,
     "spread",
     [
         pytest.param(layout(2, 2, 1, zero_1=True, sequence_parallel=True), marks=once),
+        pytest.param(layout(2, zero_stage=2, micro_batches=2), marks=once),
+        pytest.param(layout(2, zero_stage=3), marks=once),
         layout(1, 1, 2, micro_batches=3) | {"schedule": "zero-bubble"},
     ],
-    ids=["data and tensor", "zero-bubble"],
+    ids=["data and tensor", "ZeRO-2", "ZeRO-3", "zero-bubble"],
 )
 def test_so_do_they_in_any_layout(work, spread):
     assert_as_one_process(work, joint_run(work), spread)
