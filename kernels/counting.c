@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "kernels/window_bands.h"
+
 // Addresses must not be NULL, and are never followed.
 static void *reserve(void *owner, int64_t bytes) {
     (void)bytes;
@@ -48,6 +50,7 @@ tn_device *tn_counting_device_open(const tn_device *like) {
     *device = *like;
 #define SLOT(op) .op = skip_##op,
     device->kernels = (tn_kernels){TN_OPS(SLOT)};
+    device->kernels.convolution = tn_convolve_by_bands; // whose memory is too much to leave out
     device->runtime = &runtime;
     device->pool = (tn_pool){reserve, unreserve, device, .chunk_bytes = like->pool.chunk_bytes};
     device->counting = true;

@@ -80,10 +80,20 @@ static tn_work work_of_dequantize(const tn_dequantize_args *a) {
 static tn_work work_of_permute(const tn_permute_args *a) { return moving(a->count, size(a->x) + size(a->out)); }
 static tn_work work_of_fill(const tn_fill_args *a) { return moving(a->count, 4); }
 static tn_work work_of_top_k(const tn_top_k_args *a) { return moving(a->rows * a->width, 4); }
+static tn_work work_of_top_k_backward(const tn_top_k_backward_args *a) {
+    return moving(a->rows * a->k, 4 + size(a->value_gradients) + 2 * size(a->x_gradient));
+}
 static tn_work work_of_encode_blocks(const tn_encode_blocks_args *a) { return moving(a->count, 5); }
 static tn_work work_of_decode_blocks(const tn_decode_blocks_args *a) { return work_of_encode_blocks(a); }
 static tn_work work_of_patches(const tn_patches_args *a) {
     return moving(a->samples * a->channels * a->height * a->width, size(a->images) + size(a->out));
+}
+static tn_work work_of_convolution(const tn_convolution_args *a) {
+    const double outputs = (double)(tn_count_windows(&a->windows) * a->outputs),
+                 width = (double)tn_window_elements(&a->windows);
+    const double elements = (double)(tn_count_pixels(&a->windows) * a->windows.channels);
+    return (tn_work){2 * outputs * width, outputs * size(a->out) + elements * (1 + a->accumulate) * size(a->images) +
+                                              (double)a->outputs * width * size(a->filters)};
 }
 static tn_work work_of_unfold(const tn_unfold_args *a) {
     const tn_image_windows *w = &a->windows;

@@ -128,6 +128,14 @@ typedef struct tn_top_k_args {
     int64_t rows, width, k;
 } tn_top_k_args;
 
+// Adds each value's gradient to the element that it was taken from.
+typedef struct tn_top_k_backward_args {
+    tn_matrix x_gradient;      // [rows,width]
+    tn_matrix value_gradients; // [rows,k]
+    const int32_t *columns;    // [rows,k], no two of a row the same
+    int64_t rows, k;
+} tn_top_k_backward_args;
+
 // Values in 8 bits: each is the level of its code, times the scale of its block.
 // encode_blocks: a block's scale is its largest magnitude, and each value gets the code of the nearest level.
 // decode_blocks: the reverse.
@@ -279,7 +287,50 @@ typedef struct tn_image_windows {
     tn_slide down, across;
 } tn_image_windows;
 
-// A band of lines of windows, with a row for each window. A convolution is a product with that.
+static inline int64_t tn_count_pixels(const tn_image_windows *all) {
+    return all->samples * all->down.length * all->across.length;
+}
+static inline int64_t tn_count_windows(const tn_image_windows *all) {
+    return all->samples * all->down.count * all->across.count;
+}
+static inline int64_t tn_window_elements(const tn_image_windows *all) {
+    return all->down.size * all->across.size * all->channels;
+}
+
+// Which of a convolution's three matrices is written. For a gradient, `out` is the output's gradient.
+typedef enum tn_convolution_role { TN_CONVOLVE, TN_IMAGES_GRADIENT, TN_FILTERS_GRADIENT } tn_convolution_role;
+
+// out = windows filters' + bias. No matrix has gaps between its rows, and the two that are read are of one type.
+typedef struct tn_convolution_args {
+    tn_matrix out;     // [windows,outputs]
+    tn_matrix images;  // [pixels,channels]
+    tn_matrix filters; // [outputs,down.size*across.size*channels]; fp32 as a gradient
+    tn_matrix bias;    // [outputs], optional, for TN_CONVOLVE
+    tn_image_windows windows;
+    int64_t outputs;
+    tn_convolution_role role;
+    bool accumulate; // for TN_IMAGES_GRADIENT
+} tn_convolution_args;
+
+// The role's product, if the first `rows` windows were the rows of a matrix. The images' gradient is that matrix's.
+static inline tn_matmul_args tn_unfolded_product(const tn_convolution_args *args, tn_matrix unfolded, int64_t rows) {
+    const int64_t width = tn_window_elements(&args->windows), outputs = args->outputs;
+    tn_matmul_args it;
+    memset(&it, 0, sizeof it);
+    if (args->role == TN_CONVOLVE) {
+        it.out = args->out, it.a = unfolded, it.b = args->filters, it.bias = args->bias;
+        it.m = rows, it.n = outputs, it.k = width, it.transpose_b = true;
+    } else if (args->role == TN_IMAGES_GRADIENT) {
+        it.out = unfolded, it.a = args->out, it.b = args->filters;
+        it.m = rows, it.n = width, it.k = outputs;
+    } else {
+        it.out = args->filters, it.a = args->out, it.b = unfolded;
+        it.m = outputs, it.n = width, it.k = rows, it.transpose_a = true;
+    }
+    return it;
+}
+
+// A band of lines of windows, with a row for each window, for a back end that convolves by products with such bands.
 // unfold: copies the windows' pixels there, and zeros for the padding.
 // fold: adds each element to the pixel that it stands for.
 typedef struct tn_unfold_args {
@@ -528,6 +579,7 @@ static inline tn_adam_factors tn_adam_factors_of(const tn_update_target *args) {
     X(map)                    \
     X(fill)                   \
     X(top_k)                  \
+    X(top_k_backward)         \
     X(encode_blocks)          \
     X(decode_blocks)          \
     X(gate)                   \
@@ -545,6 +597,7 @@ static inline tn_adam_factors tn_adam_factors_of(const tn_update_target *args) {
     X(scatter)                \
     X(permute)                \
     X(patches)                \
+    X(convolution)            \
     X(unfold)                 \
     X(fold)                   \
     X(max_pool)               \

@@ -1,4 +1,4 @@
-// The arithmetic of the kernels that no back end tunes, for one element, row or block. The CPU and the GPU both run
+// The arithmetic of the kernels that no back end tunes, for one element. The CPU and the GPU both run
 // this code, and only share out the work in their own ways. The reference has its own.
 #ifndef TN_KERNELS_SCALAR_OPS_H
 #define TN_KERNELS_SCALAR_OPS_H
@@ -41,31 +41,13 @@ TN_PORTABLE static inline float tn_fill_element(const tn_fill_args *args, int64_
            args->deviation * (args->uniform ? u : sqrtf(-2 * logf(u)) * tn_map_element(TN_MAP_COS, angle, 0, 0));
 }
 
-// It keeps the best so far in order. NaN counts as the largest.
-TN_PORTABLE static inline void tn_top_k_row(const tn_top_k_args *args, int64_t row) {
-    float *values = args->values + row * args->k;
-    int32_t *columns = args->columns + row * args->k;
-    for (int64_t j = 0; j < args->width; j++) {
-        const float x = args->x[row * args->width + j];
-        int64_t place = tn_min(j, args->k);
-        for (; place > 0 && !(x <= values[place - 1]) && !isnan(values[place - 1]); place--)
-            if (place < args->k) values[place] = values[place - 1], columns[place] = columns[place - 1];
-        if (place < args->k) values[place] = x, columns[place] = (int32_t)j;
-    }
-}
-
-TN_PORTABLE static inline void tn_encode_block(const tn_encode_blocks_args *args, int64_t block) {
-    const int64_t first = block * args->block, end = tn_min(first + args->block, args->count);
-    float scale = 0;
-    for (int64_t i = first; i < end; i++) scale = tn_map_element(TN_MAP_MAXIMUM, scale, fabsf(args->values[i]), 0);
-    args->scales[block] = scale;
-    for (int64_t i = first; i < end; i++) {
-        const float x = scale > 0 ? args->values[i] / scale : 0;
-        int code = 0;
-        for (int step = TN_BYTE_LEVELS / 2; step; step /= 2)
-            code += x > (args->levels[code + step - 1] + args->levels[code + step]) / 2 ? step : 0;
-        args->codes[i] = (uint8_t)code;
-    }
+// Of a value in a block with that scale.
+TN_PORTABLE static inline uint8_t tn_nearest_code(const float *levels, float value, float scale) {
+    const float x = scale > 0 ? value / scale : 0;
+    int code = 0;
+    for (int step = TN_BYTE_LEVELS / 2; step; step /= 2)
+        code += x > (levels[code + step - 1] + levels[code + step]) / 2 ? step : 0;
+    return (uint8_t)code;
 }
 
 #endif

@@ -1,5 +1,5 @@
-// Ops that choose rows or elements by their indices. The indices are checked and sorted on the host, so a device adds
-// up the gradients of one row in a fixed order.
+// Ops that choose rows or elements by their indices. A plugin's indices are checked and sorted on the host, so a device
+// adds up the gradients of one row in a fixed order.
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -131,12 +131,14 @@ tn_tensor *tn_op_take(tn_instance *self, tn_tensor *x, tn_tensor *indices) {
     return gather(engine, x, x, flat_ids(engine, indices, tn_width(x)), &like, 1, TN_NO_ROW);
 }
 
+// The indices stay on the device, so it needs no wait.
 static tn_status top_k_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
-    tn_tensor *ids = flat_ids(engine, entry->record.saved[0], entry->record.args.sizes[0]);
-    tn_tensor *uploaded = ids ? tn_upload(engine, tn_data(ids), TN_I32, ids->count) : NULL;
-    tn_matrix table;
-    TN_TRY(uploaded ? tn_gradient_zeroed(engine, entry->inputs[0], 1, &table) : tn_failure(engine->error));
-    return scatter(engine, table, gradient, ids, uploaded, TN_NO_ROW);
+    const tn_tensor *places = entry->record.saved[0];
+    const int64_t k = tn_width(places);
+    if (!tn_materialize(engine, gradient)) return tn_failure(engine->error);
+    tn_top_k_backward_args args = {.value_gradients = tn_rows(gradient, k), tn_data(places), places->count / k, k};
+    TN_TRY(tn_gradient_zeroed(engine, entry->inputs[0], entry->record.args.sizes[0], &args.x_gradient));
+    return TN_LAUNCH(engine->device, top_k_backward, &args);
 }
 
 tn_tensor *tn_op_top_k(tn_instance *self, tn_tensor *x, int64_t k, tn_tensor **indices) {

@@ -1,5 +1,4 @@
-// Convolution and pooling. A convolution is a matrix product with the images' windows as its rows. Those are many times
-// the images' size, so they are unfolded a band at a time, which stays in the cache, and again for the backward pass.
+// Convolution and pooling, over images with their channels last.
 #include <inttypes.h>
 
 #include "host/base/versioned.h"
@@ -29,46 +28,10 @@ static tn_status lay_out(tn_engine *engine, const char *op, const tn_tensor *ima
     return TN_OK;
 }
 
-static int64_t count_lines(const tn_image_windows *all) { return all->samples * all->down.count; }
-static int64_t window_elements(const tn_image_windows *all) {
-    return all->down.size * all->across.size * all->channels;
-}
 static int64_t line_elements(const tn_image_windows *all) { return all->across.length * all->channels; }
 
 static tn_tensor *new_result(tn_engine *engine, tn_dtype dtype, const tn_image_windows *all, int64_t channels) {
     return tn_device_tensor(engine, dtype, 4, (int64_t[]){all->samples, all->down.count, all->across.count, channels});
-}
-
-// Before the first band, with memory for any. Their size depends on the shape alone, as a result's bits must. Each
-// product packs the whole weight, so it needs enough rows to be worth that.
-static tn_status start_bands(tn_engine *engine, const tn_image_windows *all, tn_matrix images, tn_dtype dtype,
-                             tn_unfold_args *band) {
-    enum { CACHED_ELEMENTS = 1 << 20, REMOTE_ELEMENTS = 1 << 26, FEWEST_ROWS = 1024 };
-    const int64_t width = window_elements(all);
-    const int64_t rows = tn_max((engine->device->remote ? REMOTE_ELEMENTS : CACHED_ELEMENTS) / width, FEWEST_ROWS);
-    const int64_t bands = tn_divide_up(count_lines(all), tn_divide_up(rows, all->across.count));
-    const int64_t lines = tn_divide_up(count_lines(all), bands);
-    const tn_tensor *memory = tn_device_tensor(engine, dtype, 3, (int64_t[]){lines, all->across.count, width});
-    *band = (tn_unfold_args){tn_rows(memory, width), images, *all, -lines, lines};
-    return memory ? TN_OK : tn_failure(engine->error);
-}
-
-static bool next_band(tn_unfold_args *band) {
-    band->first_line += band->lines;
-    band->lines = tn_min(band->lines, count_lines(&band->windows) - band->first_line);
-    return band->lines > 0;
-}
-
-// The forward product of a band, with its rows of `out`, which may also stand for their gradient.
-static tn_matmul_args band_product(const tn_unfold_args *band, tn_matrix out, const tn_tensor *filters) {
-    const int64_t across = band->windows.across.count, width = band->band.stride;
-    return (tn_matmul_args){tn_matrix_at(out, band->first_line * across, 0),
-                            .a = band->band,
-                            .b = tn_rows(filters, width),
-                            .m = band->lines * across,
-                            .n = out.stride,
-                            .k = width,
-                            .transpose_b = true};
 }
 
 static tn_tensor *filters_of(tn_engine *engine, tn_tensor *weight) {
@@ -79,61 +42,50 @@ static tn_status convolve(tn_engine *engine, const tn_image_windows *all, const 
                           tn_tensor *weight, const tn_tensor *bias) {
     const tn_tensor *filters = filters_of(engine, weight);
     if (!filters) return tn_failure(engine->error);
-    tn_unfold_args band;
-    TN_TRY(start_bands(engine, all, tn_rows(images, line_elements(all)), engine->dtype, &band));
-    while (next_band(&band)) {
-        tn_matmul_args product = band_product(&band, tn_rows(out, tn_width(out)), filters);
-        product.bias = tn_rows(bias, 0);
-        TN_TRY(TN_LAUNCH(engine->device, unfold, &band));
-        TN_TRY(TN_LAUNCH(engine->device, matmul, &product));
-    }
-    return TN_OK;
+    const int64_t outputs = tn_width(out);
+    const tn_convolution_args args = {tn_rows(out, outputs),
+                                      tn_rows(images, all->channels),
+                                      tn_rows(filters, tn_window_elements(all)),
+                                      tn_rows(bias, 0),
+                                      *all,
+                                      outputs,
+                                      TN_CONVOLVE,
+                                      false};
+    return TN_LAUNCH(engine->device, convolution, &args);
 }
 
-static tn_status weight_gradient(tn_engine *engine, const tn_entry *entry, tn_matrix of_out) {
-    const tn_image_windows *all = &entry->record.args.windows;
+// These two are given the output's gradient and the sizes in `args`.
+static tn_status weight_gradient(tn_engine *engine, const tn_entry *entry, tn_convolution_args args) {
+    const tn_image_windows *all = &args.windows;
     const tn_tensor *images = tn_saved_input(engine, entry);
-    const tn_tensor *sums = tn_device_tensor(
-        engine, TN_F32, 4, (int64_t[]){of_out.stride, all->down.size, all->across.size, all->channels});
+    const tn_tensor *sums =
+        tn_device_tensor(engine, TN_F32, 4, (int64_t[]){args.outputs, all->down.size, all->across.size, all->channels});
     if (!images || !sums) return tn_failure(engine->error);
-    tn_unfold_args band;
-    TN_TRY(start_bands(engine, all, tn_rows(images, line_elements(all)), engine->dtype, &band));
-    while (next_band(&band)) {
-        const tn_matmul_args forward = band_product(&band, of_out, NULL);
-        tn_matmul_args product = tn_weight_gradient_product(&forward, forward.out);
-        product.out = tn_rows(sums, product.n);
-        if (band.first_line) product.addend = product.out;
-        TN_TRY(TN_LAUNCH(engine->device, unfold, &band));
-        TN_TRY(TN_LAUNCH(engine->device, matmul, &product));
-    }
+    args.role = TN_FILTERS_GRADIENT;
+    args.images = tn_rows(images, all->channels);
+    args.filters = tn_rows(sums, tn_window_elements(all));
+    TN_TRY(TN_LAUNCH(engine->device, convolution, &args));
     return tn_gradient_add(engine, entry->inputs[1], tn_permute(engine, sums, channels_first));
 }
 
-static tn_status input_gradient(tn_engine *engine, const tn_entry *entry, tn_matrix of_out) {
-    const tn_image_windows *all = &entry->record.args.windows;
+static tn_status input_gradient(tn_engine *engine, const tn_entry *entry, tn_convolution_args args) {
     const tn_tensor *filters = filters_of(engine, entry->record.saved[1]);
     if (!filters) return tn_failure(engine->error);
-    tn_matrix of_images;
-    tn_fold_args band;
-    TN_TRY(tn_gradient_zeroed(engine, entry->inputs[0], line_elements(all), &of_images));
-    TN_TRY(start_bands(engine, all, of_images, TN_F32, &band));
-    while (next_band(&band)) {
-        const tn_matmul_args forward = band_product(&band, of_out, filters);
-        tn_matmul_args product = tn_input_gradient_product(&forward, forward.out);
-        product.out = band.band;
-        TN_TRY(TN_LAUNCH(engine->device, matmul, &product));
-        TN_TRY(TN_LAUNCH(engine->device, fold, &band));
-    }
-    return TN_OK;
+    tn_target target;
+    TN_TRY(tn_gradient_target(engine, entry->inputs[0], args.windows.channels, &target));
+    args.role = TN_IMAGES_GRADIENT;
+    args.images = target.matrix, args.accumulate = target.accumulate;
+    args.filters = tn_rows(filters, tn_window_elements(&args.windows));
+    return TN_LAUNCH(engine->device, convolution, &args);
 }
 
 static tn_status convolution_backward(tn_engine *engine, const tn_entry *entry, tn_tensor *gradient) {
     if (!tn_materialize(engine, gradient)) return tn_failure(engine->error);
-    const tn_matrix of_out = tn_rows(gradient, entry->record.saved[1]->shape[0]);
-    const tn_image_windows *all = &entry->record.args.windows;
-    TN_TRY(tn_gradient_add_rows(engine, entry->inputs[2], of_out, count_lines(all) * all->across.count, of_out.stride));
-    if (tn_linked(entry->inputs[1])) TN_TRY(TN_SCOPED(engine, weight_gradient(engine, entry, of_out)));
-    return tn_linked(entry->inputs[0]) ? input_gradient(engine, entry, of_out) : TN_OK;
+    const int64_t outputs = entry->record.saved[1]->shape[0];
+    const tn_convolution_args args = {tn_rows(gradient, outputs), .windows = entry->record.args.windows, outputs};
+    TN_TRY(tn_gradient_add_rows(engine, entry->inputs[2], args.out, tn_count_windows(&args.windows), outputs));
+    if (tn_linked(entry->inputs[1])) TN_TRY(TN_SCOPED(engine, weight_gradient(engine, entry, args)));
+    return tn_linked(entry->inputs[0]) ? input_gradient(engine, entry, args) : TN_OK;
 }
 
 // Its windows are its pixels.

@@ -56,7 +56,7 @@ static inline bool tn_cuda_aligned(tn_matrix matrix) {
     return ((uintptr_t)matrix.data | (uintptr_t)(matrix.stride * tn_dtype_size(matrix.dtype))) % 16 == 0;
 }
 
-// The kernels below are parts of map, matmul and attention.
+// The kernels below are parts of map, matmul, convolution and attention.
 
 // For the functions from TN_MAP_DIVIDE on.
 tn_status tn_cuda_map_elements(tn_device *device, const tn_map_args *args);
@@ -77,11 +77,16 @@ static inline bool tn_cuda_has_whole_runs(tn_matrix codes, const tn_quantization
            (codes.stride | columns | INT64_C(1) << how->shift) % TN_CUDA_CODE_RUN == 0;
 }
 
-// Each runs a group in one launch. own_products.c says which products they take.
 enum { TN_CUDA_FEW_ROWS = 16, TN_CUDA_THIN = 64 };
+static inline bool tn_cuda_is_thin(const tn_matmul_args *args) { return tn_min(args->m, args->n) <= TN_CUDA_THIN; }
+
+// Each runs a group in one launch. own_products.c says which products they take.
 tn_status tn_cuda_few_rows(tn_device *device, const tn_grouped_matmul_args *group);
 // With `thin`, in squares of TN_CUDA_THIN, and otherwise in larger ones.
 tn_status tn_cuda_tile_product(tn_device *device, const tn_grouped_matmul_args *group, bool thin);
+
+// For what convolution.c accepts, with channels that are a multiple of 8.
+tn_status tn_cuda_implicit_convolution(tn_device *device, const tn_convolution_args *args);
 
 // A product's epilogue, on `value`. That may be the output, or the preactivation that is to be stored.
 tn_status tn_cuda_epilogue(tn_device *device, const tn_matmul_args *args, tn_matrix value);

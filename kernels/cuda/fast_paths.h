@@ -28,7 +28,8 @@ extern "C" {
     X(decoding, "the flash decoding kernel")              \
     X(few_rows, "the product of few rows")                \
     X(tiles, "the thin and 4-bit product")                \
-    X(grouped, "the grouped product")
+    X(grouped, "the grouped product")                     \
+    X(convolution, "the implicit convolution")
 
 #define TN_FAST_PATH(name, title) TN_FAST_##name,
 typedef enum tn_fast_path { TN_FAST_PATHS(TN_FAST_PATH) TN_FAST_PATH_COUNT } tn_fast_path;
@@ -61,6 +62,7 @@ tn_status tn_vet_product(tn_device *device, tn_fast_path path, const tn_matmul_a
 // The same for a group of two such products.
 tn_status tn_vet_group(tn_device *device, tn_fast_path path, const tn_matmul_args *args, int64_t m, int64_t n,
                        int64_t k, bool *fast);
+tn_status tn_vet_convolution(tn_device *device, const tn_convolution_args *args, bool *fast);
 tn_status tn_vet_cached_attention(tn_device *device, const tn_cached_attention_args *args, bool *fast);
 tn_status tn_vet_sums(tn_device *device, const tn_matmul_with_sums_args *args, bool *fast);
 // The probe is a short sequence like `args`. It runs both passes, so they share one verdict.

@@ -24,6 +24,7 @@ has_nccl = nccl.found() and cc.has_header_symbol('nccl.h', 'ncclCommSplit', depe
 # The emulator in tests/ builds these same files.
 cuda_host_sources = portable_sources + files(
     'attention.c',
+    'convolution.c',
     'cublas.c',
     'cuda.c',
     'fast_paths.c',
@@ -39,6 +40,8 @@ nccl_sources = files('nccl.c') + portable_sources
 cuda_kernel_names = [
     'attention_weights',
     'batch_norm',
+    'byte_blocks',
+    'convolution',
     'dequantize',
     'elementwise',
     'few_rows',
@@ -53,6 +56,7 @@ cuda_kernel_names = [
     'softmax',
     'sums',
     'tile_product',
+    'top_k',
     'untuned',
     'windows',
 ]

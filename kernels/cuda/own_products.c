@@ -39,8 +39,6 @@ static bool fits_tiles(const tn_matmul_args *args) {
                : is_packed(args->a, args->k) && (args->b.dtype == args->a.dtype || args->b.dtype == TN_4_BIT);
 }
 
-static bool is_thin(const tn_matmul_args *args) { return tn_min(args->m, args->n) <= TN_CUDA_THIN; }
-
 // The probes' sizes leave a part of a tile in each dimension, and split the inner one.
 static tn_status try_few_rows(tn_device *device, const tn_grouped_matmul_args *group, bool *ran) {
     TN_TRY(tn_vet_product(device, TN_FAST_few_rows, group->products, TN_CUDA_FEW_ROWS - 3, 24, 1088, ran));
@@ -52,7 +50,7 @@ tn_status tn_try_own_product(tn_device *device, const tn_matmul_args *args, bool
     *ran = fits_few_rows(args);
     TN_TRY(try_few_rows(device, &alone, ran));
     if (*ran) return TN_OK;
-    const bool thin = is_thin(args);
+    const bool thin = tn_cuda_is_thin(args);
     *ran = fits_tiles(args) && ((thin && args->k >= DEEP) || (args->b.dtype == TN_4_BIT && args->m <= MOST_CODED_ROWS));
     TN_TRY(tn_vet_product(device, TN_FAST_tiles, args, thin ? 40 : 72, 96, 2 * DEEP + 32, ran));
     return *ran ? tn_cuda_tile_product(device, &alone, thin) : TN_OK;

@@ -199,3 +199,32 @@ tn_status tn_vet_cached_attention(tn_device *device, const tn_cached_attention_a
                                  .biased = args->key_bias != NULL};
     return tn_vet(device, TN_FAST_decoding, probe_cached_attention, &form, sizeof form, fast);
 }
+
+typedef struct convolution_form {
+    tn_dtype out, images, filters;
+    int32_t role, thin;
+} convolution_form;
+
+static tn_status probe_convolution(tn_trial *trial, const void *form) {
+    const convolution_form *like = form;
+    const int64_t channels = like->thin ? 64 : 72;
+    tn_convolution_args args = {
+        .windows = {1, channels, {9, 3, 1, 1, 9}, {17, 3, 2, 1, 9}}, channels, (tn_convolution_role)like->role};
+    const int64_t width = tn_window_elements(&args.windows), windows = tn_count_windows(&args.windows);
+    trial->dtype = like->role == TN_CONVOLVE ? like->images : like->out;
+    trial->roundings = 3, trial->truncations = (double)width / 8 + sqrt((double)width);
+    snprintf(trial->shape, sizeof trial->shape, "%" PRId64 " channels", channels);
+    args.out = draw(trial, "out", like->out, 1, windows * channels, 1);
+    args.images = draw(trial, "images", like->images, 1, tn_count_pixels(&args.windows) * channels, 1);
+    args.filters = draw(trial, "filters", like->filters, 1, channels * width, 1 / sqrt((double)width));
+    args.out.stride = args.images.stride = channels, args.filters.stride = width;
+    TN_TRY(trial->device->error->status);
+    return tn_cuda_convolution(trial->device, &args);
+}
+
+tn_status tn_vet_convolution(tn_device *device, const tn_convolution_args *args, bool *fast) {
+    const convolution_form form = {args->out.dtype, args->images.dtype, args->filters.dtype, args->role,
+                                   (args->role == TN_IMAGES_GRADIENT ? args->windows.channels : args->outputs) <=
+                                       TN_CUDA_THIN};
+    return tn_vet(device, TN_FAST_convolution, probe_convolution, &form, sizeof form, fast);
+}

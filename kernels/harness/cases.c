@@ -96,20 +96,11 @@ static void draw_right_operand(tn_trial *trial, tn_dtype dtype, tn_matmul_args *
                                 : tn_trial_matrix(trial, "b", dtype, rows, columns, size);
 }
 
-// Tensor cores truncate a sum after every 16 terms, so their errors add up. In fp32 a GPU may add all k terms in one
-// chain, rounding to nearest, and those errors add up as a random walk does. The CPU's sums are made in blocks.
-static void allow_for_sums(tn_trial *trial, int64_t k) {
-    if (trial->device->tensor_cores && trial->dtype != TN_F32)
-        trial->roundings = 3, trial->truncations = (double)k / 16;
-    else if (trial->device->remote)
-        trial->truncations = sqrt((double)k);
-}
-
 // Draws the operands and an epilogue for a product that has its sizes and its layout.
 static tn_status run_product(tn_trial *trial, tn_matmul_args args, tn_dtype weight_type) {
     const int64_t m = args.m, n = args.n, k = args.k;
     DESCRIBE(trial, "m %" PRId64 ", n %" PRId64 ", k %" PRId64, m, n, k);
-    allow_for_sums(trial, k);
+    tn_trial_allow_for_sums(trial, k);
     args.a = args.transpose_a ? input(trial, "a", k, m) : input(trial, "a", m, k);
     draw_right_operand(trial, weight_type, &args);
     const int64_t addend = tn_trial_between(trial, 0, 2);
@@ -190,7 +181,7 @@ static tn_status run_experts(tn_trial *trial, const product_form *form) {
     const bool of_weights = form->role == OF_WEIGHT, adds = tn_trial_coin(trial);
     const int64_t most = of_weights ? form->k : form->m, count = most < 4 ? TN_COUNT(products) : 3;
     DESCRIBE(trial, "%" PRId64 " experts, m %" PRId64 ", n %" PRId64 ", k %" PRId64, count, form->m, form->n, form->k);
-    allow_for_sums(trial, form->k);
+    tn_trial_allow_for_sums(trial, form->k);
     for (int64_t i = 0; i < TN_COUNT(kinds); i++) draw_right_operand(trial, weight_type_of(trial, form), &kinds[i]);
     const tn_matrix a = input(trial, "a", count * most, of_weights ? form->m : form->k);
     const tn_matrix out = mixed(trial, "out", count * form->m, form->n, adds);
@@ -222,7 +213,7 @@ tn_status tn_case_grouped_matmul(tn_trial *trial) {
     const int64_t n = tn_trial_size(trial, 70, 300), width = tn_trial_size(trial, 50, 500);
     const bool of_weights = tn_trial_coin(trial), adds = tn_trial_coin(trial);
     DESCRIBE(trial, "%" PRId64 " groups, n %" PRId64 ", width %" PRId64, count, n, width);
-    allow_for_sums(trial, tn_max(width, 40));
+    tn_trial_allow_for_sums(trial, tn_max(width, 40));
     for (tn_matmul_args *it = products; it < products + count; it++) {
         const int64_t rows = tn_trial_between(trial, 1, 40);
         *it = (tn_matmul_args){.m = of_weights ? width : rows, n, of_weights ? rows : width, .transpose_a = of_weights};
@@ -263,16 +254,33 @@ tn_status tn_case_fill(tn_trial *trial) {
     return TN_TRIAL_RUN(trial, fill, &args);
 }
 
-tn_status tn_case_top_k(tn_trial *trial) {
+static tn_top_k_args draw_top_k(tn_trial *trial) {
     tn_top_k_args args = {.rows = tn_trial_size(trial, 9, 40)};
     float x[MOST_ROWS];
     args.width = tn_trial_size(trial, 20, MOST_ROWS / 40);
     args.k = tn_trial_between(trial, 1, args.width);
-    for (int64_t i = 0; i < args.rows * args.width; i++) x[i] = (float)tn_trial_between(trial, -9, 9);
+    for (int64_t i = 0; i < args.rows * args.width; i++) {
+        const int64_t drawn = tn_trial_between(trial, -9, 9);
+        x[i] = drawn == 9 ? NAN : drawn == -9 ? -0.0F : drawn == -8 ? -INFINITY : (float)drawn;
+    }
     args.x = tn_trial_array(trial, "x", TN_F32, args.rows * args.width, x);
     args.values = floats(trial, "values", args.rows * args.k, NAN);
     args.columns = tn_trial_array(trial, "columns", TN_I32, args.rows * args.k, NULL);
+    return args;
+}
+
+tn_status tn_case_top_k(tn_trial *trial) {
+    const tn_top_k_args args = draw_top_k(trial);
     return TN_TRIAL_RUN(trial, top_k, &args);
+}
+
+tn_status tn_case_top_k_backward(tn_trial *trial) {
+    const tn_top_k_args forward = draw_top_k(trial);
+    tn_top_k_backward_args args = {.columns = forward.columns, forward.rows, forward.k};
+    args.x_gradient = mixed(trial, "x_gradient", args.rows, forward.width, true);
+    args.value_gradients = mixed(trial, "value_gradients", args.rows, args.k, true);
+    TN_TRY(TN_TRIAL_RUN(trial, top_k, &forward));
+    return TN_TRIAL_RUN(trial, top_k_backward, &args);
 }
 
 static tn_status code_blocks(tn_trial *trial, bool decoding) {

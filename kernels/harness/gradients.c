@@ -96,6 +96,19 @@ static tn_status unfold(function_call *call) {
     return TN_LAUNCH(call->device, fold, &args);
 }
 
+// Of three filters, which follow the images' 80 elements.
+static tn_status convolution(function_call *call) {
+    tn_convolution_args args = {doubles(call->y, 3), doubles(call->x, 2), doubles(call->x + 80, 12),
+                                .windows = some_windows, 3};
+    TN_TRY(TN_LAUNCH(call->device, convolution, &args));
+    args.out.data = call->y_gradient;
+    tn_convolution_args of_images = args, of_filters = args;
+    of_images.role = TN_IMAGES_GRADIENT, of_images.images.data = call->x_gradient;
+    of_filters.role = TN_FILTERS_GRADIENT, of_filters.filters.data = call->x_gradient + 80;
+    TN_TRY(TN_LAUNCH(call->device, convolution, &of_images));
+    return TN_LAUNCH(call->device, convolution, &of_filters);
+}
+
 static tn_status max_pool(function_call *call) {
     uint8_t places[SIZE];
     double apart[SIZE]; // so that no step changes which is largest
@@ -215,6 +228,7 @@ static const struct {
     {"dropout", dropout, 0},
     {"row_sum", row_sum, 0},
     {"unfold", unfold, 0},
+    {"convolution", convolution, 0},
     {"max_pool", max_pool, 0},
     {"batch_norm", batch_norm, 1},
     {"batch_norm_in_evaluation", batch_norm, 0},

@@ -22,6 +22,12 @@ static tn_slide draw_slide(tn_trial *trial, bool pooled) {
     return slide;
 }
 
+static void describe(tn_trial *trial, const tn_image_windows *all) {
+    snprintf(trial->shape, sizeof trial->shape,
+             "%" PRId64 " x %" PRId64 " x %" PRId64 " x %" PRId64 ", windows of %" PRId64 " x %" PRId64, all->samples,
+             all->down.length, all->across.length, all->channels, all->down.size, all->across.size);
+}
+
 static tn_image_windows draw_windows(tn_trial *trial, bool pooled) {
     static const tn_image_windows resnet[] = {{2, 64, {112, 3, 2, 1, 56}, {112, 3, 2, 1, 56}},
                                               {2, 3, {224, 7, 2, 3, 112}, {224, 7, 2, 3, 112}},
@@ -31,9 +37,7 @@ static tn_image_windows draw_windows(tn_trial *trial, bool pooled) {
     all.down = draw_slide(trial, pooled);
     all.across = draw_slide(trial, pooled);
     if (trial->real) all = resnet[(trial->real - 1) % TN_COUNT(resnet)];
-    snprintf(trial->shape, sizeof trial->shape,
-             "%" PRId64 " x %" PRId64 " x %" PRId64 " x %" PRId64 ", windows of %" PRId64 " x %" PRId64, all.samples,
-             all.down.length, all.across.length, all.channels, all.down.size, all.across.size);
+    describe(trial, &all);
     return all;
 }
 
@@ -60,6 +64,49 @@ tn_status tn_case_unfold(tn_trial *trial) {
 tn_status tn_case_fold(tn_trial *trial) {
     const tn_fold_args args = draw_band(trial, true);
     return TN_TRIAL_RUN(trial, fold, &args);
+}
+
+static tn_matrix draw_gapless(tn_trial *trial, const char *name, tn_dtype dtype, int64_t rows, int64_t columns,
+                              double deviation) {
+    return (tn_matrix){tn_trial_matrix(trial, name, dtype, 1, rows * columns, deviation).data, dtype, columns};
+}
+
+// One operand is scaled so that the result's size is about 1.
+static tn_status convolve(tn_trial *trial, tn_convolution_args args) {
+    const tn_image_windows *all = &args.windows;
+    const int64_t width = tn_window_elements(all), windows = tn_count_windows(all);
+    const int64_t terms = (int64_t[]){width, all->down.size * all->across.size * args.outputs, windows}[args.role];
+    const double small = 1 / sqrt((double)terms);
+    const bool forward = args.role == TN_CONVOLVE, of_filters = args.role == TN_FILTERS_GRADIENT;
+    args.accumulate = args.role == TN_IMAGES_GRADIENT && tn_trial_coin(trial);
+    args.out = draw_gapless(trial, "out", trial->dtype, windows, args.outputs, forward ? NAN : 1);
+    args.images = draw_gapless(trial, "images", trial->dtype, tn_count_pixels(all), all->channels,
+                               of_filters                   ? small
+                               : forward || args.accumulate ? 1
+                                                            : NAN);
+    args.filters = draw_gapless(trial, "filters", of_filters ? TN_F32 : trial->dtype, args.outputs, width,
+                                of_filters ? NAN : small);
+    if (forward && tn_trial_coin(trial)) args.bias = draw_matrix(trial, "bias", 1, args.outputs, true);
+    return TN_TRIAL_RUN(trial, convolution, &args);
+}
+
+tn_status tn_case_convolution(tn_trial *trial) {
+    // A GPU's large tiles, its split sums, and a first layer.
+    static const tn_convolution_args forms[] = {{.windows = {2, 72, {9, 3, 2, 1, 5}, {8, 1, 1, 0, 8}}, 72},
+                                                {.windows = {3, 8, {14, 3, 1, 1, 14}, {13, 3, 1, 1, 13}}, 8},
+                                                {.windows = {1, 64, {3, 3, 1, 1, 3}, {5, 3, 2, 1, 3}}, 64},
+                                                {.windows = {2, 3, {12, 7, 2, 3, 6}, {11, 7, 2, 3, 6}}, 16}};
+    tn_convolution_args args = {.windows = draw_windows(trial, false)};
+    if (!trial->real) args.windows.channels = tn_trial_size(trial, 17, 9);
+    args.outputs = trial->real ? 64 : tn_trial_size(trial, 17, 9);
+    trial->forms = TN_COUNT(forms);
+    if (trial->form) args = forms[trial->form - 1];
+    describe(trial, &args.windows);
+    const int64_t places = args.windows.down.size * args.windows.across.size;
+    tn_trial_allow_for_sums(
+        trial, tn_max(places * tn_max(args.windows.channels, args.outputs), tn_count_windows(&args.windows)));
+    for (args.role = TN_CONVOLVE; args.role <= TN_FILTERS_GRADIENT; args.role++) TN_TRY(convolve(trial, args));
+    return TN_OK;
 }
 
 // Half of the time the images have been through ReLU, which makes many values equal.

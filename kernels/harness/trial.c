@@ -68,6 +68,15 @@ tn_matrix tn_trial_codes(tn_trial *trial, int64_t count, int64_t stride, double 
     return codes;
 }
 
+// Tensor cores truncate a sum after every 16 terms, so their errors add up. In fp32 a GPU may add all k terms in one
+// chain, rounding to nearest, and those errors add up as a random walk does. The CPU's sums are made in blocks.
+void tn_trial_allow_for_sums(tn_trial *trial, int64_t k) {
+    if (trial->device->tensor_cores && trial->dtype != TN_F32)
+        trial->roundings = 3, trial->truncations = (double)k / 16;
+    else if (trial->device->remote)
+        trial->truncations = sqrt((double)k);
+}
+
 static tn_status fetch(tn_trial *trial) {
     tn_device *device = trial->device;
     for (const tn_operand *operand = trial->operands; operand < trial->operands + trial->count; operand++)

@@ -52,6 +52,9 @@ void *tn_trial_array(tn_trial *trial, const char *name, tn_dtype dtype, int64_t 
 // arrays.
 tn_matrix tn_trial_codes(tn_trial *trial, int64_t count, int64_t stride, double size, tn_quantization *how);
 
+// Sets the tolerance for a product whose sums have k terms.
+void tn_trial_allow_for_sums(tn_trial *trial, int64_t k);
+
 #define TN_TRIAL_RUN(trial, op, args) \
     ((trial)->device->error->status ? (trial)->device->error->status : TN_LAUNCH((trial)->device, op, args))
 

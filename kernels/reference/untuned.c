@@ -27,6 +27,15 @@ tn_status tn_reference_top_k(tn_device *device, const tn_top_k_args *args) {
     return TN_OK;
 }
 
+tn_status tn_reference_top_k_backward(tn_device *device, const tn_top_k_backward_args *args) {
+    (void)device;
+    for (int64_t row = 0; row < args->rows; row++)
+        for (int64_t i = 0; i < args->k; i++)
+            set_or_add(args->x_gradient, row, args->columns[row * args->k + i], get(args->value_gradients, row, i),
+                       true);
+    return TN_OK;
+}
+
 tn_status tn_reference_encode_blocks(tn_device *device, const tn_encode_blocks_args *args) {
     (void)device;
     memset(args->scales, 0, (size_t)tn_divide_up(args->count, args->block) * sizeof(float));

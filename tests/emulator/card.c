@@ -30,6 +30,7 @@ const emulated_card *card(void) {
     REQUIRE(chosen.name, "there is no card %s", name);
     chosen.reverse = setting("EMULATOR_REVERSE", 0);
     chosen.dry = setting("EMULATOR_DRY", 0);
+    chosen.experts = (int)setting("EMULATOR_EXPERTS", 0);
     chosen.taken_bytes = setting("EMULATOR_TAKEN_MIB", 0) << 20;
     chosen.memory_bytes = (setting("EMULATOR_MIB", 1024) << 20) - chosen.taken_bytes;
     return &chosen;

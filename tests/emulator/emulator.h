@@ -9,6 +9,7 @@
 //   EMULATOR_TAKEN_MIB=N   how much of it other programs hold
 //   EMULATOR_CUDNN=1       the machine has cuDNN
 //   EMULATOR_DRY=1         nothing runs, and every download gives ones: for counting at full size
+//   EMULATOR_EXPERTS=N     in a dry run, a download of 1 KiB or more is a router's picks instead, of each in turn
 //   EMULATOR_LOG=FILE      a line for each launch, copy, allocation, transfer and wait; in a job, of rank 0
 //   EMULATOR_LAUNCHES=FILE for each launch, the kernel's address in the module, its threads and its shared bytes
 //   EMULATOR_FAIL_CALL=N   that call to the runtime or to cuBLASLt fails
@@ -35,6 +36,7 @@ typedef struct emulated_card {
     const char *name;
     int major, minor, shared_bytes;
     bool epilogues, reverse, dry;
+    int experts;
     int64_t memory_bytes, taken_bytes; // the first is what is left for this process
 } emulated_card;
 

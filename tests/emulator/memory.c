@@ -194,7 +194,10 @@ static void run_transfer(void *arguments) {
     if (it->from) check_end(it->from, it->bytes, it->kind == cudaMemcpyHostToDevice, "a copy's source");
     if (card()->dry) {
         for (size_t i = 0; it->kind == cudaMemcpyDeviceToHost && i < it->bytes / sizeof(float); i++)
-            ((float *)it->to)[i] = 1;
+            if (card()->experts && it->bytes >= 1024)
+                ((int32_t *)it->to)[i] = (int32_t)(i % (size_t)card()->experts);
+            else
+                ((float *)it->to)[i] = 1;
     } else if (it->from) {
         memcpy(it->to, it->from, it->bytes);
     } else {

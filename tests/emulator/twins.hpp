@@ -14,7 +14,7 @@
 #define __launch_bounds__(...)
 
 template <class Args>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(Args), Args &args) {
+static cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(Args), Args &args) {
     const dim3 blocks = config->gridDim, threads = config->blockDim;
     static_assert(sizeof(Args) <= sizeof(emulated_launch::arguments)); // a quarter of CUDA's limit
     REQUIRE(blocks.y * blocks.z * threads.y * threads.z == 1, "the emulator runs grids of one dimension only");
@@ -37,6 +37,12 @@ inline float __uint_as_float(uint32_t bits) {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
+}
+
+inline uint32_t __float_as_uint(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
 }
 
 // Blocks run one at a time, so the emulator cannot tell whether a fence is missing.
@@ -78,9 +84,7 @@ inline void *shared_memory() { return block_memory(); }
 
 // Without its last bit, since the real ones are approximate.
 inline float approximately(float exact) {
-    uint32_t bits;
-    memcpy(&bits, &exact, sizeof bits);
-    return fabsf(exact) < FLT_MIN ? 0 : __uint_as_float(bits & ~1U);
+    return fabsf(exact) < FLT_MIN ? 0 : __uint_as_float(__float_as_uint(exact) & ~1U);
 }
 
 inline float fast_exp2(float x) { return approximately(exp2f(x)); }

@@ -1,6 +1,7 @@
 // The windows of images, for convolution and pooling. Where windows overlap, a pixel gathers from those that cover it,
 // so it has one writer and is rounded once.
 #include "kernels/cpu/simd/simd.h"
+#include "kernels/window_bands.h"
 
 INLINE tn_matrix as_type(tn_matrix matrix, tn_dtype dtype) { return (tn_matrix){matrix.data, dtype, matrix.stride}; }
 
@@ -31,6 +32,10 @@ INLINE void unfold_line(const tn_unfold_args *args, tn_matrix band, tn_matrix im
                      inside ? end : first, run);
         }
     }
+}
+
+tn_status SIMD(convolution)(tn_device *device, const tn_convolution_args *args) {
+    return tn_convolve_by_bands(device, args);
 }
 
 tn_status SIMD(unfold)(tn_device *device, const tn_unfold_args *args) {

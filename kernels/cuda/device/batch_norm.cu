@@ -1,167 +1,216 @@
-// Sums down columns are made in chunks of rows, as columns.cuh says. All else takes a thread for each pack.
-#include "kernels/cuda/device/columns.cuh"
+// Batch norm. Its matrices are tall and may be only 64 columns wide, so a block takes a band of that many columns and
+// a chunk of the rows. A thread keeps its columns, and their factors, as it goes down.
+//
+// The moments take one launch and read the input once. The shape alone fixes the order of a sum.
 #include "kernels/cuda/device/functions.cuh"
+#include "kernels/cuda/device/last_block.cuh"
 
-// This thread's rows of its block's band and chunk. `p` comes from first_in_chunk.
-#define FOR_EACH_IN_CHUNK(p, rows, columns) \
-    for (; (p).row < (rows) && (p).left > 0; (p).row += gridDim.x / bands_in(columns) * WARPS)
+constexpr int ACROSS = 8, DOWN = THREADS / ACROSS, BAND = ACROSS * PACK; // threads each way, and columns
+constexpr int SUMS_BYTES = 2 * DOWN * BAND * sizeof(float);
 
-DEVICE place first_in_chunk(int64_t columns) {
-    return in_band(blockIdx.x / bands_in(columns) * WARPS + warp(), blockIdx.x % bands_in(columns), columns);
-}
+struct tiling {
+    int64_t rows, columns;
+    int bands, chunks;
+    float *parts;       // [bands,chunks,2,BAND]: the chunks' sums
+    unsigned *counters; // [bands]
 
-// Into the chunk's row of `sums`. The whole block must call it.
-DEVICE void store_chunk(tn_matrix sums, int64_t columns, pack sum) {
-    sum = down_block(sum);
-    const place p = in_band(blockIdx.x / bands_in(columns), blockIdx.x % bands_in(columns), columns);
-    if (warp() == 0 && p.left > 0) store(sums, p, sum);
-}
+    DEVICE int band() const { return blockIdx.x % bands; }
+    DEVICE int chunk() const { return blockIdx.x / bands; }
 
-static int64_t count_chunks(int64_t rows, int64_t columns) { return tn_min(row_chunks(rows, columns), 255); }
-static grid by_chunks(int64_t rows, int64_t columns) {
-    return {count_chunks(rows, columns) * bands_in(columns), THREADS, DOWN_BLOCK_BYTES};
-}
+    // This thread's pack of a row. Nothing is left of it if the band ends first.
+    DEVICE place in_row(int64_t row) const {
+        const int64_t column = (int64_t)band() * BAND + threadIdx.x % ACROSS * PACK;
+        return {row, column, columns - column};
+    }
 
-DEVICE pack centred(tn_matrix x, const float *mean, place p) {
-    pack values = load(x, p);
-    const pack means = load_under(floats(mean), p);
-    UNROLLED(i, PACK) values[i] -= means[i];
-    return values;
-}
-
-struct moment_chunks {
-    tn_matrix sums; // [chunks,columns]: each chunk's share of the mean, or of the variance
-    tn_moments_args moments;
-    bool second;
+    // Calls use(place) for this thread's packs. Few threads fit on a card, so they send for their inputs early.
+    template <class Use> DEVICE void for_each_pack(tn_matrix input, tn_matrix other, Use use) const {
+        constexpr int AHEAD = 4;
+        const int64_t step = (int64_t)chunks * DOWN;
+        place p = in_row(chunk() * DOWN + threadIdx.x / ACROSS);
+        for (int64_t sent = p.row + step; p.row < rows && p.left > 0; p.row += step) {
+#pragma unroll 1
+            for (; sent < tn_min(p.row + AHEAD * step + 1, rows); sent += step) {
+                prefetch(at(input, sent, p.column).data);
+                if (other.data) prefetch(at(other, sent, p.column).data);
+            }
+            use(p);
+        }
+    }
 };
 
-static __global__ void moment(const moment_chunks chunks) {
-    const tn_moments_args &args = chunks.moments;
-    place p = first_in_chunk(args.columns);
-    pack sum = {};
-    FOR_EACH_IN_CHUNK(p, args.rows, args.columns) {
-        pack x = chunks.second ? centred(args.x, args.mean, p) : load(args.x, p);
-        if (chunks.second) x *= x;
-        sum += x;
-    }
-    UNROLLED(i, PACK) sum[i] /= (float)args.rows;
-    store_chunk(chunks.sums, args.columns, sum);
+// Calls run(tiling, grid, memory for `extra` floats).
+template <class Run>
+static tn_status with_tiling(tn_device *device, int64_t rows, int64_t columns, int64_t extra, Run run) {
+    constexpr int BLOCKS = 512, FEWEST_ROWS = 4 * DOWN;
+    const int64_t bands = tn_divide_up(columns, BAND), chunks = tn_max(tn_min(rows / FEWEST_ROWS, BLOCKS / bands), 1);
+    tn_block *memory = tn_pool_take(&device->pool, (bands * chunks * 2 * BAND + extra) * sizeof(float), device->error);
+    if (!memory) return TN_FAILED;
+    const tiling shape = {rows, columns, (int)bands, (int)chunks, (float *)memory->data, counters_of(device)};
+    const tn_status status =
+        run(shape, grid{bands * chunks, THREADS, SUMS_BYTES}, shape.parts + bands * chunks * 2 * BAND);
+    tn_pool_give(&device->pool, memory);
+    return status;
 }
 
-static tn_status find_moment(tn_device *device, const tn_moments_args *args, tn_matrix sums, bool second) {
-    TN_TRY(LAUNCH(device, moment, by_chunks(args->rows, args->columns), moment_chunks{sums, *args, second}));
-    const tn_sum_rows_args total = {{second ? args->variance : args->mean, TN_F32, 0},
-                                    sums,
-                                    count_chunks(args->rows, args->columns),
-                                    args->columns,
-                                    false};
-    return tn_cuda_sum_rows(device, &total);
+// Two sums for each of a band's columns, in shared memory: [2,BAND]. They last until the next call's first barrier. The
+// whole block must call it.
+DEVICE const float *sum_in_block(const pack &first, const pack &second) {
+    float *all = (float *)shared_memory(), *own = all + threadIdx.x / ACROSS * 2 * BAND + threadIdx.x % ACROSS * PACK;
+    __syncthreads();
+    store_aligned(own, first);
+    store_aligned(own + BAND, second);
+    __syncthreads();
+    if (threadIdx.x < 2 * BAND) {
+        float sum = 0;
+        UNROLLED(i, DOWN) sum += all[i * 2 * BAND + threadIdx.x];
+        all[threadIdx.x] = sum;
+    }
+    __syncthreads();
+    return all;
+}
+
+// The same over all chunks, for the band's last block. The others get NULL.
+DEVICE const float *sum_in_band(const tiling &shape, pack first, pack second) {
+    const float *sums = sum_in_block(first, second);
+    if (shape.chunks == 1) return sums;
+    float *parts = shape.parts + shape.band() * shape.chunks * 2 * BAND;
+    if (threadIdx.x < 2 * BAND) parts[shape.chunk() * 2 * BAND + threadIdx.x] = sums[threadIdx.x];
+    if (!is_last_block(shape.counters + shape.band(), shape.chunks)) return nullptr;
+    first = second = {};
+#pragma unroll 4
+    for (int chunk = threadIdx.x / ACROSS; chunk < shape.chunks; chunk += DOWN) {
+        first += load_aligned(parts + chunk * 2 * BAND + threadIdx.x % ACROSS * PACK);
+        second += load_aligned(parts + chunk * 2 * BAND + threadIdx.x % ACROSS * PACK + BAND);
+    }
+    return sum_in_block(first, second);
+}
+
+DEVICE pack own_pack(const float *sums) { return load_aligned(sums + threadIdx.x % ACROSS * PACK); }
+
+struct tiled_moments : tn_moments_args {
+    tiling shape;
+};
+
+// A plain sum of squares is too coarse where the mean is far larger than the deviation. So values are taken relative to
+// the mean of a sample of rows, which every block finds for itself.
+// Hot: 16-byte loads, 24 warps.
+static __global__ void __launch_bounds__(THREADS, 3) moments(const tiled_moments args) {
+    const place own = args.shape.in_row(threadIdx.x / ACROSS * args.rows / DOWN);
+    pack origin = own_pack(sum_in_block(load(args.x, own), {})), sum = {}, squares = {};
+    UNROLLED(i, PACK) origin[i] /= DOWN;
+    args.shape.for_each_pack(args.x, {}, [&](place p) {
+        const pack x = load(args.x, p);
+        UNROLLED(i, PACK) sum[i] += x[i] - origin[i], squares[i] += (x[i] - origin[i]) * (x[i] - origin[i]);
+    });
+    const float *totals = sum_in_band(args.shape, sum, squares);
+    if (!totals || threadIdx.x >= ACROSS) return;
+    pack mean = own_pack(totals), variance = own_pack(totals + BAND);
+    const float share = 1 / (float)args.rows;
+    UNROLLED(i, PACK) {
+        const float offset = mean[i] * share, spread = variance[i] * share - offset * offset;
+        mean[i] = origin[i] + offset, variance[i] = spread < 0 ? 0 : spread;
+    }
+    store(floats(args.mean), own, mean);
+    store(floats(args.variance), own, variance);
 }
 
 tn_status tn_cuda_moments(tn_device *device, const tn_moments_args *args) {
-    const int64_t width = bands_in(args->columns) * BAND, chunks = count_chunks(args->rows, args->columns);
-    tn_block *memory = tn_pool_take(&device->pool, chunks * width * sizeof(float), device->error);
-    if (!memory) return TN_FAILED;
-    tn_status status = find_moment(device, args, {memory->data, TN_F32, width}, false);
-    if (status == TN_OK) status = find_moment(device, args, {memory->data, TN_F32, width}, true);
-    tn_pool_give(&device->pool, memory);
-    return status;
+    return with_tiling(device, args->rows, args->columns, 0, [&](const tiling &shape, grid blocks, float *) {
+        return LAUNCH(device, moments, blocks, tiled_moments{*args, shape});
+    });
 }
 
-DEVICE pack over_deviation(const tn_batch_norm_args &args, place p, pack x) {
-    const pack variance = load_under(floats(args.variance), p);
-    UNROLLED(i, PACK) x[i] *= 1 / sqrtf(variance[i] + args.epsilon);
-    return x;
-}
+// Of a thread's columns.
+struct factors {
+    pack mean, over_deviation, weight, bias;
 
-DEVICE pack normalized(const tn_batch_norm_args &args, place p) {
-    return over_deviation(args, p, centred(args.x, args.mean, p));
-}
+    DEVICE factors(const tn_batch_norm_args &args, place p)
+        : mean(load_under(floats(args.mean), p)), over_deviation(load_under(floats(args.variance), p)),
+          weight(load_under(floats(args.weight), p)), bias(load_under(floats(args.bias), p)) {
+        UNROLLED(i, PACK) over_deviation[i] = 1 / sqrtf(over_deviation[i] + args.epsilon);
+    }
+    DEVICE pack normalized(pack x) const {
+        UNROLLED(i, PACK) x[i] = (x[i] - mean[i]) * over_deviation[i];
+        return x;
+    }
+    DEVICE pack scaled_and_shifted(pack x) const {
+        UNROLLED(i, PACK) x[i] = x[i] * weight[i] + bias[i];
+        return x;
+    }
+};
 
-DEVICE pack scaled_and_shifted(const tn_batch_norm_args &args, place p, pack x) {
-    x *= load_under(floats(args.weight), p);
-    x += load_under(floats(args.bias), p);
-    return x;
-}
+struct tiled_forward : tn_batch_norm_args {
+    tiling shape;
+};
 
-static __global__ void batch_norm(const tn_batch_norm_args args) {
-    FOR_EACH(index, args.rows * packs_in(args.columns), 1) {
-        const place p = place_of(index, args.columns);
-        pack x = scaled_and_shifted(args, p, normalized(args, p));
+// Hot: 16-byte loads, 16-byte stores, 16 warps.
+static __global__ void __launch_bounds__(THREADS, 2) batch_norm(const tiled_forward args) {
+    const factors own(args, args.shape.in_row(0));
+    args.shape.for_each_pack(args.x, args.addend, [&](place p) {
+        pack x = own.scaled_and_shifted(own.normalized(load(args.x, p)));
         if (args.addend.data) x += load(args.addend, p);
         store(args.out, p, args.activation ? activate(args.activation, x) : x);
-    }
+    });
 }
 
 tn_status tn_cuda_batch_norm(tn_device *device, const tn_batch_norm_args *args) {
-    return LAUNCH(device, batch_norm, covering(device, args->rows * packs_in(args->columns)), *args);
+    return with_tiling(device, args->rows, args->columns, 0, [&](const tiling &shape, grid blocks, float *) {
+        return LAUNCH(device, batch_norm, {blocks.blocks}, tiled_forward{*args, shape});
+    });
 }
 
-// The sums are the weight's and the bias's gradients: first by chunks, and then in one row.
-struct backward_sums {
-    tn_matrix of_weight, of_bias;
-    tn_batch_norm_backward_args args;
+struct tiled_backward : tn_batch_norm_backward_args {
+    tiling shape;
+    float *totals; // [bands,2,BAND]: the weight's gradient and the bias's
 };
 
-DEVICE pack preactivation_gradient(const tn_batch_norm_backward_args &args, place p, const pack &normal) {
-    pack gradient = load(args.out_gradient, p);
-    if (args.forward.activation)
-        gradient *= slope(args.forward.activation, scaled_and_shifted(args.forward, p, normal));
-    return gradient;
+// Calls use(place, the normalized input, the preactivation's gradient).
+template <class Use> DEVICE void for_each_gradient(const tiled_backward &args, const factors &own, Use use) {
+    args.shape.for_each_pack(args.forward.x, args.out_gradient, [&](place p) {
+        const pack normal = own.normalized(load(args.forward.x, p));
+        pack gradient = load(args.out_gradient, p);
+        if (args.forward.activation) gradient *= slope(args.forward.activation, own.scaled_and_shifted(normal));
+        use(p, normal, gradient);
+    });
 }
 
-static __global__ void batch_norm_sums(const backward_sums sums) {
-    const tn_batch_norm_args &forward = sums.args.forward;
-    place p = first_in_chunk(forward.columns);
+// Hot: 16-byte loads, 16 warps.
+static __global__ void __launch_bounds__(THREADS, 2) batch_norm_sums(const tiled_backward args) {
+    const place top = args.shape.in_row(0);
     pack of_weight = {}, of_bias = {};
-    FOR_EACH_IN_CHUNK(p, forward.rows, forward.columns) {
-        const pack normal = normalized(forward, p);
-        pack gradient = preactivation_gradient(sums.args, p, normal);
-        of_bias += gradient;
-        gradient *= normal;
-        of_weight += gradient;
-    }
-    store_chunk(sums.of_weight, forward.columns, of_weight);
-    store_chunk(sums.of_bias, forward.columns, of_bias);
+    for_each_gradient(args, factors(args.forward, top), [&](place, const pack &normal, const pack &gradient) {
+        UNROLLED(i, PACK) of_weight[i] += gradient[i] * normal[i], of_bias[i] += gradient[i];
+    });
+    const float *totals = sum_in_band(args.shape, of_weight, of_bias);
+    if (!totals) return;
+    if (threadIdx.x < 2 * BAND) args.totals[(int64_t)args.shape.band() * 2 * BAND + threadIdx.x] = totals[threadIdx.x];
+    if (threadIdx.x >= ACROSS) return;
+    if (args.weight_gradient.data) store_or_add(args.weight_gradient, top, own_pack(totals), args.accumulate_weight);
+    if (args.bias_gradient.data) store_or_add(args.bias_gradient, top, own_pack(totals + BAND), args.accumulate_bias);
 }
 
-// The threads of the first row also hand the sums on.
-static __global__ void batch_norm_gradients(const backward_sums sums) {
-    const tn_batch_norm_backward_args &args = sums.args;
-    const tn_batch_norm_args &forward = args.forward;
-    const float share = args.own_moments ? 1 / (float)forward.rows : 0;
-    FOR_EACH(index, (args.x_gradient.data ? forward.rows : 1) * packs_in(forward.columns), 1) {
-        const place p = place_of(index, forward.columns);
-        const pack of_weight = load_under(sums.of_weight, p), of_bias = load_under(sums.of_bias, p);
-        if (p.row == 0 && args.weight_gradient.data)
-            store_or_add(args.weight_gradient, p, of_weight, args.accumulate_weight);
-        if (p.row == 0 && args.bias_gradient.data) store_or_add(args.bias_gradient, p, of_bias, args.accumulate_bias);
-        if (!args.x_gradient.data) continue;
-        const pack normal = normalized(forward, p);
-        pack gradient = preactivation_gradient(args, p, normal);
-        UNROLLED(i, PACK) gradient[i] -= (of_bias[i] + normal[i] * of_weight[i]) * share;
-        gradient *= load_under(floats(forward.weight), p);
-        store_or_add(args.x_gradient, p, over_deviation(forward, p, gradient), args.accumulate_x);
-    }
-}
-
-// In memory [1+chunks,2*width], whose first row gets the totals.
-static tn_status run_backward(tn_device *device, const tn_batch_norm_backward_args *args, tn_matrix memory) {
-    const int64_t rows = args->forward.rows, columns = args->forward.columns, width = memory.stride / 2;
-    const backward_sums chunks = {tn_matrix_at(memory, 1, 0), tn_matrix_at(memory, 1, width), *args},
-                        totals = {memory, tn_matrix_at(memory, 0, width), *args};
-    TN_TRY(LAUNCH(device, batch_norm_sums, by_chunks(rows, columns), chunks));
-    const tn_sum_rows_args sums[] = {{totals.of_weight, chunks.of_weight, count_chunks(rows, columns), columns, false},
-                                     {totals.of_bias, chunks.of_bias, count_chunks(rows, columns), columns, false}};
-    for (const tn_sum_rows_args &sum : sums) TN_TRY(tn_cuda_sum_rows(device, &sum));
-    return LAUNCH(device, batch_norm_gradients, covering(device, rows * packs_in(columns)), totals);
+// Hot: 16-byte loads, 16-byte stores, 16 warps.
+static __global__ void __launch_bounds__(THREADS, 2) batch_norm_gradients(const tiled_backward args) {
+    const factors own(args.forward, args.shape.in_row(0));
+    const float *totals = args.totals + (int64_t)args.shape.band() * 2 * BAND;
+    const float share = args.own_moments ? 1 / (float)args.forward.rows : 0;
+    const pack of_weight = own_pack(totals), of_bias = own_pack(totals + BAND);
+    for_each_gradient(args, own, [&](place p, const pack &normal, pack gradient) {
+        UNROLLED(i, PACK)
+            gradient[i] =
+                (gradient[i] - (of_bias[i] + normal[i] * of_weight[i]) * share) * own.weight[i] * own.over_deviation[i];
+        store_or_add(args.x_gradient, p, gradient, args.accumulate_x);
+    });
 }
 
 tn_status tn_cuda_batch_norm_backward(tn_device *device, const tn_batch_norm_backward_args *args) {
-    const int64_t stride = 2 * bands_in(args->forward.columns) * BAND;
-    const int64_t chunks = count_chunks(args->forward.rows, args->forward.columns);
-    tn_block *memory = tn_pool_take(&device->pool, (1 + chunks) * stride * sizeof(float), device->error);
-    const tn_status status = memory ? run_backward(device, args, {memory->data, TN_F32, stride}) : TN_FAILED;
-    tn_pool_give(&device->pool, memory);
-    return status;
+    const int64_t rows = args->forward.rows, columns = args->forward.columns;
+    return with_tiling(device, rows, columns, 2 * tn_round_up(columns, BAND),
+                       [&](const tiling &shape, grid blocks, float *totals) -> tn_status {
+                           const tiled_backward all = {*args, shape, totals};
+                           TN_TRY(LAUNCH(device, batch_norm_sums, blocks, all));
+                           return args->x_gradient.data ? LAUNCH(device, batch_norm_gradients, {blocks.blocks}, all)
+                                                        : tn_status{TN_OK};
+                       });
 }

@@ -56,10 +56,22 @@ tn_status tn_cuda_patches(tn_device *device, const tn_patches_args *args) {
                   covering(device, args->samples * args->channels * args->height * packs_in(args->width)), *args);
 }
 
+// A thread takes a pack of the last axis. That is often a copy, or one value spread along a row.
 static __global__ void permute(const tn_permute_args args) {
-    FOR_EACH(index, args.count, 1) store(args.out, index, load(args.x, tn_permuted_from(&args, index)));
+    const int64_t columns = args.shape[args.rank - 1], step = args.strides[args.rank - 1];
+    FOR_EACH(index, args.count / columns * packs_in(columns), 1) {
+        const place p = place_of(index, columns);
+        const int64_t to = p.row * columns + p.column, from = tn_permuted_from(&args, to);
+        pack x;
+        if (step == 1)
+            x = load(args.x, place{0, from, p.left});
+        else
+            UNROLLED(i, PACK) x[i] = i < p.left ? load(args.x, from + i * step) : 0;
+        store(args.out, place{0, to, p.left}, x);
+    }
 }
 
 tn_status tn_cuda_permute(tn_device *device, const tn_permute_args *args) {
-    return LAUNCH(device, permute, covering(device, args->count), *args);
+    const int64_t columns = args->shape[args->rank - 1];
+    return LAUNCH(device, permute, covering(device, args->count / columns * packs_in(columns)), *args);
 }

@@ -23,8 +23,9 @@ inline grid covering(tn_device *device, int64_t items) {
     return {tn_min(tn_divide_up(items, THREADS), 32L * tn_cuda_of(device)->multiprocessors)};
 }
 
+// Static, since two files may each have a struct of one name, and the linker would take their instances for the same.
 template <class Args>
-tn_status launch(tn_device *device, void (*kernel)(Args), const char *name, grid shape, Args args) {
+static tn_status launch(tn_device *device, void (*kernel)(Args), const char *name, grid shape, Args args) {
     constexpr int SHARED_WITHOUT_ASKING = 48 << 10;
     if (shape.blocks > INT32_MAX)
         return tn_fail(device->error, "%s needs too many blocks; lower micro_batch_size", name);

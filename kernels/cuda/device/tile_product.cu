@@ -50,8 +50,7 @@ struct products_args {
 // It has a loop for each kind of product, and they share the epilogue, which is most of the code.
 // Hot: tensor cores, 16-byte loads, 16-byte stores, 4 warps.
 template <tn_dtype TYPE, int SIDE>
-static __global__ void __launch_bounds__(TILE_THREADS, SIDE == SMALL_SIDE ? 4 : 2)
-    tile_product(const products_args all) {
+static __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_BLOCKS<SIDE>) tile_product(const products_args all) {
     product_memory<SIDE> &memory = *(product_memory<SIDE> *)shared_memory();
     const unsigned block = find_product(all.list, memory.product);
     const tn_matmul_args &args = memory.product.args;

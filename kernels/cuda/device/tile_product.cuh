@@ -19,6 +19,8 @@
 constexpr int DEPTH = 64; // of a tile, in the inner dimension
 constexpr int SMALL_SIDE = TN_CUDA_THIN, LARGE_SIDE = 128;
 
+template <int SIDE> constexpr int RESIDENT_BLOCKS = SIDE == SMALL_SIDE ? 4 : 2; // that must fit in the registers
+
 template <int SIDE, bool ALONG> using operand_tile = std::conditional_t<ALONG, tile<SIDE, DEPTH>, tile<DEPTH, SIDE>>;
 template <int SIDE> using quarter = sums<SIDE / 32, SIDE / 2>;
 

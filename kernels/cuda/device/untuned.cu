@@ -1,4 +1,4 @@
-// A thread to each element, row or block.
+// The functions that models seldom spend time in, mostly with a thread to each element.
 #include "kernels/cuda/device/pack.cuh"
 #include "kernels/scalar_ops.h"
 
@@ -10,7 +10,24 @@ static __global__ void map_elements(const tn_map_args args) {
     }
 }
 
+// Gemma 2 caps all of its logits, so these two take a pack at a time.
+static __global__ void soft_cap(const tn_map_args args) {
+    FOR_EACH(index, args.rows * packs_in(args.columns), 1) {
+        const place p = place_of(index, args.columns);
+        pack x = load(args.a, p);
+        if (args.function == TN_MAP_SOFT_CAP) {
+            UNROLLED(i, PACK) x[i] = tn_map_element(TN_MAP_SOFT_CAP, x[i], 0, args.factor);
+        } else {
+            const pack capped = load(args.b, p);
+            UNROLLED(i, PACK) x[i] = tn_map_element(TN_MAP_SOFT_CAP_GRADIENT, x[i], capped[i], args.factor);
+        }
+        store(args.out, p, x);
+    }
+}
+
 tn_status tn_cuda_map_elements(tn_device *device, const tn_map_args *args) {
+    if (args->function == TN_MAP_SOFT_CAP || args->function == TN_MAP_SOFT_CAP_GRADIENT)
+        return LAUNCH(device, soft_cap, covering(device, args->rows * packs_in(args->columns)), *args);
     return LAUNCH(device, map_elements, covering(device, args->rows * args->columns), *args);
 }
 
@@ -20,28 +37,4 @@ static __global__ void fill(const tn_fill_args args) {
 
 tn_status tn_cuda_fill(tn_device *device, const tn_fill_args *args) {
     return LAUNCH(device, fill, covering(device, args->count), *args);
-}
-
-static __global__ void top_k(const tn_top_k_args args) {
-    FOR_EACH(row, args.rows, 1) tn_top_k_row(&args, row);
-}
-
-tn_status tn_cuda_top_k(tn_device *device, const tn_top_k_args *args) {
-    return LAUNCH(device, top_k, covering(device, args->rows), *args);
-}
-
-static __global__ void encode_blocks(const tn_encode_blocks_args args) {
-    FOR_EACH(block, tn_divide_up(args.count, args.block), 1) tn_encode_block(&args, block);
-}
-
-tn_status tn_cuda_encode_blocks(tn_device *device, const tn_encode_blocks_args *args) {
-    return LAUNCH(device, encode_blocks, covering(device, tn_divide_up(args->count, args->block)), *args);
-}
-
-static __global__ void decode_blocks(const tn_decode_blocks_args args) {
-    FOR_EACH(i, args.count, 1) args.values[i] = args.levels[args.codes[i]] * args.scales[i / args.block];
-}
-
-tn_status tn_cuda_decode_blocks(tn_device *device, const tn_decode_blocks_args *args) {
-    return LAUNCH(device, decode_blocks, covering(device, args->count), *args);
 }
