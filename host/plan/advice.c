@@ -76,14 +76,15 @@ static tn_status try_all(search *it) {
     return TN_OK;
 }
 
-// A step's length, if transfers took no time and a backward pass twice as long as a forward one.
-static double length_of(const tn_candidate *candidate) {
-    return (3 + candidate->recompute) * candidate->imbalance / (1 - candidate->idle_share);
+// What a step takes over the least, if transfers took no time and a backward pass twice as long as a forward one. It is
+// in steps of 5%, since a smaller difference is not worth more traffic.
+static double waste_of(const tn_candidate *candidate) {
+    return floor(20 * ((3 + candidate->recompute) / 3.0 * candidate->imbalance / (1 - candidate->idle_share) - 1) + 1e-9);
 }
 
 static int best_first(const void *a, const void *b) {
     const tn_candidate *x = a, *y = b;
-    const double differences[] = {length_of(x) - length_of(y), x->sent_bytes - y->sent_bytes,
+    const double differences[] = {waste_of(x) - waste_of(y), x->sent_bytes - y->sent_bytes,
                                   x->peak_bytes - y->peak_bytes};
     for (int64_t i = 0; i < TN_COUNT(differences); i++)
         if (differences[i] != 0) return differences[i] < 0 ? -1 : 1;
@@ -111,9 +112,8 @@ static void print_table(const search *it) {
          "  sent       the most that a rank sends in a step, if collectives go round rings\n"
          "  idle       the pipeline's bubble, if all stages took equally long\n"
          "  imbalance  the work of the busiest rank, over the mean\n"
-         "Those that waste least on recomputing, idling and imbalance come first. On a slow network, one that sends "
-         "less\n"
-         "may be faster.\n\n"
+         "Rows are in order of the time lost to recomputing, idling and imbalance, in steps of 5%, and then of what\n"
+         "they send. On a slow network, a later one that sends less may be faster.\n\n"
          " data  tensor  pipeline  ZeRO  recompute  micro-batch    peak, MiB    sent, MiB     idle  imbalance");
     for (const tn_candidate *row = it->fitting; row < it->fitting + it->count; row++)
         printf("%5" PRId64 " %7" PRId64 " %9" PRId64 " %5" PRId64 " %10s %12" PRId64 " %12.1f %12.1f %7.2f%% %10.2f\n",

@@ -56,6 +56,8 @@ def test_only_what_fits_is_listed_and_the_settings_can_be_pasted(work):
     every, text = (plan(work, settings, "--ranks=4", "--memory", size) for size in ("1TB", "128 MiB"))
     fitting = {layout: row for layout, row in table(every).items() if row[0] <= 0.85 * 128}
     assert table(text) == fitting and 0 < len(fitting) < len(table(every))
+    unpiped = [(layout[4], row[1]) for layout, row in table(every).items() if layout[2] == 1]
+    assert unpiped == sorted(unpiped), "recomputation comes last, and less traffic first"
     assert "not timings" in text and f"{len(table(every)) - len(fitting)} more would not fit" in text
     assert re.search(r"2 more cannot run, such as data 1 x tensor 4 .* to share among 4 ranks", text)
     file = work.path(".yaml")
