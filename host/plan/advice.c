@@ -79,7 +79,8 @@ static tn_status try_all(search *it) {
 // What a step takes over the least, if transfers took no time and a backward pass twice as long as a forward one. It is
 // in steps of 5%, since a smaller difference is not worth more traffic.
 static double waste_of(const tn_candidate *candidate) {
-    return floor(20 * ((3 + candidate->recompute) / 3.0 * candidate->imbalance / (1 - candidate->idle_share) - 1) + 1e-9);
+    return floor(20 * ((3 + candidate->recompute) / 3.0 * candidate->imbalance / (1 - candidate->idle_share) - 1) +
+                 1e-9);
 }
 
 static int best_first(const void *a, const void *b) {

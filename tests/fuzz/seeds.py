@@ -214,6 +214,7 @@ eval_dataset: {<<: [*data], seq_len: 1e2}
 mixed_precision: {fp16: yes, initial_scale: 8}
 optim: {sgd: {momentum: .9}}
 micro_batch_size: auto
+max_shard_size: 1.5 GiB
 hooks:
   - h: {a: On, b: -3, c: 1e-3, d: yy, e: [0,1], g: {k: ~x}}
   - ? other
