@@ -1,11 +1,14 @@
 """The Python package, inside the tests' own process. That cannot load a sanitized library."""
 
+import base64
 import ctypes
 import gc
+import io
 import json
 import random
 import re
 import runpy
+import sys
 import threading
 
 import numpy as np
@@ -165,6 +168,8 @@ def test_ops_and_operators_compute_what_numpy_does(work):
 
 def test_a_hook_can_replace_outputs_edit_gradients_freeze_and_stop(work):
     class Meddler(Callback):
+        needs = ("reads_parameters", "writes_gradients")
+
         def on_train_start(self, model):
             self.first, self.second, *_ = model.parameters()
             self.first.requires_grad = False
@@ -199,6 +204,21 @@ def test_a_data_process_func_may_edit_in_place_and_drop_a_field(work):
     del fields["attention_mask"]
     whole = text_run(work, batch_size=10)  # so that its batches are views of the file
     assert_identical(train(work, whole, data_process_func=edit), work.train(text_run(work, fields, batch_size=10)))
+
+
+def test_a_samples_random_numbers_do_not_depend_on_the_split_and_a_hook_can_add_to_the_export(work):
+    class Masker(Callback):
+        def process_micro_batch(self, batch, trainer):
+            for row in range(len(batch["labels"])):
+                batch["labels"][row, int(2 * trainer.random(batch, row).uniform())] = -100
+
+        def on_export(self, folder, trainer):
+            (folder / "seed").write_text(trainer.setting("seed"))
+
+    one, other = (train(work, text_run(work, micro_batch_size=size), callbacks=[Masker()]) for size in (5, 2))
+    assert one.column("loss") == pytest.approx(other.column("loss"), rel=1e-5)
+    assert one.column("loss") != pytest.approx(work.train(text_run(work)).column("loss"), rel=1e-3)
+    assert (one.output / "model/seed").read_text() == "42"
 
 
 KEEPER = """
@@ -357,9 +377,6 @@ def test_a_callbacks_state_joins_the_checkpoint(work):
 
 
 def test_a_saved_state_cannot_hold_a_pickle():
-    import base64
-    import io
-
     np.save(stream := io.BytesIO(), np.array([print], dtype=object), allow_pickle=True)
     with pytest.raises(ValueError, match="allow_pickle"):
         tenter._state.loads(json.dumps({"array": base64.b64encode(stream.getvalue()).decode()}))
@@ -391,7 +408,6 @@ def test_a_reward_function_gets_trls_arguments(work, records):
 
 def test_other_threads_run_while_the_core_works(work):
     """The main thread holds the GIL in each hook, and never gives it up of itself."""
-    import sys
 
     def count():
         while not done.wait(1e-4):

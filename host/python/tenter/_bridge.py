@@ -52,13 +52,12 @@ def _keep_state(callback: Any, actions: dict[str, Action]) -> None:
 
 
 def _needs(callback: Callback, takes: set[str], limited: bool) -> int:
-    """A hook that is limited to some ranks may not change the run, so by default it only reads."""
+    """Writing to the model is never a default, since it has ZeRO gather all of it."""
     needs = callback.needs
     if needs is None:
-        reached = ["logits"] if takes & {"outputs", "loss", "tensor"} else []
-        reached += ["gradients", "parameters"] if "model" in takes else []
-        verbs = ["reads"] if limited or callback.ranks is not None else ["reads", "writes"]
-        needs = [f"{verb}_{what}" for what in reached for verb in verbs]
+        needs = ["reads_gradients", "reads_parameters"] if "model" in takes else []
+        if takes & {"outputs", "loss", "tensor"}:  # one that is limited to some ranks may not change the run
+            needs.append("reads_logits" if limited or callback.ranks is not None else "writes_logits")
     return sum({choose("a need", need, _NEEDS, "TN_{}") for need in needs})
 
 

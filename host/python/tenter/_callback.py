@@ -23,7 +23,8 @@ class Callback:
     couples_rows = False  # whether a row's result depends on other rows, as in mixup
     gathers_rows = False  # whether it calls ops.all_gather
     state_per_rank = False  # whether state_dict differs from rank to rank
-    # Whose values it reads or writes, such as "reads_logits". By default, all that its methods' arguments lead to.
+    # Whose values it reads or writes, such as "writes_gradients". By default it may read all that its methods'
+    # arguments lead to, and write the logits.
     needs: Collection[str] | None = None
 
     def teardown(self) -> None:

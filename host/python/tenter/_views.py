@@ -35,7 +35,7 @@ class Parameter:
 
     @property
     def data(self) -> Tensor:
-        """Its values as float32. `parameter.data[...] = values` changes them."""
+        """Its values as float32. With the need "writes_parameters", `parameter.data[...] = values` changes them."""
         return Tensor(current(), _abi.tn_parameter.from_address(self._address()).value)
 
     @property
