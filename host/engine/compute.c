@@ -102,13 +102,7 @@ tn_tensor *tn_bind_weight(tn_engine *engine, tn_tensor *weight, tn_matmul_args *
 tn_tensor *tn_writable(tn_engine *engine, tn_tensor *tensor) {
     tn_leaf *leaf = tn_leaf_of(tensor);
     if (leaf && leaf->storage && leaf->storage->writing(engine, leaf) != TN_OK) return NULL;
-    tn_tensor *values = tn_materialize(engine, tensor);
-    // What has been gathered is a copy, whose changes would be lost.
-    if (values && (tn_body_of(tensor)->piece || (leaf && tn_body_of(values)->buffer->gathered)))
-        return tn_refuse_null(
-            engine->error,
-            "ZeRO has sharded that parameter or state, so it can be edited only outside a batch's load and passes");
-    return values;
+    return tn_piece_of(tensor) ? tensor : tn_materialize(engine, tensor);
 }
 
 tn_tensor *tn_defer_product(tn_engine *engine, int32_t rank, const int64_t *shape, const tn_matmul_args *args,

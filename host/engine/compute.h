@@ -22,7 +22,7 @@ const tn_narrow *tn_narrow_of(tn_engine *engine, const tn_tensor *tensor);
 // Makes a weight the product's right operand, whose stride and transposition are set. A narrow one stays as it is
 // stored. Gives the tensor that owns the memory. It may be called again, for the backward pass.
 tn_tensor *tn_bind_weight(tn_engine *engine, tn_tensor *weight, tn_matmul_args *args);
-// The tensor with values that may be changed in place.
+// The tensor with values that may be changed in place, or with a piece that may.
 tn_tensor *tn_writable(tn_engine *engine, tn_tensor *tensor);
 tn_tensor *tn_upload(tn_engine *engine, const void *values, tn_dtype dtype, int64_t count);
 

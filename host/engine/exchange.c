@@ -71,7 +71,6 @@ tn_status tn_join_pieces(tn_engine *engine, tn_tensor *tensor, tn_transfer *tran
 tn_tensor *tn_gather_pieces(tn_engine *engine, tn_tensor *piece, int64_t count, tn_dtype dtype, tn_transfer *transfer) {
     tn_tensor *whole = piece ? tn_device_vector(engine, dtype, count) : NULL, *own = tn_own_elements(engine, whole);
     if (!own || tn_copy_piece(engine, own, piece) != TN_OK) return NULL;
-    tn_body_of(whole)->buffer->gathered = true;
     return tn_join_pieces(engine, whole, transfer) == TN_OK ? whole : NULL;
 }
 

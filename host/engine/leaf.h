@@ -41,6 +41,7 @@ typedef struct tn_narrow {
 struct tn_leaf {
     const tn_storage *storage; // NULL until the model is built
     tn_narrow narrow;
+    tn_tensor *piece; // held, at ZeRO's stage 3: this rank's piece of the values, in fp32 or as they are stored narrow
     bool frozen;
     int64_t lowest_layer; // in which anything has used it; backward adds no more to its gradient below that
     tn_leaf *twin;        // during a dry run: the leaf that takes this one's place wherever a handle leads here

@@ -39,7 +39,7 @@ static tn_status residual_backward(tn_engine *engine, const tn_entry *entry, tn_
 // buffer = function(buffer, from, factor), in place.
 static tn_status update(tn_engine *engine, tn_tensor *buffer, tn_map_function function, const tn_tensor *from,
                         double factor) {
-    if (tn_body_of(buffer)->role < TN_ROLE_PARAMETER)
+    if (tn_body_of(buffer)->role < TN_ROLE_PARAMETER || tn_piece_of(buffer))
         return tn_fail(engine->error, "batch_norm: the running statistics must be buffers");
     if (!(buffer = tn_writable(engine, buffer))) return tn_failure(engine->error);
     const tn_matrix values = tn_rows(buffer, 0);

@@ -15,7 +15,6 @@ typedef struct tn_buffer {
     tn_device *device; // NULL for host memory
     tn_block *block;
     bool borrowed;                         // host memory that is someone else's, and read-only
-    bool gathered;                         // it is a copy of what the ranks of a ZeRO group each have a piece of
     bool remakeable;                       // it is what an op with `remake` wrote, since an edit would have replaced it
     bool awaits_update;                    // a queued update reads or writes it; see updates.h
     tn_tensor *mirror;                     // held, or NULL: fp32 host memory's values, already on the device
@@ -81,6 +80,14 @@ static inline tn_tensor *tn_local(const tn_tensor *tensor) {
 // The parameter that a tensor is the handle of, or a view of; or NULL.
 static inline tn_leaf *tn_leaf_of(const tn_tensor *tensor) {
     return tensor ? tn_leaf_in_use(tn_body_of(tn_local(tensor))->link.leaf) : NULL;
+}
+
+// This rank's piece of a parameter, a gradient or a state that ZeRO keeps in pieces of fp32; or NULL. The tensor's own
+// values, if it has any, are then only a gathered copy.
+static inline tn_tensor *tn_piece_of(const tn_tensor *tensor) {
+    const tn_leaf *leaf = tn_leaf_of(tensor);
+    if (!tensor || tn_is_sharded(tensor)) return NULL;
+    return !leaf ? tn_body_of(tensor)->piece : leaf->narrow.values.dtype ? NULL : leaf->piece;
 }
 
 static inline bool tn_on_host(const tn_tensor *tensor) {

@@ -43,7 +43,7 @@ static bool is_steady(const tn_engine *engine, const tn_tensor *tensor) {
 }
 
 tn_tensor *tn_snapshot(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) {
-    tn_tensor *values = tn_materialize(engine, tensor);
+    tn_tensor *values = tn_piece_of(tensor) ? on_host(engine, tensor, dtype) : tn_materialize(engine, tensor);
     if (values && !(values == tensor && tensor->dtype == dtype && is_steady(engine, tensor)))
         values = on_host(engine, values, dtype);
     if (values && tn_body_of(values)->buffer->borrowed) return tn_host_copy(engine, values, dtype);
@@ -54,7 +54,8 @@ tn_tensor *tn_snapshot(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) {
 
 static void *edit_a_copy(tn_engine *engine, tn_tensor *tensor, tn_dtype dtype) {
     for (const struct tn_edit *open = engine->edits; open; open = open->earlier)
-        if (open->tensor == tensor) return tn_edit(engine, open->copy, dtype);
+        if (open->tensor == tensor || (tn_piece_of(tensor) && tn_piece_of(open->tensor) == tn_piece_of(tensor)))
+            return tn_edit(engine, open->copy, dtype);
     const tn_scope scope = tn_scope_open(engine);
     tn_tensor *copy = on_host(engine, tensor, dtype);
     struct tn_edit *edit = copy ? tn_scope_allocate(engine, 1, sizeof *edit) : NULL;
@@ -92,6 +93,13 @@ static tn_status write_values(tn_engine *engine, tn_tensor *tensor, const void *
     tn_tensor *source = tn_borrowed_tensor(engine, dtype, tensor->rank, tensor->shape, values);
     if (!source || !(source = tn_host_values(engine, source, tensor->dtype))) return tn_failure(engine->error);
     TN_TRY(tn_updates_reach(engine, tensor));
+    if (tn_piece_of(tensor)) {
+        const tn_piece_range own = tn_own_piece(tensor->count, engine->groups[TN_ZERO_GROUP]);
+        const float *from = (const float *)tn_data(source) + own.first;
+        return own.count ? engine->device->runtime->upload(engine->device, tn_data(tn_piece_of(tensor)), from,
+                                                           tn_bytes(tn_piece_of(tensor)))
+                         : TN_OK;
+    }
     if (tn_body_of(tensor)->role >= TN_ROLE_PARAMETER)
         return engine->device->runtime->upload(engine->device, tn_data(tensor), tn_data(source), tn_bytes(tensor));
     if (!(source = tn_upload(engine, tn_data(source), tensor->dtype, tensor->count))) return tn_failure(engine->error);

@@ -39,22 +39,23 @@ tn_status tn_require_all_ranks(tn_instance *self, const char *deed, bool togethe
                                  : TN_OK;
 }
 
-enum { READS = TN_READS_GRADIENTS | TN_READS_PARAMETERS, WRITES = TN_WRITES_GRADIENTS | TN_WRITES_PARAMETERS };
+tn_status tn_require_all_pieces(tn_instance *self, const tn_tensor *tensor) {
+    const tn_call *call = tn_instance_of(self)->call;
+    if (!tensor || !(tn_piece_of(tn_local(tensor)) || (tn_leaf_of(tensor) && tn_leaf_of(tensor)->piece))) return TN_OK;
+    if (call && call->slot->phase != TN_IN_LOAD && call->slot->phase != TN_IN_PASS)
+        return tn_require_all_ranks(self, "changes a tensor that ZeRO has sharded", false);
+    return tn_refuse(tn_engine_of(self)->error,
+                     "it changes a parameter or a state during a batch's load or passes, which not all "
+                     "replicas may run; set data_parallelism.zero_stage to 2 or less");
+}
 
 static bool needs_whole_weights(const tn_plugin_instance *instance) {
-    return instance->module.descriptor.needs & (READS | WRITES) && instance->list->run->world.size > 1 &&
+    return instance->module.descriptor.needs & TN_NEEDS_WEIGHTS && instance->list->run->world.size > 1 &&
            instance->call->slot->ranks == TN_TOGETHER;
 }
 
-// What ZeRO has sharded is gathered when it is read, but an edit needs a weight that is whole.
-bool tn_gathers_whole_model(const tn_plugin_instance *instance) {
-    const tn_weights *weights = instance->list->weights;
-    const uint32_t needs = instance->module.descriptor.needs;
-    return (weights->sharded && needs & (READS | WRITES)) || (weights->zero_stage >= 2 && needs & WRITES);
-}
-
-// With nothing to gather, data replicas still all apply their gradients' scale: one that did so alone would round in
-// its own way.
+// Data replicas have nothing to gather, since ZeRO does so for each tensor that is read. But all apply their gradients'
+// scale: one that did so alone would round in its own way.
 static tn_status gather(tn_plugin_instance *instance, bool again) {
     tn_engine *engine = instance->caller.engine;
     const tn_weights *weights = instance->list->weights;
@@ -66,7 +67,7 @@ static tn_status gather(tn_plugin_instance *instance, bool again) {
             instance->gathers[i] =
                 (tn_gather){TN_WHOLE_EVERYWHERE, .owner = instance == weights->optimizer ? NULL : instance};
         instance->gathers[i].again = again;
-        if (tn_gathers_whole_model(instance))
+        if (weights->sharded)
             TN_TRY(tn_gather_open(engine, &instance->gathers[i], weights->items[i]));
         else
             tn_weight_gradient(engine, weights->items[i]);
@@ -78,9 +79,9 @@ static tn_status gather(tn_plugin_instance *instance, bool again) {
 tn_status tn_call_suspend(tn_instance *self) {
     tn_plugin_instance *instance = tn_instance_of(self);
     tn_engine *engine = tn_engine_of(self);
-    (void)tn_edits_commit(engine, instance->call->scope); // the error is sticky
     if (instance->call->slot->ranks == TN_TOGETHER && engine->error->status == TN_OK)
-        (void)tn_rounds_drain(instance->list->weights, engine); // likewise
+        (void)tn_rounds_drain(instance->list->weights, engine); // the error is sticky
+    (void)tn_edits_commit(engine, instance->call->scope);       // likewise
     for (int64_t i = 0; instance->gathers && needs_whole_weights(instance) && i < instance->list->weights->count; i++)
         (void)tn_gather_close(engine, &instance->gathers[i]); // likewise
     return engine->error->status;

@@ -11,6 +11,8 @@
 
 #include "host/plugins/instances.h"
 
+enum { TN_NEEDS_WEIGHTS = TN_READS_GRADIENTS | TN_WRITES_GRADIENTS | TN_READS_PARAMETERS | TN_WRITES_PARAMETERS };
+
 typedef struct tn_call {
     tn_plugin_instance *instance;
     const tn_slot *slot;
@@ -73,9 +75,9 @@ void *tn_call_context(tn_instance *self, const tn_slot *slot);
 tn_slot_ranks tn_call_ranks(tn_instance *self);
 // Refuses what all ranks must do, or do `together`, where they would not. The deed reads as "calls `freeze`".
 tn_status tn_require_all_ranks(tn_instance *self, const char *deed, bool together);
+// Before a plugin changes a tensor. If ZeRO has sharded that, every rank must be there to change its piece.
+tn_status tn_require_all_pieces(tn_instance *self, const tn_tensor *tensor);
 // Around a service that works on the weights as they are stored: the first commits the slot's edits and scatters what
 // was gathered for it, and the second gathers that again.
 tn_status tn_call_suspend(tn_instance *self);
 tn_status tn_call_resume(tn_instance *self);
-// Whether every rank gathers all weights before each slot of the instance that all run together.
-bool tn_gathers_whole_model(const tn_plugin_instance *instance);

@@ -96,7 +96,7 @@ static tn_status check_change(tn_instance *self, const tn_batch *batch, const tn
 }
 
 static void *edit_values(tn_instance *self, tn_tensor *tensor, tn_dtype dtype) {
-    if (check_change(self, NULL, tensor) != TN_OK) return NULL;
+    if (check_change(self, NULL, tensor) != TN_OK || tn_require_all_pieces(self, tensor) != TN_OK) return NULL;
     return declared(self, tensor, true) ? tn_edit(tn_engine_of(self), tensor, dtype) : NULL;
 }
 
@@ -105,8 +105,7 @@ static tn_tensor *retain(tn_instance *self, tn_tensor *tensor) {
     if (!tensor || (tn_body_of(tn_local(tensor))->pending && !tn_materialize(tn_engine_of(self), tn_local(tensor))))
         return NULL;
     // A view of a weight that ZeRO has gathered would go stale, whereas a mere handle acquires the values at each use.
-    const tn_buffer *buffer = tn_body_of(tn_local(tensor))->buffer;
-    if (buffer && buffer->gathered && tn_leaf_of(tensor)) tn_drop_values(tn_local(tensor));
+    if (tn_leaf_of(tensor) && tn_piece_of(tn_local(tensor))) tn_drop_values(tn_local(tensor));
     tn_instance_of(self)->retained++;
     tn_instance_of(self)->activations += tn_tape_is_activation(tn_engine_of(self), tensor);
     return tn_retain(tensor);

@@ -66,11 +66,13 @@ static tn_tensor *shaped_state(tn_instance *self, const tn_parameter *parameter,
 
 static tn_status move_toward(tn_instance *self, tn_tensor *to, tn_tensor *from, double share) {
     TN_TRY(tn_require_all_ranks(self, "calls `move_toward`", false));
+    TN_TRY(tn_require_all_pieces(self, to));
     return tn_move_toward(tn_engine_of(self), to, from, share);
 }
 
 static tn_status add_scaled(tn_instance *self, tn_tensor *to, tn_tensor *from, double factor) {
     TN_TRY(tn_require_all_ranks(self, "calls `add_scaled`", false));
+    TN_TRY(tn_require_all_pieces(self, to));
     return tn_add_scaled(tn_engine_of(self), to, from, factor);
 }
 

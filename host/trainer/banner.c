@@ -18,8 +18,9 @@ void tn_print_banner(const tn_worker *worker) {
                              : "fp32",
            slow ? " (slow: no instructions for it here, so it only saves memory)" : "");
     if (run->world.size > 1) tn_say("ranks   %s", tn_describe_layout(worker).text);
+    const tn_weights *weights = &worker->model.weights;
     int64_t parameters = 0, adapted = 0;
-    TN_EACH(weight, &worker->model.weights) {
+    TN_EACH(weight, weights) {
         if (tn_weight_is_buffer(weight)) continue;
         parameters += weight->declarer ? 0 : weight->parameter.value->count;
         adapted += weight->name_in_adapter ? weight->parameter.value->count : 0;
@@ -51,7 +52,8 @@ void tn_print_banner(const tn_worker *worker) {
             tn_say("rows    %s couples rows, so the result depends on the number of data replicas%s",
                    instance->choice.id, tn_couples_micro_batch(instance) ? " and on micro_batch_size" : "");
     TN_EACH(instance, &worker->instances)
-        if (instance->hook && worker->model.weights.zero_stage >= 2 && tn_gathers_whole_model(instance))
+        if (instance->hook && instance->module.descriptor.needs & TN_NEEDS_WEIGHTS && weights->sharded &&
+            weights->zero_stage >= 2)
             tn_say("warning: %s needs whole parameters or gradients, so each rank gathers the whole model for it",
                    instance->choice.id);
     char hooks[512] = "";

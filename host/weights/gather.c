@@ -61,7 +61,7 @@ tn_status tn_gather_open(tn_engine *engine, tn_gather *gather, tn_weight *weight
     weight->gradient = tn_retain(gradient);
     weight->copy = value == gather->usual.master ? tn_retain(weight->copy) : NULL;
     weight->cut = (tn_cut){0};
-    weight->piece = NULL;
+    weight->leaf.piece = NULL;
     weight->zero_stage = 0;
     weight->leaf.storage = &tn_resident_storage;
     return TN_OK;
@@ -106,13 +106,13 @@ static tn_status keep_changes(tn_engine *engine, const tn_gather *gather, tn_wei
         if (whole) TN_TRY(keep_state(engine, weight, state));
     }
     if (!tn_weight_is_here(weight) || weight->parameter.fixed || shown->master == weight->master) return TN_OK;
-    if (!whole && !weight->piece) {
+    if (!whole && !weight->leaf.piece) {
         weight->awaits_pieces = true;
         const bool scaled = weight->has_gradient && weight->gradient_scale != gather->usual.gradient_scale;
         return scaled && weight->zero_stage < 2 ? scale_other_pieces(engine, gather, weight) : TN_OK;
     }
-    tn_tensor *values = weight->piece ? weight->piece : weight->master;
-    if (whole) TN_TRY(keep(engine, weight, values, weight->piece != NULL, shown->master));
+    tn_tensor *values = weight->leaf.piece ? weight->leaf.piece : weight->master;
+    if (whole) TN_TRY(keep(engine, weight, values, weight->leaf.piece != NULL, shown->master));
     if (whole && weight->has_gradient)
         TN_TRY(keep(engine, weight, weight->gradient, weight->zero_stage >= 2, shown->gradient));
     return tn_weight_written(engine, weight);
@@ -128,7 +128,7 @@ tn_status tn_gather_close(tn_engine *engine, tn_gather *gather) {
     weight->gradient = usual->gradient;
     weight->copy = usual->copy;
     weight->cut = usual->cut;
-    weight->piece = usual->piece;
+    weight->leaf.piece = usual->leaf.piece;
     weight->zero_stage = usual->zero_stage;
     weight->leaf.storage = usual->leaf.storage;
     if (weight->parameter.frozen) tn_hold(&weight->gradient, NULL);

@@ -18,16 +18,19 @@ tn_tensor tn_gradient_shape(const tn_engine *engine, const tn_weight *weight) {
     return weight->zero_stage >= 2 ? tn_piece_shape(weight->master, engine->groups[TN_ZERO_GROUP]) : *weight->master;
 }
 
+// The handle stays the same, since a plugin may have it.
+static void give_memory(tn_engine *engine, tn_weight *weight) {
+    const tn_tensor like = tn_gradient_shape(engine, weight);
+    tn_tensor *memory = tn_weight_new_tensor(engine, weight, &like, TN_F32, TN_ROLE_GRADIENT);
+    if (memory && weight->gradient)
+        tn_share_buffer(weight->gradient, memory);
+    else if (memory)
+        tn_hold(&weight->gradient, memory);
+}
+
 tn_tensor *tn_weight_held_gradient(tn_engine *engine, tn_weight *weight, bool *accumulate) {
-    if (!weight->gradient || !tn_body_of(weight->gradient)->buffer) {
-        const tn_tensor like = tn_gradient_shape(engine, weight);
-        tn_tensor *memory = tn_weight_new_tensor(engine, weight, &like, TN_F32, TN_ROLE_GRADIENT);
-        if (!memory) return NULL;
-        if (weight->gradient)
-            tn_share_buffer(weight->gradient, memory); // a plugin may have the handle
-        else
-            tn_hold(&weight->gradient, memory);
-    }
+    const bool has_memory = weight->gradient && tn_body_of(weight->gradient)->buffer;
+    if (!has_memory && TN_SCOPED(engine, give_memory(engine, weight)) != TN_OK) return NULL;
     *accumulate = weight->has_gradient;
     weight->has_gradient = true;
     weight->gradient_scale = 1;

@@ -39,11 +39,11 @@ static bool is_needed(const tn_weight *weight, tn_layer_use use) {
 
 static bool has_values(const tn_weight *weight, bool exact) {
     const tn_tensor *values = weight->gathered[weight->lent].tensor;
-    return values && (!exact || values->dtype == weight->piece->dtype);
+    return values && (!exact || values->dtype == weight->leaf.piece->dtype);
 }
 
 static uint32_t values_request(const tn_weight *weight, tn_layer_use use, uint32_t when) {
-    if (!weight->piece || !is_needed(weight, use)) return 0;
+    if (!weight->leaf.piece || !is_needed(weight, use)) return 0;
     const bool exact = weight->used_exactly || is_looked_up(weight, use);
     return has_values(weight, exact) ? 0 : when << weight->lent | (exact ? EXACT : 0);
 }
@@ -67,7 +67,7 @@ static tn_status let_go_if_unneeded(tn_engine *engine, tn_weight *weight) {
 static tn_status start_gather(tn_engine *engine, tn_weight *weight, bool lent, bool exact) {
     const tn_stand_in reference = weight->list->reference;
     const tn_state *state = lent ? tn_weight_find_state(weight, reference.owner, reference.state) : NULL;
-    tn_tensor *piece = state ? state->tensor : weight->piece;
+    tn_tensor *piece = state ? state->tensor : weight->leaf.piece;
     const tn_dtype narrow = weight->leaf.narrow.values.dtype;
     tn_transit *values = &weight->gathered[lent];
     TN_TRY(let_go(engine, weight, lent));
@@ -184,7 +184,7 @@ tn_status tn_rounds_drain(tn_weights *weights, tn_engine *engine) {
 tn_tensor *tn_rounds_values(tn_engine *engine, tn_weight *weight, bool exact) {
     tn_group *group = engine->groups[TN_ZERO_GROUP];
     tn_transit *values = &weight->gathered[weight->lent];
-    if (!weight->piece) return tn_fail_null(engine->error, "%s has no values yet", weight->parameter.name);
+    if (!weight->leaf.piece) return tn_fail_null(engine->error, "%s has no values yet", weight->parameter.name);
     if (!has_values(weight, exact)) {
         weight->used_exactly |= exact && values->tensor;
         errand own = {.weight = weight, .request = (uint32_t)NOW << weight->lent | (exact ? EXACT : 0)};

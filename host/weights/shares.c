@@ -3,8 +3,8 @@
 #include "host/engine/compute.h"
 
 tn_holding tn_holding_of_values(const tn_weight *weight) {
-    return (tn_holding){weight, weight->piece ? weight->piece : weight->master, weight->zero_stage == 3, .values = true,
-                        .alike = !tn_weight_is_buffer(weight)};
+    return (tn_holding){weight, weight->leaf.piece ? weight->leaf.piece : weight->master, weight->zero_stage == 3,
+                        .values = true, .alike = !tn_weight_is_buffer(weight)};
 }
 
 tn_holding tn_holding_of_state(const tn_weight *weight, const void *owner, const char *name, const tn_tensor *shape) {

@@ -135,7 +135,7 @@ const tn_storage tn_resident_storage = {fill_master,     acquire_resident, resid
 void tn_weight_unload(tn_weight *weight) {
     tn_drop_values(weight->master);
     tn_hold(&weight->copy, NULL);
-    tn_hold(&weight->piece, NULL);
+    tn_hold(&weight->leaf.piece, NULL);
     tn_release(weight->leaf.narrow.memory);
     weight->leaf.narrow = (tn_narrow){0};
 }
@@ -144,7 +144,7 @@ void tn_weight_unload(tn_weight *weight) {
 static tn_status keep_narrow(tn_engine *engine, tn_weight *weight, tn_tensor *values) {
     if (!values) return tn_failure(engine->error);
     tn_weight_unload(weight);
-    tn_hold(is_in_pieces(weight) ? &weight->piece : &weight->leaf.narrow.memory, values);
+    tn_hold(is_in_pieces(weight) ? &weight->leaf.piece : &weight->leaf.narrow.memory, values);
     weight->leaf.narrow.values = tn_rows(values, 0);
     weight->leaf.storage = tn_storage_for(weight, true);
     return TN_OK;
@@ -152,7 +152,7 @@ static tn_status keep_narrow(tn_engine *engine, tn_weight *weight, tn_tensor *va
 
 static tn_status keep_piece_of_codes(tn_engine *engine, tn_weight *weight) {
     if (!is_in_pieces(weight)) return TN_OK;
-    tn_hold(&weight->piece, kept_of(engine, weight, weight->leaf.narrow.memory));
+    tn_hold(&weight->leaf.piece, kept_of(engine, weight, weight->leaf.narrow.memory));
     tn_hold(&weight->leaf.narrow.memory, NULL);
     return engine->error->status;
 }
@@ -164,7 +164,7 @@ static tn_status keep_master(tn_engine *engine, tn_weight *weight, tn_tensor *va
     TN_TRY(tn_rounds_forget(engine, weight));
     tn_weight_unload(weight);
     if (is_in_pieces(weight))
-        tn_hold(&weight->piece, values);
+        tn_hold(&weight->leaf.piece, values);
     else
         tn_share_buffer(weight->master, values);
     weight->leaf.storage = tn_storage_for(weight, false);
@@ -206,8 +206,8 @@ static tn_tensor *acquire_narrow(tn_engine *engine, tn_leaf *leaf, tn_dtype dtyp
 static tn_tensor *widened(tn_engine *engine, tn_weight *weight) {
     if (weight->leaf.narrow.values.dtype == TN_4_BIT)
         return kept_of(engine, weight, acquire_narrow(engine, &weight->leaf, TN_F32));
-    return weight->piece ? converted(engine, weight, weight->piece, TN_F32)
-                         : acquire_narrow(engine, &weight->leaf, TN_F32);
+    return weight->leaf.piece ? converted(engine, weight, weight->leaf.piece, TN_F32)
+                              : acquire_narrow(engine, &weight->leaf, TN_F32);
 }
 
 static tn_status make_resident(tn_engine *engine, tn_leaf *leaf) {
@@ -224,7 +224,7 @@ tn_status tn_weights_narrow_frozen(tn_weights *weights, tn_engine *engine) {
         if (!weight->leaf.frozen || weight->leaf.storage != tn_storage_for(weight, false) ||
             tn_weight_is_buffer(weight))
             continue;
-        tn_tensor *values = weight->piece ? weight->piece : weight->master;
+        tn_tensor *values = weight->leaf.piece ? weight->leaf.piece : weight->master;
         // A view that a plugin has retained would not follow the weight once that learns again.
         const bool lossless = !weight->updates && tn_body_of(values)->buffer->references == 1;
         const tn_dtype dtype = if_16_bit(weight->frozen_dtype ? weight->frozen_dtype
@@ -259,8 +259,8 @@ static tn_status fill_piece(tn_engine *engine, tn_leaf *leaf, const void *values
     tn_weight *weight = tn_weight_at(leaf);
     const tn_scope scope = tn_scope_open(engine);
     weight->exact_dtype = if_16_bit(dtype);
-    if (tn_hold(&weight->piece, new_values(engine, weight, TN_F32)))
-        (void)write_shard(engine, weight->piece, true, weight, values, dtype, seed); // closing reports it
+    if (tn_hold(&weight->leaf.piece, new_values(engine, weight, TN_F32)))
+        (void)write_shard(engine, weight->leaf.piece, true, weight, values, dtype, seed); // closing reports it
     return tn_scope_close(engine, scope);
 }
 

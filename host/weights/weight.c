@@ -58,7 +58,7 @@ void tn_weights_free(tn_weights *weights) {
         tn_release(weight->copy);
         tn_release(weight->leaf.narrow.memory);
         tn_release(weight->gradient);
-        tn_release(weight->piece);
+        tn_release(weight->leaf.piece);
         tn_release(weight->gathered[0].tensor);
         tn_release(weight->gathered[1].tensor);
         tn_release(weight->unreduced);
@@ -72,7 +72,7 @@ void tn_weights_free(tn_weights *weights) {
 
 // The memory changes hands under the handles, so that all of them, a plugin's too, see the other values.
 static void swap_memory(const tn_weight *weight, const tn_state *state) {
-    tn_buffer *one = tn_body_of(weight->piece ? weight->piece : weight->master)->buffer,
+    tn_buffer *one = tn_body_of(weight->leaf.piece ? weight->leaf.piece : weight->master)->buffer,
               *other = tn_body_of(state->tensor)->buffer;
     const tn_buffer first = *one;
     one->data = other->data, one->block = other->block, one->within = other->within;
@@ -98,7 +98,7 @@ tn_status tn_weights_swap(tn_weights *weights, tn_engine *engine, tn_stand_in st
         if (!state || !tn_weight_is_here(weight) || weight->parameter.fixed) continue;
         if (state->shaped) return tn_fail(engine->error, "%s cannot stand in, having a shape of its own", state->name);
         TN_TRY(tn_weight_writing(engine, weight));
-        if (state->piece && !weight->piece)
+        if (state->piece && !weight->leaf.piece)
             TN_TRY(TN_SCOPED(engine, swap_piece(engine, weight, state)));
         else
             swap_memory(weight, state);
@@ -113,10 +113,10 @@ tn_status tn_weights_lend_state(tn_weights *weights, tn_engine *engine, bool len
         const tn_state *state = tn_weight_find_state(weight, weights->reference.owner, weights->reference.state);
         if (!state || weight->lent == lent) continue;
         if (lent) TN_TRY(tn_weight_writing(engine, weight));
-        if (!weight->piece && state->tensor->count != weight->master->count)
+        if (!weight->leaf.piece && state->tensor->count != weight->master->count)
             return tn_refuse(engine->error,
                              "a plugin that needs whole parameters cannot run the reference in this layout");
-        if (!weight->piece) swap_memory(weight, state);
+        if (!weight->leaf.piece) swap_memory(weight, state);
         weight->lent = lent;
     }
     return TN_OK;
@@ -165,11 +165,6 @@ tn_tensor *tn_weight_show(tn_engine *engine, tn_weight *weight, tn_tensor *tenso
         tn_body_of(shown)->piece_of = &weight->leaf;
     }
     return weight->cut.parts ? tn_sharded(engine, weight->parameter.value, weight->cut, shown) : shown;
-}
-
-tn_tensor *tn_piece_of(const tn_tensor *shown) {
-    const tn_weight *weight = tn_weight_at(tn_leaf_of(shown));
-    return !weight ? tn_body_of(shown)->piece : weight->leaf.narrow.values.dtype ? NULL : weight->piece;
 }
 
 tn_state *tn_weight_find_state(const tn_weight *weight, const void *owner, const char *name) {
@@ -227,7 +222,7 @@ static int64_t bytes_of(const tn_tensor *tensor) { return tensor && tn_body_of(t
 
 tn_footprint tn_weight_footprint(const tn_weights *weights, const tn_weight *weight) {
     tn_footprint bytes = {bytes_of(weight->master) +
-                              bytes_of(weight->piece ? weight->piece : weight->leaf.narrow.memory),
+                              bytes_of(weight->leaf.piece ? weight->leaf.piece : weight->leaf.narrow.memory),
                           bytes_of(weight->copy), bytes_of(weight->gradient), 0, 0};
     for (const tn_state *state = weight->states; state < weight->states + weight->state_count; state++)
         *(state->owner == weights->optimizer ? &bytes.optimizer : &bytes.hooks) += bytes_of(state->tensor);

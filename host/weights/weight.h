@@ -56,7 +56,6 @@ typedef struct tn_weight {
 
     // Held: what this rank has of it. The others, and the states, are shaped as the master, unless they are pieces.
     tn_tensor *master;   // fp32; a mere handle while it is narrow or in pieces
-    tn_tensor *piece;    // of the values, at ZeRO's stage 3: fp32, or as they are stored narrow
     tn_tensor *copy;     // in the engine's 16-bit type, once a product has used it
     tn_tensor *gradient; // fp32, once it has had one
     // A step's first gradient overwrites the last step's, so nothing is zeroed.
@@ -176,8 +175,6 @@ tn_tensor *tn_weight_new_tensor(tn_engine *engine, const tn_weight *weight, cons
                                 tn_role role);
 // One of its tensors, which may be a piece, as plugins see it: with the parameter's shape. NULL gives NULL.
 tn_tensor *tn_weight_show(tn_engine *engine, tn_weight *weight, tn_tensor *tensor, bool piece);
-// The piece that this rank has of what a plugin sees, or NULL if it is not kept in pieces of fp32.
-tn_tensor *tn_piece_of(const tn_tensor *shown);
 
 // NULL if it has none.
 tn_state *tn_weight_find_state(const tn_weight *weight, const void *owner, const char *name);

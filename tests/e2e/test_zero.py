@@ -13,6 +13,7 @@ from support.emulator import emulated
 from support.examples import with_examples
 from support.plugins import once
 from support.preferences import assert_same, dpo_run, grpo_run
+from support.python import script
 from support.ranks import (
     MODELS,
     assert_as_one_process,
@@ -117,7 +118,7 @@ def test_plugins_need_no_change(work, name):
     spread, changes = PLUGINS[name]
     settings = text_run(work, model=GPT2 | {"n_layer": 2}, batch_size=3, max_steps=3, eval_fraction=0.2) | changes
     job = assert_as_one_process(work, with_examples(settings), spread)
-    assert ("meddler needs whole parameters" in job.stderr) == name.startswith("whole")
+    assert ("meddler needs whole parameters" in job.stderr) == (name == "whole tensors")
 
 
 def test_a_hook_reads_any_parameter_anywhere_even_on_one_rank_alone(work):
@@ -127,6 +128,37 @@ def test_a_hook_reads_any_parameter_anywhere_even_on_one_rank_alone(work):
     ours, theirs = (np.array(re.findall(r"squares (\S+) (\S+) (\S+)", it.stderr), float) for it in (job, alone))
     assert ours.shape == (4, 3)
     np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+
+
+EDITOR = """
+import numpy as np
+def tilt(tensor):
+    values = tensor.numpy()
+    tensor[...] = values * np.linspace(0.9, 1.1, values.size).reshape(values.shape)
+class Editor(Callback):
+    def before_optimizer_step(self, model):
+        for parameter in model.parameters():
+            tilt(parameter.grad), tilt(parameter.data)
+            parameter.grad[0] = 0
+class Hasty(SchedulerHook):
+    def before_forward(self, scheduler, inputs):
+        tilt(first[0].data)
+class Finder(Callback):
+    def on_train_start(self, model):
+        first.append(model.parameters()[0])
+first, Hasty.needs = [], ["writes_parameters"]
+Trainer(args=args, callbacks=CALLBACKS).train()
+"""
+
+
+@once
+def test_a_hook_edits_pieces_between_passes_but_not_in_one(work):
+    settings, editing = text_run(work, max_steps=2), EDITOR.replace("CALLBACKS", "[Editor()]")
+    job = script(work, editing, settings | zero(3, 3), launcher=ranks.mpirun(3))
+    assert_same_run(job, script(work, editing, settings))
+    assert "whole model" not in job.stderr
+    hasty = EDITOR.replace("CALLBACKS", "[Finder(), Hasty()]")
+    assert "zero_stage to 2" in script(work, hasty, settings | zero(3), status=1, launcher=ranks.mpirun(2)).stderr
 
 
 @once
