@@ -533,10 +533,10 @@ typedef struct tn_update_target {
     int64_t count;
     float gradient_scale, learning_rate, weight_decay;
     // Adam's.
+    bool decoupled_decay;
     float *mean, *square; // [count]
     double beta1, beta2, epsilon;
     int64_t step; // from 1
-    bool decoupled_decay;
     // SGD's.
     float *velocity; // [count], optional
     float momentum;

@@ -210,7 +210,9 @@ def count_a_step(tmp_path, workload, **emulation):
     log = tmp_path / "log"
     done = host("bench", workload, "--device=cuda", env=emulated(dry=1, mib=81000, log=log, **emulation))
     assert done.returncode == 0, done.stderr
-    between_waits = [len(re.findall(r"^(kernel|\w*product) ", it, re.MULTILINE)) for it in log.read_text().split("wait\n")]
+    between_waits = [
+        len(re.findall(r"^(kernel|\w*product) ", it, re.MULTILINE)) for it in log.read_text().split("wait\n")
+    ]
     return done.stdout, read_log(log), statistics.mode(count for count in between_waits if count > 50)
 
 

@@ -50,9 +50,7 @@ static tn_tensor *run_block(tn_instance *self, int64_t block, tn_tensor *x) {
     case TWICE: first = attend(self, q, k, k); return ops->multiply(self, first, v);
     case TURNED_LATE: first = attend(self, q, k, v); return ops->add(self, first, turn(self, k));
     case UNUSED: return ops->gate(self, q, k, TN_SILU);
-    case RESHAPED:
-        first = turn(self, turn(self, q));
-        return attend(self, first, ops->reshape(self, k, 3, x->shape), v);
+    case RESHAPED: first = turn(self, turn(self, q)); return attend(self, first, ops->reshape(self, k, 3, x->shape), v);
     case FOURTH: first = project(self, x, block, 1); return ops->gate(self, attend(self, v, q, k), first, TN_GELU);
     default: first = turn(self, q); return attend(self, first, turn(self, k), v);
     }
