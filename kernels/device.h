@@ -53,6 +53,7 @@ struct tn_device {
     bool counting;                 // it computes nothing, and only counts memory
     bool under_test;               // the harness is checking it, so no fast path is to check itself and give way
     void *stream;                  // CUDA's, for plugins' own kernels; otherwise NULL
+    const char *autotune_file;     // or NULL; lets it choose algorithms by timing, if it keeps the choices there
     struct tn_meter *meter;        // while it is being timed
     const char *volatile launched; // the kernel that is being launched, or NULL; for a crash report
     int64_t memory_bytes;          // all that this process may have of it, in use or not

@@ -157,6 +157,10 @@ tn_status tn_check_changes(const tn_run_state *state, const char *checkpoint, js
                train);
     else if (train)
         object(&objections, train, "the run's place in train_dataset would mean nothing");
+    const tn_device *device = state->instances->engine->device;
+    if (device->remote && device->autotune_file && json_object_get(old, "autotune_file") &&
+        !tn_path_exists(device->autotune_file))
+        tn_say("warning: the autotune_file is gone, so the run may round otherwise than it would have unbroken");
     if (eval && !*objections.message) tn_say("warning: %s, so evaluations will not compare with earlier ones", eval);
     if (!*objections.message) return arena->error->status;
     return tn_refuse(arena->error,

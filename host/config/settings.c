@@ -47,6 +47,7 @@ static const tn_option keys[] = {
     TN_INTEGER(S, seed, "42", -INFINITY, INFINITY, "of every random choice"),
     TN_TEXT(S, output_dir, DEFAULT_OUTPUT, NULL, "where the run writes"),
     TN_TEXT(S, cache_dir, "", NULL, "where tokenized data is kept, rather than in $XDG_CACHE_HOME/tenter"),
+    TN_TEXT(S, autotune_file, "", NULL, "on a GPU, time products' algorithms and keep the choices here"),
     TN_TEXT(S, device, "auto", NULL, "where it computes"),
     NESTED_FLAG("mixed_precision.bf16", bf16, "false", "bf16 activations and products"),
     NESTED_FLAG("mixed_precision.fp16", fp16, "", "fp16 activations and products, with a dynamic loss scale"),
@@ -347,6 +348,9 @@ tn_status tn_settings_read(tn_arena *arena, const tn_node *tree, tn_settings *se
     TN_TRY(read_chat_template(arena, tn_node_find(tree, "chat_template"), &settings->chat_template));
     if (!(settings->output_dir = tn_settings_output_dir(arena, tree))) return tn_failure(arena->error);
     if (settings->cache_dir && !(settings->cache_dir = tn_option_path(arena, tn_node_find(tree, "cache_dir"))))
+        return tn_failure(arena->error);
+    if (settings->autotune_file &&
+        !(settings->autotune_file = tn_option_path(arena, tn_node_find(tree, "autotune_file"))))
         return tn_failure(arena->error);
     TN_TRY(read_shard_size(arena->error, settings));
     TN_TRY(read_model(arena, tree, settings));

@@ -30,7 +30,7 @@ typedef struct tn_settings {
     double warmup_ratio, warmup_part, eval_part, logging_part, save_part;
     const char *async_save, *max_shard_size; // or NULL
     int64_t shard_bytes;                     // what the latter comes to
-    const char *device, *output_dir, *frozen_dtype, *cache_dir;
+    const char *device, *output_dir, *frozen_dtype, *cache_dir, *autotune_file;
     int64_t bf16, fp16, gradient_checkpointing, fuse_optimizer, fuse_model, default_hooks;
     double initial_scale;
     int64_t growth_interval, hysteresis;

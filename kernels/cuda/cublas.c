@@ -6,10 +6,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "kernels/cuda/autotune.h"
 #include "kernels/cuda/fast_paths.h"
 
 enum { A, B, C, D, MATRICES };
-enum { WORKSPACE_BYTES = 32 << 20, CACHED_PLANS = 1024, PROBES = 8 };
+enum { WORKSPACE_BYTES = 32 << 20, CACHED_PLANS = 1024, PROBES = 8, TIMED_ALGORITHMS = 8 };
 
 // All that the choice of an algorithm depends on. It has no padding, so it can be compared as bytes.
 typedef struct form {
@@ -130,8 +131,9 @@ static void give_up(tn_device *device, plan *failed, cublasStatus_t result, cons
     (void)cudaGetLastError(); // forgets a launch that was refused
 }
 
-// It takes the heuristic's first choice, rather than timing several, so that a run repeats bit for bit.
-static tn_status choose(tn_device *device, plan *made, const form *wanted) {
+// The heuristic's first few algorithms for a plan that has been described. There may be none.
+static tn_status suggest(tn_device *device, plan *made, const form *wanted, cublasLtMatmulHeuristicResult_t *results,
+                         int most, int *count) {
     cublasLtMatmulPreferenceOpaque_t preference;
     TRY(cublasLtMatmulPreferenceInit, &preference);
     SET(MatmulPreference, &preference, MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t, WORKSPACE_BYTES);
@@ -141,16 +143,22 @@ static tn_status choose(tn_device *device, plan *made, const form *wanted) {
     for (int i = 0; i < MATRICES; i++)
         SET(MatmulPreference, &preference, MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i, uint32_t,
             wanted->operands[i].alignment);
-    cublasLtMatmulHeuristicResult_t best = {0};
-    int count = 0;
     const cublasStatus_t result = cublasLtMatmulAlgoGetHeuristic(
         tn_cuda_of(device)->cublas->handle, &made->operation, &made->layouts[A], &made->layouts[B], &made->layouts[C],
-        &made->layouts[D], &preference, 1, &best, &count);
+        &made->layouts[D], &preference, most, results, count);
     // Some versions answer an epilogue that they lack with "invalid value".
     const bool lacking = result == CUBLAS_STATUS_NOT_SUPPORTED ||
                          (result == CUBLAS_STATUS_INVALID_VALUE && wanted->epilogue != CUBLASLT_EPILOGUE_DEFAULT);
     if (result != CUBLAS_STATUS_SUCCESS && !lacking) give_up(device, made, result, "cublasLtMatmulAlgoGetHeuristic");
-    made->found = result == CUBLAS_STATUS_SUCCESS && count > 0 && best.state == CUBLAS_STATUS_SUCCESS;
+    if (result != CUBLAS_STATUS_SUCCESS) *count = 0;
+    return TN_OK;
+}
+
+static tn_status choose(tn_device *device, plan *made, const form *wanted) {
+    cublasLtMatmulHeuristicResult_t best = {0};
+    int count;
+    TN_TRY(suggest(device, made, wanted, &best, 1, &count));
+    made->found = count > 0 && best.state == CUBLAS_STATUS_SUCCESS;
     made->algorithm = best.algo;
     made->form = *wanted;
     return TN_OK;
@@ -212,6 +220,64 @@ static tn_status keep_if_fused(tn_device *device, plan *summing, const tn_matmul
     return TN_OK;
 }
 
+// Of a few runs, after one to warm up. It is infinite for an algorithm that fails.
+static tn_status time_plan(tn_device *device, plan *it, const tn_matmul_args *args, double *seconds) {
+    enum { RUNS = 5 };
+    tn_mark start, end;
+    bool works = submit(tn_cuda_of(device), it, args, 1) == CUBLAS_STATUS_SUCCESS;
+    TN_TRY(device->runtime->mark(device, &start));
+    for (int i = 0; i < RUNS && works; i++) works = submit(tn_cuda_of(device), it, args, 1) == CUBLAS_STATUS_SUCCESS;
+    if (!works) (void)cudaGetLastError(); // forgets a launch that was refused
+    TN_TRY(device->runtime->mark(device, &end));
+    TN_TRY(device->runtime->wait(device));
+    *seconds = device->runtime->seconds_between(device, start, end) + (works ? 0 : INFINITY);
+    return device->error->status;
+}
+
+// The timed runs write to a spare output, since a product may add to its own.
+static tn_status find_quickest(tn_device *device, plan it, tn_matmul_args args,
+                               const cublasLtMatmulHeuristicResult_t *results, int count, int *quickest) {
+    const struct operand *out = &it.form.operands[D];
+    const int64_t elements = (it.form.count - 1) * out->step + out->rows * out->stride;
+    tn_block *spare = tn_pool_take(&device->pool, elements * tn_dtype_size(args.out.dtype), device->error);
+    if (!spare) return TN_FAILED;
+    args.out.data = spare->data;
+    tn_status status = TN_OK;
+    double least = INFINITY, seconds;
+    *quickest = 0;
+    for (int i = 0; i < count && status == TN_OK; i++) {
+        if (results[i].state != CUBLAS_STATUS_SUCCESS) continue;
+        it.algorithm = results[i].algo;
+        status = time_plan(device, &it, &args, &seconds);
+        if (status == TN_OK && seconds < least) least = seconds, *quickest = i;
+    }
+    tn_pool_give(&device->pool, spare);
+    return status;
+}
+
+// A choice is a place in the heuristic's list, so its key has all that the list depends on.
+static tn_status autotune(tn_device *device, plan *it, const tn_matmul_args *args) {
+    const tn_cuda *cuda = tn_cuda_of(device);
+    cublasLtMatmulHeuristicResult_t results[TIMED_ALGORITHMS];
+    int count, choice;
+    TN_TRY(suggest(device, it, &it->form, results, TIMED_ALGORITHMS, &count));
+    if (count < 2) return TN_OK;
+    uint64_t key = tn_key(cuda->model, cublasLtGetVersion());
+    for (size_t i = 0; i < sizeof it->form; i++) key = tn_key(key, ((const uint8_t *)&it->form)[i]);
+    TN_TRY(tn_autotune_recall(device->autotune_file, key, &choice, device->error));
+    if (choice < 0) {
+        char sizes[80];
+        snprintf(sizes, sizeof sizes, "%" PRId64 " x %" PRId64 " x %" PRId64, args->m, args->n, args->k);
+        TN_TRY(find_quickest(device, *it, *args, results, count, &choice));
+        TN_TRY(tn_autotune_settle(device->autotune_file, key, &choice, sizes, device->error));
+    }
+    if (choice < 0 || choice >= count)
+        return tn_refuse(device->error, "%s has a choice that cuBLASLt does not offer; name a new autotune_file",
+                         device->autotune_file);
+    it->algorithm = results[choice].algo;
+    return TN_OK;
+}
+
 static tn_status try_form(tn_device *device, const tn_matmul_args *args, const form *wanted, float scale, bool *ran) {
     tn_cuda *cuda = tn_cuda_of(device);
     *ran = false;
@@ -223,6 +289,7 @@ static tn_status try_form(tn_device *device, const tn_matmul_args *args, const f
         TN_TRY(describe(device, chosen, wanted, args));
         TN_TRY(choose(device, chosen, wanted));
         if (sums && chosen->found && !tn_is_checking(device)) TN_TRY(keep_if_fused(device, chosen, args));
+        if (!sums && chosen->found && device->autotune_file) TN_TRY(autotune(device, chosen, args));
     }
     if (!chosen->found) return TN_OK;
     TN_TRY(point_at_epilogue(device, &chosen->operation, args));

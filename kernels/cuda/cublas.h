@@ -1,7 +1,8 @@
 // Row-major products on cuBLASLt, queued on the device's stream.
 //
-// The algorithm for each form of product (its sizes, types and alignment) is chosen by cuBLASLt's heuristic and never
-// by timing, so a run repeats bit for bit. Sums are fp32, and fp32 operands are not rounded to TF32.
+// The algorithm for each form of product (its sizes, types and alignment) is the first that cuBLASLt's heuristic
+// suggests, or the one that the device's autotune_file holds. Either way a run repeats bit for bit. Sums are fp32, and
+// fp32 operands are not rounded to TF32.
 #ifndef TN_CUDA_CUBLAS_H
 #define TN_CUDA_CUBLAS_H
 

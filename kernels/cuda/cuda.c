@@ -143,6 +143,7 @@ static tn_status start(tn_cuda *cuda, int index) {
                          card.major, card.minor, OLDEST_MAJOR);
     cuda->major = card.major;
     cuda->minor = card.minor;
+    cuda->model = tn_key_text(0, card.name);
     cuda->multiprocessors = card.multiProcessorCount;
     TN_CUDA_TRY(device, cudaSetDevice, index);
     TN_TRY(count_memory(cuda, card.name, index));

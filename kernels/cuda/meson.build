@@ -24,6 +24,7 @@ has_nccl = nccl.found() and cc.has_header_symbol('nccl.h', 'ncclCommSplit', depe
 # The emulator in tests/ builds these same files.
 cuda_host_sources = portable_sources + files(
     'attention.c',
+    'autotune.c',
     'convolution.c',
     'cublas.c',
     'cuda.c',

@@ -29,6 +29,7 @@ const emulated_card *card(void) {
         if (strcmp(cards[i].name, name ? name : "h100") == 0) chosen = cards[i];
     REQUIRE(chosen.name, "there is no card %s", name);
     chosen.reverse = setting("EMULATOR_REVERSE", 0);
+    chosen.quickest = (uint64_t)setting("EMULATOR_QUICKEST", 0);
     chosen.dry = setting("EMULATOR_DRY", 0);
     chosen.experts = (int)setting("EMULATOR_EXPERTS", 0);
     chosen.taken_bytes = setting("EMULATOR_TAKEN_MIB", 0) << 20;

@@ -6,7 +6,7 @@
 #include "kernels/random.h"
 #include "tests/emulator/emulator.h"
 
-enum { A, B, C, D, MATRICES, WORKSPACE_BYTES = 1 << 20 };
+enum { A, B, C, D, MATRICES, WORKSPACE_BYTES = 1 << 20, VARIANTS = 3 };
 
 // Column-major.
 typedef struct layout {
@@ -23,6 +23,7 @@ typedef struct product {
     problem problem;
     char *matrices[MATRICES], *bias, *aux, *workspace;
     float alpha, beta;
+    uint64_t variant;
     bool wrong_bias, wrong_gelu, wrong_sums;
 } product;
 
@@ -125,6 +126,7 @@ cublasStatus_t cublasLtDestroy(cublasLtHandle_t lightHandle) {
 }
 
 // The algorithm that it gives relies on all that it was told: it holds the alignments, and a hash of the problem.
+// To that it adds the number of its variant. Variants differ in their speed and in their last bits.
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t operationDesc,
                                               cublasLtMatrixLayout_t Adesc, cublasLtMatrixLayout_t Bdesc,
                                               cublasLtMatrixLayout_t Cdesc, cublasLtMatrixLayout_t Ddesc,
@@ -152,7 +154,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle, cubl
     best.algo.data[5] = alignment_of(GET(MatmulDesc, operationDesc, MATMUL_DESC_EPILOGUE_AUX_POINTER, void *));
     best.algo.data[6] = best.workspaceSize;
     best.algo.data[7] = hash_of(&it);
-    heuristicResultsArray[(*returnAlgoCount)++] = best;
+    for (; *returnAlgoCount < tn_min(requestedAlgoCount, VARIANTS); best.algo.data[7]++)
+        heuristicResultsArray[(*returnAlgoCount)++] = best;
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -208,6 +211,7 @@ static void run_product(void *arguments) {
     const layout *c = &it->layouts[C], *d = &it->layouts[D];
     for (int i = 0; i < MATRICES; i++)
         require_device_memory(job->matrices[i], (size_t)bytes_of(&it->layouts[i]), "a product's matrix");
+    if (card()->quickest && job->variant != card()->quickest) take_long();
     if (card()->dry) return;
     if (job->workspace) memset(job->workspace, 0xff, 256);
     for (int64_t index = 0; index < d->count; index++) {
@@ -260,18 +264,20 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                               size_t workspaceSizeInBytes, cudaStream_t stream) {
     if (call_fails()) return CUBLAS_STATUS_EXECUTION_FAILED;
     if (has_flaw("refuses")) return CUBLAS_STATUS_NOT_SUPPORTED;
-    const product job = {read_problem(computeDesc, (cublasLtMatrixLayout_t[]){Adesc, Bdesc, Cdesc, Ddesc}),
-                         {(char *)a, (char *)b, (char *)c, d},
-                         GET(MatmulDesc, computeDesc, MATMUL_DESC_BIAS_POINTER, char *),
-                         GET(MatmulDesc, computeDesc, MATMUL_DESC_EPILOGUE_AUX_POINTER, char *),
-                         workspace,
-                         *(const float *)alpha,
-                         *(const float *)beta,
-                         has_flaw("wrong_bias"),
-                         has_flaw("wrong_gelu"),
-                         has_flaw("wrong_bias_gradient")};
-    REQUIRE(lightHandle->open && algo && algo->data[7] == hash_of(&job.problem),
+    product job = {read_problem(computeDesc, (cublasLtMatrixLayout_t[]){Adesc, Bdesc, Cdesc, Ddesc}),
+                   {(char *)a, (char *)b, (char *)c, d},
+                   GET(MatmulDesc, computeDesc, MATMUL_DESC_BIAS_POINTER, char *),
+                   GET(MatmulDesc, computeDesc, MATMUL_DESC_EPILOGUE_AUX_POINTER, char *),
+                   workspace,
+                   *(const float *)alpha,
+                   *(const float *)beta,
+                   0,
+                   has_flaw("wrong_bias"),
+                   has_flaw("wrong_gelu"),
+                   has_flaw("wrong_bias_gradient")};
+    REQUIRE(lightHandle->open && algo && (job.variant = algo->data[7] - hash_of(&job.problem)) < VARIANTS,
             "the algorithm is for another problem");
+    job.alpha *= 1 + (float)job.variant * FLT_EPSILON;
     REQUIRE(c != d || Cdesc == Ddesc, "a product in place needs one descriptor for C and D");
     REQUIRE(workspaceSizeInBytes >= algo->data[6] && (uintptr_t)workspace % 256 == 0,
             "the workspace is too small, or misaligned");

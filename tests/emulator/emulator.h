@@ -8,6 +8,7 @@
 //   EMULATOR_MIB=N         the card's memory
 //   EMULATOR_TAKEN_MIB=N   how much of it other programs hold
 //   EMULATOR_CUDNN=1       the machine has cuDNN
+//   EMULATOR_QUICKEST=1|2  that one of cuBLASLt's algorithms is timed as by far the quickest
 //   EMULATOR_DRY=1         nothing runs, and every download gives ones: for counting at full size
 //   EMULATOR_EXPERTS=N     in a dry run, a download of 1 KiB or more is a router's picks instead, of each in turn
 //   EMULATOR_LOG=FILE      a line for each launch, copy, allocation, transfer and wait; in a job, of rank 0
@@ -37,6 +38,7 @@ typedef struct emulated_card {
     int major, minor, shared_bytes;
     bool epilogues, reverse, dry;
     int experts;
+    uint64_t quickest;
     int64_t memory_bytes, taken_bytes; // the first is what is left for this process
 } emulated_card;
 
@@ -75,6 +77,8 @@ bool is_host_pointer(uint64_t word);
 
 // Runs `run` later, on a copy of the arguments.
 void enqueue(cudaStream_t stream, void (*run)(void *arguments), const void *arguments, size_t bytes);
+// Puts the clock of events forward, by far more than any work takes.
+void take_long(void);
 // Runs what the stream has queued, and nothing that it does not wait for.
 void catch_up(cudaStream_t stream);
 

@@ -145,10 +145,14 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
     return cudaSuccess;
 }
 
+static double added_seconds;
+
+void take_long(void) { added_seconds += 100; }
+
 static void stamp(void *arguments) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    (*(cudaEvent_t *)arguments)->seconds = (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+    (*(cudaEvent_t *)arguments)->seconds = added_seconds + (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
