@@ -98,7 +98,8 @@ tn_status tn_case_convolution(tn_trial *trial) {
                                                 {.windows = {2, 3, {12, 7, 2, 3, 6}, {11, 7, 2, 3, 6}}, 16}};
     tn_convolution_args args = {.windows = draw_windows(trial, false)};
     if (!trial->real) args.windows.channels = tn_trial_size(trial, 17, 9);
-    args.outputs = trial->real ? 64 : tn_trial_size(trial, 17, 9);
+    if (trial->real) args.windows.samples /= 2; // which keeps the reference's time down
+    args.outputs = trial->real ? 32 : tn_trial_size(trial, 17, 9);
     trial->forms = TN_COUNT(forms);
     if (trial->form) args = forms[trial->form - 1];
     describe(trial, &args.windows);
