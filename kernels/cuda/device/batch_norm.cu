@@ -94,8 +94,8 @@ struct tiled_moments : tn_moments_args {
 
 // A plain sum of squares is too coarse where the mean is far larger than the deviation. So values are taken relative to
 // the mean of a sample of rows, which every block finds for itself.
-// Hot: 16-byte loads, 24 warps.
-static __global__ void __launch_bounds__(THREADS, 3) moments(const tiled_moments args) {
+// Hot: 16-byte loads, 16 warps.
+static __global__ void __launch_bounds__(THREADS, 2) moments(const tiled_moments args) {
     const place own = args.shape.in_row(threadIdx.x / ACROSS * args.rows / DOWN);
     pack origin = own_pack(sum_in_block(load(args.x, own), {})), sum = {}, squares = {};
     UNROLLED(i, PACK) origin[i] /= DOWN;
