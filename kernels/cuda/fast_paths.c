@@ -26,18 +26,22 @@ typedef struct tn_fast_paths {
 
 static tn_fast_paths *state_of(const tn_device *device) { return ((const tn_cuda *)device)->fast_paths; }
 
+static bool is_word(const char *name, const char *word, size_t length) {
+    return length == strlen(name) && strncmp(word, name, length) == 0;
+}
+
 static tn_status avoid(tn_device *device, const char *word, size_t length) {
     char names[256] = "";
     bool known = false;
     for (int path = 0; path < TN_FAST_PATH_COUNT; path++) {
-        const bool named = length == strlen(paths[path].name) && strncmp(word, paths[path].name, length) == 0;
+        const bool named = is_word(paths[path].name, word, length) || is_word("all", word, length);
         state_of(device)->avoided[path] |= named;
         known |= named;
-        snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s", path ? ", " : "", paths[path].name);
+        snprintf(names + strlen(names), sizeof names - strlen(names), "%s, ", paths[path].name);
     }
-    return known ? TN_OK
-                 : tn_refuse(device->error, "TENTER_CUDA_AVOID has the unknown name \"%.*s\"; there are %s",
-                             (int)length, word, names);
+    if (known) return TN_OK;
+    return tn_refuse(device->error, "TENTER_CUDA_AVOID has the unknown name \"%.*s\"; there are %sand all", (int)length,
+                     word, names);
 }
 
 tn_status tn_fast_paths_open(tn_cuda *cuda) {

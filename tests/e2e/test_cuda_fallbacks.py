@@ -85,7 +85,7 @@ def test_a_thin_tail_takes_the_plain_product_without_a_warning(work):
 
 @pytest.mark.once
 def test_the_plain_product_matches_the_reference():
-    done = host("selftest", "--device=cuda", "--quick", "--op=grouped_matmul", env=avoiding("cublas", exact=True))
+    done = host("selftest", "--device=cuda", "--quick", "--op=grouped_matmul", env=avoiding("all", exact=True))
     assert done.returncode == 0, done.stdout + done.stderr
 
 
