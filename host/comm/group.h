@@ -12,8 +12,7 @@ typedef struct tn_group tn_group;
 // A transfer that goes on beside later work. Its memory is not to be touched or freed until it is finished.
 typedef struct tn_transfer {
     bool open;
-    void *handle;
-    int32_t parts; // for the module's use
+    void *handle, *memory; // the module's
 } tn_transfer;
 
 // A reduction of bytes, for groups over host memory: their bitwise or.
@@ -66,7 +65,7 @@ static inline int64_t tn_share_start(int64_t count, int64_t rank, int64_t size) 
 tn_status tn_all_reduce(tn_group *group, void *data, int64_t count, tn_dtype dtype, int32_t how, tn_transfer *transfer);
 // Rank r has the elements from starts[r] to starts[r + 1], and all get all. The transfer is optional.
 tn_status tn_all_gather(tn_group *group, void *data, const int64_t *starts, tn_dtype dtype, tn_transfer *transfer);
-// Rank r gets the sum of those elements. The group is not NULL. With a transfer, `out` may be those very elements.
+// Rank r gets the sum of those elements. The group is not NULL. With a transfer, `out` must be those very elements.
 tn_status tn_reduce_scatter(tn_group *group, void *out, const void *data, const int64_t *starts, tn_dtype dtype,
                             tn_transfer *transfer);
 tn_status tn_broadcast(tn_group *group, void *data, int64_t count, tn_dtype dtype, int32_t root);

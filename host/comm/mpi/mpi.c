@@ -82,55 +82,77 @@ static tn_status all_reduce(tn_group *group, void *data, int64_t count, tn_dtype
                     : CALL(group, MPI_Allreduce, MPI_IN_PLACE, data, (int)count, type_of(dtype), op, all);
 }
 
-static tn_status lay_out(tn_group *group, const int64_t *starts) {
+// `numbers` is [2,size]: counts and offsets.
+static tn_status lay_out(tn_group *group, const int64_t *starts, int *numbers) {
     for (int i = 0; i < group->size; i++) {
-        own(group)->numbers[i] = (int)(starts[i + 1] - starts[i]);
-        own(group)->numbers[group->size + i] = (int)starts[i];
+        numbers[i] = (int)(starts[i + 1] - starts[i]);
+        numbers[group->size + i] = (int)starts[i];
     }
     return check_count(group, starts[group->size]);
 }
 
-static void *at(const void *data, int64_t index, tn_dtype dtype) { return (char *)data + index * tn_dtype_size(dtype); }
+// What an all-gather or a reduce-scatter needs until its transfer is finished.
+typedef struct exchange {
+    char *terms; // of a reduce-scatter: the other ranks', one after another
+    void *sum;   // which they are then added to
+    int count;
+    tn_dtype dtype;
+    int numbers[]; // [4,size]: the counts and offsets of the shares, and of the terms
+} exchange;
 
-// An all-gather or a reduce-scatter that goes on beside later work is a call for each rank's elements. Those move in
-// few rounds, which matters since a round begins only when MPI is called; and Open MPI's own nonblocking reduce-scatter
-// passes everything through one rank.
-static MPI_Request *request_for_each(tn_group *group, const int64_t *starts, tn_transfer *transfer) {
-    if (check_count(group, starts[group->size]) != TN_OK) return NULL;
-    transfer->parts = group->size;
-    return transfer->handle = tn_allocate(group->error, group->size, sizeof(MPI_Request));
+static exchange *start_exchange(tn_group *group, const int64_t *starts, tn_transfer *transfer) {
+    exchange *it = transfer->memory =
+        tn_allocate(group->error, 1, (int64_t)(sizeof *it + 4 * sizeof(int) * (size_t)group->size));
+    return it && lay_out(group, starts, it->numbers) == TN_OK ? it : NULL;
 }
 
 static tn_status all_gather(tn_group *group, void *data, const int64_t *starts, tn_dtype dtype, tn_transfer *transfer) {
     MPI_Comm all = own(group)->communicator;
     if (!transfer) {
-        TN_TRY(lay_out(group, starts));
+        TN_TRY(lay_out(group, starts, own(group)->numbers));
         return CALL(group, MPI_Allgatherv, MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, data, own(group)->numbers,
                     own(group)->numbers + group->size, type_of(dtype), all);
     }
-    MPI_Request *requests = request_for_each(group, starts, transfer);
-    for (int i = 0; requests && i < group->size; i++)
-        TN_TRY(CALL(group, MPI_Ibcast, at(data, starts[i], dtype), (int)(starts[i + 1] - starts[i]), type_of(dtype), i,
-                    all, &requests[i]));
-    return requests ? TN_OK : tn_failure(group->error);
+    const exchange *it = start_exchange(group, starts, transfer);
+    if (!it) return tn_failure(group->error);
+    return CALL(group, MPI_Iallgatherv, MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, data, it->numbers,
+                it->numbers + group->size, type_of(dtype), all, request_of(transfer));
+}
+
+// Open MPI's nonblocking reductions take many rounds, each of which begins only when MPI is called, so they would
+// hardly overlap with anything. An all-to-all starts all its messages at once, and the terms are added when it is
+// finished.
+static tn_status start_reduce_scatter(tn_group *group, void *out, const void *data, const int64_t *starts,
+                                      tn_dtype dtype, tn_transfer *transfer) {
+    exchange *it = start_exchange(group, starts, transfer);
+    if (!it) return tn_failure(group->error);
+    int *sent = it->numbers, *received = sent + 2L * group->size;
+    const int count = (int)(starts[group->rank + 1] - starts[group->rank]);
+    it->terms = malloc((size_t)tn_max(tn_dtype_size(dtype) * count * (group->size - 1), 1));
+    it->sum = out, it->count = count, it->dtype = dtype;
+    if (!it->terms) return tn_fail(group->error, "out of memory");
+    for (int i = 0; i < group->size; i++) {
+        received[i] = count;
+        received[group->size + i] = count * (i - (i > group->rank));
+    }
+    sent[group->rank] = received[group->rank] = 0;
+    return CALL(group, MPI_Ialltoallv, data, sent, sent + group->size, type_of(dtype), it->terms, received,
+                received + group->size, type_of(dtype), own(group)->communicator, request_of(transfer));
+}
+
+static tn_status add_terms(tn_group *group, const exchange *it) {
+    for (int i = 0; i < group->size - 1 && it->count; i++)
+        TN_TRY(CALL(group, MPI_Reduce_local, it->terms + tn_dtype_size(it->dtype) * it->count * i, it->sum, it->count,
+                    type_of(it->dtype), op_of(group, it->dtype, TN_SUM)));
+    return TN_OK;
 }
 
 static tn_status reduce_scatter(tn_group *group, void *out, const void *data, const int64_t *starts, tn_dtype dtype,
                                 tn_transfer *transfer) {
-    MPI_Comm all = own(group)->communicator;
-    MPI_Op add = op_of(group, dtype, TN_SUM);
-    if (!transfer) {
-        TN_TRY(lay_out(group, starts));
-        return CALL(group, MPI_Reduce_scatter, data, out, own(group)->numbers, type_of(dtype), add, all);
-    }
-    MPI_Request *requests = request_for_each(group, starts, transfer);
-    for (int i = 0; requests && i < group->size; i++) {
-        const void *terms = at(data, starts[i], dtype);
-        TN_TRY(CALL(group, MPI_Ireduce, i == group->rank && terms == out ? MPI_IN_PLACE : terms,
-                    i == group->rank ? out : NULL, (int)(starts[i + 1] - starts[i]), type_of(dtype), add, i, all,
-                    &requests[i]));
-    }
-    return requests ? TN_OK : tn_failure(group->error);
+    if (transfer) return start_reduce_scatter(group, out, data, starts, dtype, transfer);
+    TN_TRY(lay_out(group, starts, own(group)->numbers));
+    return CALL(group, MPI_Reduce_scatter, data, out, own(group)->numbers, type_of(dtype), op_of(group, dtype, TN_SUM),
+                own(group)->communicator);
 }
 
 static tn_status broadcast(tn_group *group, void *data, int64_t count, tn_dtype dtype, int32_t root) {
@@ -155,10 +177,13 @@ static tn_status receive(tn_group *group, void *data, int64_t count, tn_dtype dt
 }
 
 static tn_status finish(tn_group *group, tn_transfer *transfer) {
-    if (!transfer->parts) return CALL(group, MPI_Wait, request_of(transfer), MPI_STATUS_IGNORE);
-    const tn_status status = CALL(group, MPI_Waitall, transfer->parts, transfer->handle, MPI_STATUSES_IGNORE);
-    free(transfer->handle);
-    transfer->parts = 0;
+    TN_TRY(CALL(group, MPI_Wait, request_of(transfer), MPI_STATUS_IGNORE));
+    exchange *it = transfer->memory;
+    if (!it) return TN_OK;
+    const tn_status status = add_terms(group, it);
+    free(it->terms);
+    free(it);
+    transfer->memory = NULL;
     return status;
 }
 
