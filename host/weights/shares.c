@@ -31,10 +31,6 @@ static tn_share held_by(const tn_layout *layout, const tn_holding *holding) {
     return holding->pieces ? piece_of(all, layout->in[TN_ZERO_GROUP]) : all;
 }
 
-tn_share tn_share_held(const tn_layout *layout, const tn_holding *holding) {
-    return tn_weight_is_here(holding->weight) ? held_by(layout, holding) : (tn_share){0};
-}
-
 tn_share tn_share_supplied(const tn_layout *layout, const tn_holding *holding, int32_t rank, int32_t to) {
     const tn_layout its = tn_layout_of(layout, rank);
     const int replicas = holding->pieces ? TN_REPLICA_GROUP : TN_DATA_GROUP;
@@ -78,11 +74,4 @@ static tn_status download(tn_engine *engine, const tn_holding *holding, tn_share
 
 tn_status tn_share_download(tn_engine *engine, const tn_holding *holding, tn_share share, void *to) {
     return share.count ? TN_SCOPED(engine, download(engine, holding, share, to)) : TN_OK;
-}
-
-tn_status tn_share_upload(tn_engine *engine, const tn_holding *holding, tn_share share, const void *from) {
-    if (!share.count) return TN_OK;
-    const tn_matrix to = on_device(engine, holding, share);
-    TN_TRY(engine->error->status);
-    return engine->device->runtime->upload(engine->device, to.data, from, share.count * tn_dtype_size(to.dtype));
 }

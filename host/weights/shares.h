@@ -1,5 +1,6 @@
 // Which elements of a weight, or of a state of one, a rank has, under any mix of pipeline, tensor and ZeRO sharding.
-// Saving and loading need to know nothing else about the layout. No function here calls a collective.
+// Saving needs to know nothing else about the layout, and no function here calls a collective. Loading is
+// tn_weight_fill and tn_state_fill, which read only this rank's elements of a whole tensor.
 #pragma once
 
 #include "host/parallel/layout.h"
@@ -29,17 +30,11 @@ typedef struct tn_share {
     int64_t first, count;
 } tn_share;
 
-// All that this rank has. It is empty on another stage.
-tn_share tn_share_held(const tn_layout *layout, const tn_holding *holding);
 // What a rank of the job supplies when the rank `to` wants the whole. Every element has one supplier, which is in the
 // same replica as `to` if any replica will do.
 tn_share tn_share_supplied(const tn_layout *layout, const tn_holding *holding, int32_t rank, int32_t to);
 // Where in the whole the share's element `own` is. *run is how many of the share follow it there, itself included.
 int64_t tn_share_index(tn_share share, int64_t own, int64_t *run);
 
-// Both take any stretch of what this rank holds, side by side in host memory. The download has ended once the device
-// has been waited for.
+// Any stretch of what this rank holds, side by side in host memory. It has ended once the device has been waited for.
 tn_status tn_share_download(tn_engine *engine, const tn_holding *holding, tn_share share, void *to);
-// To load from a whole tensor in memory, tn_weight_fill and tn_state_fill are enough; they touch only what this rank
-// holds. A weight's upload comes after a fill, and between tn_weight_writing and tn_weight_written.
-tn_status tn_share_upload(tn_engine *engine, const tn_holding *holding, tn_share share, const void *from);

@@ -76,6 +76,16 @@ def test_so_does_one_through_nccl(work, model, spread, reverse):
 
 @needs_nccl
 @once
+def test_4_bit_codes_cross_nccl_bit_for_bit(work):
+    settings = adapter_run(
+        work, new_base(work, LLAMA), frozen_dtype="nf4", max_steps=1, eval_dataset=None, device="cpu"
+    )
+    del settings["output_dir"]
+    assert_as_one_process(work, settings, zero(3) | {"device": "auto"}, env=emulated(exact=True, cards=2))
+
+
+@needs_nccl
+@once
 def test_a_layer_is_gathered_ahead_and_reduced_behind(work):
     """Both are queued on NCCL's own stream before the products that they are to overlap with."""
     log = work.path(".log")
@@ -136,6 +146,7 @@ def tilt(tensor):
     values = tensor.numpy()
     tensor[...] = values * np.linspace(0.9, 1.1, values.size).reshape(values.shape)
 class Editor(Callback):
+    needs = ["writes_gradients", "writes_parameters"]
     def before_optimizer_step(self, model):
         for parameter in model.parameters():
             tilt(parameter.grad), tilt(parameter.data)

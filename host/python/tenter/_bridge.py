@@ -52,7 +52,7 @@ def _keep_state(callback: Any, actions: dict[str, Action]) -> None:
 
 
 def _needs(callback: Callback, takes: set[str], limited: bool) -> int:
-    """Writing to the model is never a default, since it has ZeRO gather all of it."""
+    """Writing to the model is never a default."""
     needs = callback.needs
     if needs is None:
         needs = ["reads_gradients", "reads_parameters"] if "model" in takes else []
