@@ -8,6 +8,7 @@ import pytest
 from support.compare import assert_same_run
 from support.emulator import emulated, needs_toolkit
 from support.plugins import once
+from support.preferences import NARROW, assert_same, dpo_run
 from support.ranks import assert_as_one_process, layout, needs_mpi
 from support.samples import LLAMA, text_run
 from support.tenter import host
@@ -64,6 +65,11 @@ def test_joint_products_give_what_separate_ones_do_and_the_same_bits_when_recomp
         assert_same_run(joint, apart)
 
 
+def test_so_they_do_while_a_reference_model_borrows_the_weights_memory(work):
+    settings = dpo_run(work, model=NARROW | {"hidden_size": 32, "intermediate_size": 48})
+    assert_same(work.train(settings), work.train(settings | APART))
+
+
 @pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=[needs_toolkit, pytest.mark.slow, once])])
 def test_a_resumed_run_has_yet_to_move_its_weights_and_is_the_unbroken_one(work, where):
     settings = joint_run(work, optim="adamw", learning_rate=0.01, save_steps=2, save_total_limit=0, device=where)
@@ -72,6 +78,8 @@ def test_a_resumed_run_has_yet_to_move_its_weights_and_is_the_unbroken_one(work,
     unbroken, output = work.train(settings, env=env), work.path()
     shutil.copytree(unbroken.output, output, ignore=shutil.ignore_patterns("step-4", "model"))
     assert_same_run(work.train(settings | {"output_dir": str(output)}, "--resume", env=env), unbroken, tolerance=0)
+    exact = work.train(settings | APART | {"device": "cpu", "mixed_precision": {"bf16": False}})
+    np.testing.assert_allclose(unbroken.column("grad_norm"), exact.column("grad_norm"), rtol=0.05)
 
 
 @needs_mpi

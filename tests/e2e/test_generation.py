@@ -17,6 +17,7 @@ ATTENDER = {"model_type": "attender"}
 MODELS = {
     "gpt2": GPT2 | {"scale_attn_by_inverse_layer_idx": True, "initializer_range": 0.5},
     "mistral": LLAMA | {"model_type": "mistral", "sliding_window": 5},
+    "joint products": LLAMA | {"hidden_size": 32, "intermediate_size": 48},
     "fused, grouped and capped": ATTENDER | {"window": 3, "soft_cap": 1.5, "scale": 0.9},
     "biased and masked": ATTENDER | {"positions": "alibi", "masked_id": 9},
     "frequencies by length": ATTENDER | {"original_max_position_embeddings": 11},
