@@ -224,9 +224,9 @@ def test_generate_continues_what_the_model_has_learnt_beyond_its_context(work, t
 
 @once
 def test_bench_counts_a_steps_arithmetic():
-    shown = output_of("bench", "char", "--device=cpu", "--set=model.n_layer=1", "--set=batch_size=50")
-    gflop = float(re.search(r"^matmul +\d+ +[\d.]+ +([\d.]+)", shown, re.MULTILINE)[1])
-    assert gflop == pytest.approx(6 * 50 * 64 * (12 * 128 * 128 + 65 * 128) / 1e9, abs=0.05)
+    shown = output_of("bench", "char", "--device=cpu", "--set=model.n_layer=1", "--set=batch_size=100")
+    gflop = sum(map(float, re.findall(r"^matmul\w* +\d+ +[\d.]+ +([\d.]+)", shown, re.MULTILINE)))
+    assert gflop == pytest.approx(6 * 100 * 64 * (12 * 128 * 128 + 65 * 128) / 1e9, abs=0.1)  # two rounded rows
     assert re.search(r"^step .* of peak", shown, re.MULTILINE)
 
 
