@@ -42,7 +42,7 @@ static void close_device(tn_device *device) {
     static tn_status skip_##op(tn_device *device, const tn_##op##_args *args) { return upload(device, NULL, args, 0); }
 TN_OPS(KERNEL)
 
-tn_device *tn_counting_device_open(const tn_device *like) {
+tn_device *tn_counting_device_open(const tn_device *like, bool caches) {
     static const tn_runtime runtime = {upload,           download,     upload,          zero,
                                        wait_for_nothing, mark_nothing, seconds_between, close_device};
     tn_device *device = tn_allocate(like->error, 1, sizeof *device);
@@ -52,7 +52,7 @@ tn_device *tn_counting_device_open(const tn_device *like) {
     device->kernels = (tn_kernels){TN_OPS(SLOT)};
     device->kernels.convolution = tn_convolve_by_bands; // whose memory is too much to leave out
     device->runtime = &runtime;
-    device->pool = (tn_pool){reserve, unreserve, device, .chunk_bytes = like->pool.chunk_bytes};
+    device->pool = (tn_pool){reserve, unreserve, device, .chunk_bytes = caches ? like->pool.chunk_bytes : 0};
     device->counting = true;
     return device;
 }

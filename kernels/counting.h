@@ -8,7 +8,8 @@
 
 #include "kernels/device.h"
 
-// It describes itself as `like` does. Every download from it gives fp32 ones.
-tn_device *tn_counting_device_open(const tn_device *like);
+// It describes itself as `like` does. Every download from it gives fp32 ones. With `caches` its pool also
+// reserves and fragments as that one's would. That is slow and means nothing if it stands for many stages' devices.
+tn_device *tn_counting_device_open(const tn_device *like, bool caches);
 
 #endif

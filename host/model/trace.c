@@ -26,7 +26,7 @@ tn_status tn_model_trace(tn_model *model, const tn_batch *sample) {
     static const tn_storage no_values = {.acquire = acquire_nothing, .writing = refuse_writing};
     tn_instances *home = model->instance->home;
     tn_error error = {0};
-    tn_engine engine = {tn_counting_device_open(home->engine->device), &error, home->engine->dtype,
+    tn_engine engine = {tn_counting_device_open(home->engine->device, false), &error, home->engine->dtype,
                         .running = home->engine->running};
     TN_TRY(engine.device ? tn_arena_defer(home->arena, close_device, engine.device) : TN_FAILED);
     TN_TRY(tn_submodules_start(model));

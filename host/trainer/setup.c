@@ -83,12 +83,10 @@ static tn_status build_model(tn_worker *worker) {
     return status;
 }
 
-// Its blocks need not be cached and merged, which would take most of the time.
 static tn_status borrow_device(tn_worker *worker, const tn_worker *lender) {
-    tn_device *device = worker->engine.device = tn_counting_device_open(lender->engine.device);
+    tn_device *device = worker->engine.device = tn_counting_device_open(lender->engine.device, false);
     if (!device) return tn_fail(worker->error, "out of memory");
     device->error = worker->error;
-    device->pool.chunk_bytes = 0;
     return TN_OK;
 }
 

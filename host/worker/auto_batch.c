@@ -119,7 +119,8 @@ static tn_status open_dry(tn_worker *dry, tn_worker *live, tn_error *error) {
     dry->step.executor.schedule = live->step.executor.schedule;
     dry->engine.running = live->engine.running;
     dry->engine.tapes_made = live->engine.tapes_made;
-    if (!(dry->engine.device = tn_counting_device_open(live->engine.device))) return tn_fail(error, "out of memory");
+    if (!(dry->engine.device = tn_counting_device_open(live->engine.device, live->stages.stages == 1)))
+        return tn_fail(error, "out of memory");
     dry->engine.device->error = error;
     return tn_arena_defer(&live->arena, close_device, dry->engine.device);
 }

@@ -97,7 +97,8 @@ static tn_device *open_backend(const char *name, tn_group *machine, tn_error *er
 tn_status tn_worker_open_device(tn_worker *worker) {
     tn_device *device = open_backend(worker->settings->device, worker->world.machine, worker->error);
     if (device) device->autotune_file = worker->settings->autotune_file;
-    worker->engine.device = device && worker->world.dry ? tn_counting_device_open(device) : device;
+    const bool one_stage = worker->world.layout.in[TN_PIPELINE_GROUP].size <= 1;
+    worker->engine.device = device && worker->world.dry ? tn_counting_device_open(device, one_stage) : device;
     if (device && worker->world.dry) device->runtime->close(device);
     if (worker->engine.device) return TN_OK;
     tn_locate(worker->error, "%s", tn_settings_place(worker->settings, "device"));
