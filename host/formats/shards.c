@@ -5,6 +5,7 @@
 #include "host/base/files.h"
 #include "host/base/words.h"
 #include "host/formats/json.h"
+#include "host/formats/model_folder.h"
 
 static const char *index_of(tn_arena *arena, const char *folder, const char *name) {
     return tn_path_join(arena, folder, tn_arena_format(arena, "%s" TN_INDEX_SUFFIX, name));
@@ -48,17 +49,28 @@ tn_status tn_shards_split(tn_arena *arena, const char *name, tn_stored *tensors,
     return name_shards(arena, shards);
 }
 
+// The only buffers that models have are batch norm's, which a file tells by PyTorch's names for them.
+static bool is_parameter(const tn_stored *stored) {
+    const char *dot = strrchr(stored->name, '.');
+    return !dot || !tn_word_in(dot + 1, "running_mean|running_var|num_batches_tracked");
+}
+
 tn_status tn_shards_write_index(tn_arena *arena, const char *folder, const tn_shards *shards) {
     if (shards->count == 1) return TN_OK;
     json_t *map = json_object();
-    json_int_t total = 0;
+    json_int_t total = 0, parameters = 0;
     bool whole = true;
     for (const tn_shard_file *shard = shards->items; shard < shards->items + shards->count; shard++)
         for (const tn_stored *stored = shard->tensors; stored; stored = stored->next) {
             whole &= json_object_set_new(map, stored->name, json_string(shard->name)) == 0;
             total += tn_stored_bytes(stored);
+            parameters += is_parameter(stored) ? stored->tensor.count : 0;
         }
-    json_t *index = whole ? json_pack("{s:{s:I},s:O}", "metadata", "total_size", total, "weight_map", map) : NULL;
+    json_t *metadata = strcmp(shards->name, TN_MODEL_WEIGHTS) == 0
+                           ? json_pack("{s:I,s:I}", "total_parameters", parameters, "total_size", total)
+                           : json_pack("{s:I}", "total_size", total);
+    json_t *index = whole ? json_pack("{s:O,s:O}", "metadata", metadata, "weight_map", map) : NULL;
+    json_decref(metadata);
     json_decref(map);
     return tn_json_write(arena, index_of(arena, folder, shards->name), index);
 }

@@ -130,7 +130,9 @@ def test_exports_are_sharded_as_transformers_shards_them_and_it_loads_a_sharded_
     wanted = huggingface_hub.split_torch_state_dict_into_shards(tensors, max_shard_size=size)
     for folder in (run.output / "checkpoints/step-4", run.output / "model", exported):
         index = json.loads((folder / "model.safetensors.index.json").read_text())
-        assert index == {"metadata": wanted.metadata, "weight_map": wanted.tensor_to_filename}
-        assert run.column("loss", "eval")[-1] == loss_of(pytorch.load(folder), fields)
+        model = pytorch.load(folder)
+        metadata = {"total_parameters": model.num_parameters()} | wanted.metadata
+        assert index == {"metadata": metadata, "weight_map": wanted.tensor_to_filename}
+        assert run.column("loss", "eval")[-1] == loss_of(model, fields)
     default = inspect.signature(transformers.PreTrainedModel.save_pretrained).parameters["max_shard_size"].default
     assert f"({default})" in host("--help").stdout
