@@ -140,6 +140,9 @@ static void print_settings(const tn_candidate *best) {
 
 static tn_status refuse(const search *it) {
     tn_error *error = it->advisor->alone->error;
+    if (it->too_large && it->advisor->memory_bytes < 1000)
+        return tn_refuse(error, "no layout fits in %" PRId64 " bytes; give --memory a unit, as in 80GB",
+                         it->advisor->memory_bytes);
     if (it->too_large)
         return tn_refuse(
             error,

@@ -69,6 +69,7 @@ def test_only_what_fits_is_listed_and_the_settings_can_be_pasted(work):
 def test_what_cannot_be_advised_is_refused_with_the_reason(work):
     settings = small_run(work)
     assert "no layout fits: the smallest, data" in plan(work, settings, "--ranks=2", "--memory=10MB", status=2)
+    assert "in 80 bytes; give --memory a unit" in plan(work, settings, "--ranks=1", "--memory=80", status=2)
     assert "raise batch_size" in plan(work, settings, "--ranks=101", "--memory=1GB", status=2)
     assert "--memory needs --ranks" in plan(work, settings, "--memory=1GB", status=2)
     assert "--memory must be a size" in plan(work, settings, "--ranks=2", "--memory=much", status=2)
