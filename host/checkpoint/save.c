@@ -133,11 +133,19 @@ static tn_status begin(tn_save *save) {
     return arena->error->status ?: tn_saving_gather(&save->saving, save->folder);
 }
 
+// Under ABI 1.0 a checkpoint was whole before the next step began, so such a hook may go and read it then.
+static bool has_hook_that_expects_it_whole(const tn_instances *instances) {
+    TN_EACH(instance, instances)
+        if (!instance->module.descriptor.abi.minor && instance->module.tables.callback.on_checkpoint_save) return true;
+    return false;
+}
+
 // A small checkpoint is written in no time, and is then safe before the next step.
 static bool wants_snapshot(const tn_saver *saver, const tn_tensor_files *files) {
     enum { SMALL_BYTES = 1 << 20 };
     const char *asked = saver->state->settings->async_save;
-    return asked && strcmp(asked, "auto") != 0 ? strcmp(asked, "true") == 0 : files->bytes >= SMALL_BYTES;
+    if (asked && strcmp(asked, "auto") != 0) return strcmp(asked, "true") == 0;
+    return files->bytes >= SMALL_BYTES && !has_hook_that_expects_it_whole(saver->state->instances);
 }
 
 static tn_status reserve_snapshot(tn_saver *saver, const tn_tensor_files *files, bool *granted) {

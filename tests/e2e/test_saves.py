@@ -18,11 +18,11 @@ from support.arrays import load_shards
 from support.compare import assert_same_run, assert_same_weights
 from support.emulator import emulated
 from support.mounts import IN_OWN_MOUNTS, can_mount
-from support.plugins import once
+from support.plugins import compile_plugin, once
 from support.ranks import layout, mpirun, needs_mpi
 from support.samples import GPT2, RESNET, images, ragged
 from support.saving import SlowDisk, assert_whole, saving_run, wait_for
-from support.tenter import HOST, TEST_PLUGINS, Run, host
+from support.tenter import HOST, ROOT, TEST_PLUGINS, Run, host
 
 AT_ONCE = {"async_save": False, "max_shard_size": None}
 
@@ -137,6 +137,17 @@ def test_training_goes_on_beside_a_slow_save_and_a_signal_waits_for_it(work):
     unbroken = work.train(saving_run(work, **changes | AT_ONCE))
     assert_same_checkpoint(run.output / "checkpoints/step-9", unbroken.output / "checkpoints/step-9")
     assert_same_run(work.train(settings, "--resume"), unbroken, tolerance=0)
+
+
+@once
+@pytest.mark.parametrize("count", [1, pytest.param(2, marks=[needs_mpi, pytest.mark.slow])])
+def test_a_hook_for_abi_1_0_finds_each_checkpoint_whole_at_the_next_step(work, count):
+    """The checkpoints are large enough for the background. Ranks wait alike, though only one runs the hook."""
+    plugins = compile_plugin("archiver.c", work.path("") / "archiver.so", headers=ROOT / "tests/abi/frozen/1.0").parent
+    changes = {"model": GPT2 | {"n_embd": 64, "vocab_size": 2000}, "hooks": [{"archiver": {"ranks": 0}}]}
+    settings = saving_run(work, **changes, max_steps=3, save_steps=1, async_save=None, max_shard_size=None)
+    run = work.train(settings, "--plugin-dir", plugins, launcher=mpirun(count) * (count > 1))
+    assert run.column("found") == [0, 1, 1]
 
 
 def test_a_run_that_fails_completes_its_save_in_flight(work):
