@@ -6,8 +6,6 @@
 
 #include "host/formats/shards.h"
 
-#define TN_MODEL_WEIGHTS "model.safetensors"
-
 // Its config.json, which the caller owns.
 json_t *tn_folder_read_config(tn_arena *arena, const char *folder);
 // Refuses a name for a new folder that asks for a file in some format, such as model.onnx. A final slash says that a

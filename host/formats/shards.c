@@ -5,7 +5,6 @@
 #include "host/base/files.h"
 #include "host/base/words.h"
 #include "host/formats/json.h"
-#include "host/formats/model_folder.h"
 
 static const char *index_of(tn_arena *arena, const char *folder, const char *name) {
     return tn_path_join(arena, folder, tn_arena_format(arena, "%s" TN_INDEX_SUFFIX, name));

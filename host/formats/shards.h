@@ -7,6 +7,7 @@
 
 #include "host/formats/safetensors.h"
 
+#define TN_MODEL_WEIGHTS "model.safetensors"
 #define TN_INDEX_SUFFIX ".index.json"
 
 typedef struct tn_shard_file {
