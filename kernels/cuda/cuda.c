@@ -30,10 +30,26 @@ tn_status tn_cuda_synchronize(tn_cuda *cuda) {
     return tn_cuda_check(cuda->device.error, result, "queued work");
 }
 
+// Launches, allocations and events go to the thread's current card. That may not be ours: the caller may be a new
+// thread, or another trainer or library may have chosen its own.
+static tn_status make_current(tn_device *device) {
+    int current;
+    TN_CUDA_TRY(device, cudaGetDevice, &current);
+    if (current != tn_cuda_of(device)->index) TN_CUDA_TRY(device, cudaSetDevice, tn_cuda_of(device)->index);
+    return TN_OK;
+}
+
+#define ON_OWN_CARD(op)                                                                \
+    static tn_status op##_on_own_card(tn_device *device, const tn_##op##_args *args) { \
+        return make_current(device) ?: tn_cuda_##op(device, args);                     \
+    }
+TN_OPS(ON_OWN_CARD)
+
 // Running out is the pool's to report, after it has tried to make room. Any other failure is reported here.
 static void *reserve(void *owner, int64_t bytes) {
     tn_cuda *cuda = owner;
     void *chunk = NULL;
+    if (make_current(&cuda->device) != TN_OK) return NULL;
     const cudaError_t result = cuda->device.pool.chunk_bytes ? cudaMalloc(&chunk, (size_t)bytes)
                                                              : cudaMallocAsync(&chunk, (size_t)bytes, cuda->stream);
     if (result == cudaSuccess) return chunk;
@@ -66,6 +82,7 @@ static tn_status zero(tn_device *device, void *memory, int64_t bytes) {
 static tn_status mark_now(tn_device *device, tn_mark *mark) {
     tn_cuda *cuda = tn_cuda_of(device);
     if (!cuda->spare_count) {
+        TN_TRY(make_current(device));
         TN_TRY(tn_grow(device->error, &cuda->events, cuda->event_count, sizeof(cudaEvent_t)));
         cudaEvent_t event;
         TN_CUDA_TRY(device, cudaEventCreate, &event);
@@ -141,6 +158,7 @@ static tn_status start(tn_cuda *cuda, int index) {
     if (card.major < OLDEST_MAJOR)
         return tn_refuse(device->error, "%s has compute capability %d.%d, and the kernels need %d.0 or more", card.name,
                          card.major, card.minor, OLDEST_MAJOR);
+    cuda->index = index;
     cuda->major = card.major;
     cuda->minor = card.minor;
     cuda->model = tn_key_text(0, card.name);
@@ -162,7 +180,7 @@ tn_device *tn_cuda_open(int index, tn_error *error) {
                                        mark_now,          seconds_between,     close_device};
     tn_cuda *cuda = tn_allocate(error, 1, sizeof *cuda);
     if (!cuda) return NULL;
-#define KERNEL(op) .op = tn_cuda_##op,
+#define KERNEL(op) .op = op##_on_own_card,
     cuda->device = (tn_device){.kernels = {TN_OPS(KERNEL)},
                                .runtime = &runtime,
                                .pool = {.reserve = reserve, .unreserve = unreserve, .owner = cuda},

@@ -21,7 +21,7 @@ typedef struct tn_cuda {
     tn_device device;
     cudaStream_t stream; // of all kernels, which is what makes the pool's reuse of blocks safe
     bool busy;           // one was queued since the last wait
-    int multiprocessors, major, minor;
+    int index, multiprocessors, major, minor;
     uint64_t model;      // a hash of the card's name
     int64_t total_bytes; // unlike the device's memory_bytes, it is the same in every run, so results may depend on it
     // The NCCL module's open groups, if any, and its test for a fault that would keep their transfers from ending.

@@ -246,6 +246,21 @@ def test_on_a_gpu_they_are_copies(work):
     assert run.stdout == "True False True\n"
 
 
+ON_TWO_THREADS = """
+import threading
+with Trainer(args=args) as trainer:
+    (worker := threading.Thread(target=trainer.train)).start()
+    worker.join()
+    print(trainer.evaluate()["step"])
+"""
+
+
+@needs_toolkit
+def test_a_trainer_keeps_its_card_on_another_thread(work):
+    run = text_run(work, max_steps=1, device="cuda:1", eval_fraction=0.2)
+    assert script(work, ON_TWO_THREADS, run, env=emulated(cards=2)).stdout == "1\n"
+
+
 def test_a_tensor_past_its_hook_raises_unless_it_is_kept(work):
     class Keeper(SchedulerHook):
         def after_layer(self, name, tensor, batch):

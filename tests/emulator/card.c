@@ -10,7 +10,7 @@
 enum { FAULT_STATUS = 97 };
 
 static cudaError_t last_error;
-static int chosen_card;
+static _Thread_local int chosen_card;
 
 static int64_t setting(const char *name, int64_t fallback) {
     const char *text = getenv(name);
@@ -100,6 +100,11 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device) {
 }
 
 int card_in_use(void) { return chosen_card; }
+
+cudaError_t cudaGetDevice(int *device) {
+    *device = chosen_card;
+    return cudaSuccess;
+}
 
 cudaError_t cudaSetDevice(int device) {
     chosen_card = device;

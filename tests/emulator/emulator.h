@@ -75,6 +75,9 @@ bool is_host_pointer(uint64_t word);
 
 // ---- streams.c ----
 
+int card_of(cudaStream_t stream);
+// Whether it has a stream.
+bool is_card_open(int index);
 // Runs `run` later, on a copy of the arguments.
 void enqueue(cudaStream_t stream, void (*run)(void *arguments), const void *arguments, size_t bytes);
 // Puts the clock of events forward, by far more than any work takes.

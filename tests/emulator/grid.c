@@ -156,6 +156,7 @@ static void list_launch(const emulated_launch *launch) {
 
 cudaError_t launch_kernel(const emulated_launch *launch, cudaStream_t stream) {
     MAY_FAIL();
+    REQUIRE(card_of(stream) == card_in_use(), "a kernel went to a stream of another card than the thread's");
     REQUIRE(launch->blocks >= 1 && launch->blocks <= INT32_MAX, "a grid has %u blocks", launch->blocks);
     REQUIRE(launch->threads >= 1 && launch->threads <= MOST_THREADS && launch->threads % LANES == 0,
             "a block has %u threads", launch->threads);

@@ -129,7 +129,10 @@ static void release(void *arguments) {
     if (!is_open) protect(outer, outer_bytes, PROT_NONE);
 }
 
-cudaError_t cudaMalloc(void **devPtr, size_t size) { return allocate(devPtr, size); }
+cudaError_t cudaMalloc(void **devPtr, size_t size) {
+    REQUIRE(is_card_open(card_in_use()), "memory was taken on card %d, which is not in use", card_in_use());
+    return allocate(devPtr, size);
+}
 
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
     MAY_FAIL();

@@ -27,6 +27,7 @@ struct CUstream_st {
     cudaGraph_t capturing; // or NULL
     item *first, *last;
     int64_t queued, done;
+    int card;
     bool open, asked;
 };
 
@@ -115,7 +116,16 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags) {
     REQUIRE(stream_count < MOST_STREAMS, "there are too many streams");
     *pStream = &streams[stream_count++];
     (*pStream)->open = true;
+    (*pStream)->card = card_in_use();
     return cudaSuccess;
+}
+
+int card_of(cudaStream_t stream) { return stream ? stream->card : card_in_use(); }
+
+bool is_card_open(int index) {
+    for (int i = 0; i < stream_count; i++)
+        if (streams[i].open && streams[i].card == index) return true;
+    return false;
 }
 
 // What is queued still runs.
