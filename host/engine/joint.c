@@ -114,7 +114,16 @@ tn_tensor *tn_joint_values(tn_engine *engine, tn_tensor *const *values, int coun
     return ask_for_move(engine, values, count) == TN_OK ? concatenate(engine, values, count, true) : NULL;
 }
 
-// A gradient is moved at once, since nothing points into it yet.
+static bool have_buckets(tn_tensor *const *gradients, int count) {
+    for (int i = 0; i < count; i++) {
+        const tn_tensor *within = buffer_of(gradients[i])->within;
+        if (within && tn_body_of(within)->role == TN_ROLE_GRADIENT) return true;
+    }
+    return false;
+}
+
+// A gradient is moved at once, since nothing points into it yet. It may be moved again, as after a sibling was frozen
+// for a while: which products run must not depend on what came before, or a resumed run would round in another way.
 tn_status tn_joint_targets(tn_engine *engine, const tn_siblings *siblings, int input, tn_target *targets, bool *joint) {
     tn_tensor *gradients[TN_MOST_SIBLINGS];
     int found = 0, adding = 0;
@@ -126,7 +135,8 @@ tn_status tn_joint_targets(tn_engine *engine, const tn_siblings *siblings, int i
         found += gradients[i] != NULL;
         adding += targets[i].accumulate;
     }
-    if (count > 1 && found == count && own_their_memory(gradients, count) && !have_views(gradients, count))
+    if (count > 1 && found == count && !lie_together(gradients, count) && !have_buckets(gradients, count) &&
+        !have_views(gradients, count))
         TN_TRY(TN_SCOPED(engine, move_together(engine, gradients, count, adding)));
     for (int i = 0; i < count; i++) targets[i].matrix = tn_rows(gradients[i], 0);
     *joint &= !found || (found == count && (!adding || adding == count) && lie_together(gradients, count));

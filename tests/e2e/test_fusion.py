@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from support.compare import assert_same_run
-from support.emulator import emulated, needs_toolkit
+from support.emulator import emulated, needs_toolkit, read_log
 from support.plugins import once
 from support.preferences import NARROW, assert_same, dpo_run
+from support.python import script
 from support.ranks import assert_as_one_process, layout, needs_mpi
 from support.samples import LLAMA, text_run
 from support.tenter import host
@@ -80,6 +81,31 @@ def test_a_resumed_run_has_yet_to_move_its_weights_and_is_the_unbroken_one(work,
     assert_same_run(work.train(settings | {"output_dir": str(output)}, "--resume", env=env), unbroken, tolerance=0)
     exact = work.train(settings | APART | {"device": "cpu", "mixed_precision": {"bf16": False}})
     np.testing.assert_allclose(unbroken.column("grad_norm"), exact.column("grad_norm"), rtol=0.05)
+
+
+PAUSER = """
+class Pauser(Callback):
+    def on_batch_end(self, model, trainer):
+        for it in model.parameters():
+            it.requires_grad = not ("k_proj" in it.name and trainer.state.step == {step})
+with Trainer(args=args, callbacks=[Pauser()]) as trainer:
+    trainer.train()
+"""
+
+
+@needs_toolkit
+@once
+def test_a_layer_that_was_frozen_for_a_step_joins_its_siblings_again(work):
+    """A resumed run would join them, and on a card a product's bits depend on its shape."""
+
+    def last_products(step):
+        log = work.path(".log")
+        settings = joint_run(work, device="cuda", max_steps=3, batch_size=16, micro_batch_size=8)
+        settings["train_dataset"] = {"type": "synthetic", "classes": 23, "seq_len": 8}
+        script(work, PAUSER.format(step=step), settings, env=emulated(dry=1, log=log))
+        return read_log(log)["product"][-50:]
+
+    assert last_products(1) == last_products(0)
 
 
 @needs_mpi
