@@ -2,7 +2,7 @@
 #include "host/base/clock.h"
 #include "kernels/cpu/simd/tiles.h"
 
-enum { CHAINS = TILE_ROWS * PANEL_VECTORS, ROUNDS = 1 << 20 }; // enough chains to hide the latency, and all in registers
+enum { CHAINS = TILE_ROWS * PANEL_VECTORS, ROUNDS = 1 << 20 }; // as many as a tile has sums, all in registers
 
 INLINE float multiply_and_add(float seed, bool paired) {
     vec sums[CHAINS];
