@@ -54,6 +54,7 @@ class Trainer(Context):
         args: TrainingArguments | None = None,
         *,
         tokenizer: Any = None,
+        processing_class: Any = None,  # transformers' name for it
         train_dataset: Any = None,
         eval_dataset: Any = None,
         callbacks: Iterable[Callback] | None = None,
@@ -64,11 +65,13 @@ class Trainer(Context):
             raise TypeError(
                 f"args must be a tenter.TrainingArguments, not {type(args).__module__}.{type(args).__name__}"
             )
-        self.model, self.args, self.tokenizer = model, args or TrainingArguments(), tokenizer
+        self.model, self.args = model, args or TrainingArguments()
+        self.tokenizer = processing_class if tokenizer is None else tokenizer
         self.train_dataset, self.eval_dataset = train_dataset, eval_dataset
         self.callbacks = all_callbacks(callbacks or (), data_process_func, reward_funcs or ())
         self._start: list[tuple[str, Any]] = []  # the settings of the model that the last training started from
-        self._product: Path | None = None  # the folder that it exported
+        self._product: Path | None = None  # the folder that it exported, or its checkpoint if it was interrupted
+        self._evaluates: object = None  # what the open core's evaluation depends on
         self._running = False
 
     def train(self, *, resume: bool = False, overwrite: bool = False, resume_from_checkpoint: bool = False) -> None:
@@ -84,23 +87,30 @@ class Trainer(Context):
             core, inputs = self._open()
             if not (resume and self._start and self._is_in_memory()):  # which may hold the trained weights by now
                 self._start = [] if self.model is None else list(inputs.model(self.model))
-            self._configure(inputs, self._start)
+            self._configure(inputs, self._start, self.eval_dataset)
             self._product = None
             with self._signals.deferred(training=True):
                 number = core.train(_abi.TN_RESUME * resume | _abi.TN_OVERWRITE * overwrite)
                 if not number:
                     self._finish(inputs, overwrite)
+                else:
+                    self._note_state()
+                    saved = core.output_dir() / f"checkpoints/step-{self.state.step}"
+                    self._product = saved if saved.is_dir() else None
             if number:  # another rank's
                 raise exception_for(number)
 
-    def eval(self) -> dict[str, Any]:
+    def eval(self, eval_dataset: Any = None) -> dict[str, Any]:
         """The figures of an evaluation, as in metrics.jsonl. With several sets, those of each by its name."""
+        dataset = self.eval_dataset if eval_dataset is None else eval_dataset
         with self._turn():
+            if self._core and self._evaluates != self._evaluation(Inputs(self._core.output_dir()), dataset):
+                self.close()
             core = self._core
             if core is None:
                 core, inputs = self._open()
                 model = [] if self.model is None or self._product else list(inputs.model(self.model))
-                self._configure(inputs, [("model.path", self._product)] if self._product else model)
+                self._configure(inputs, [("model.path", self._product)] if self._product else model, dataset)
             with self._signals.deferred(training=False):
                 lines = core.evaluate()
             if not self._product:  # the settings or the model may change before the next
@@ -171,12 +181,15 @@ class Trainer(Context):
             core.set(key, value)
         return core, Inputs(core.output_dir())
 
-    def _configure(self, inputs: Inputs, model: list[tuple[str, Any]]) -> None:
+    def _evaluation(self, inputs: Inputs, dataset: Any) -> tuple[str, list[tuple[str, Any]]]:
+        return repr(self.args), [] if dataset is None else list(inputs.dataset("eval_dataset", dataset))
+
+    def _configure(self, inputs: Inputs, model: list[tuple[str, Any]], eval_dataset: Any) -> None:
         assert self._core
         settings = [*model, *(() if self.tokenizer is None else inputs.tokenizer(self.tokenizer))]
-        for key, dataset in (("train_dataset", self.train_dataset), ("eval_dataset", self.eval_dataset)):
-            settings += () if dataset is None else inputs.dataset(key, dataset)
-        for key, value in settings:
+        settings += () if self.train_dataset is None else inputs.dataset("train_dataset", self.train_dataset)
+        self._evaluates = _, evaluation = self._evaluation(inputs, eval_dataset)
+        for key, value in [*settings, *evaluation]:
             self._core.set(key, value)
 
     def _finish(self, inputs: Inputs, overwrite: bool) -> None:
