@@ -8,6 +8,7 @@ import json
 import random
 import re
 import runpy
+import signal
 import sys
 import threading
 
@@ -147,6 +148,9 @@ def test_ops_and_operators_compute_what_numpy_does(work):
             (2 / (abs(-x) + 1) - row, 2 / (abs(a) + 1) - row),
             (x[1, ..., -3:], a[1, ..., -3:]),
             (x[:, 2:4].mean().reshape([1]), [a[:, 2:4].mean()]),
+            (x.sum(1), a.sum(1)),
+            (x.mean(dim=-1, keepdim=True), a.mean(-1, keepdims=True)),
+            (x.reshape(-1, 23), a.reshape(-1, 23)),
             (flat @ matrix, a.reshape(45, 23) @ matrix),
             (x.permute([2, 0, 1]), a.transpose(2, 0, 1)),
             (values, -np.sort(-a)[..., :2]),
@@ -158,6 +162,7 @@ def test_ops_and_operators_compute_what_numpy_does(work):
         for ours, theirs in pairs:
             np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
         assert ops.total() is None and ops.uniform([3], trainer.random()).shape == (3,)
+        assert str(x) == f"{x}" == str(a)
         assert ((x > 0) == (a > 0)).all()
         done.append(True)
 
@@ -190,6 +195,52 @@ def test_a_hook_can_replace_outputs_edit_gradients_freeze_and_stop(work):
     frozen, edited = (start - run.weights()[name] for name, start in meddler.start.items())
     assert not frozen.any() and not edited[2:].any()
     np.testing.assert_allclose(edited[:2], np.repeat([[0.1], [0.2]], 14, axis=1), rtol=1e-5)
+
+
+def test_an_operator_in_place_changes_the_run(work):
+    def halve(self, outputs):
+        outputs /= 2
+
+    def ignore(self, inputs):
+        labels = inputs["labels"]
+        labels *= 0
+
+    def forget(self, model):
+        for parameter in model.parameters():
+            gradient = parameter.grad
+            gradient *= 0
+            parameter.data *= 0
+            parameter.data += 3
+
+    def assign(self, inputs):
+        inputs["labels"] = inputs["labels"].numpy() * 0
+
+    settings = text_run(work, max_steps=2)
+    ours = train(work, settings, callbacks=[hook(after_forward=halve, before_forward=ignore)])
+    theirs = hook(after_forward=lambda self, outputs: outputs / 2, before_forward=assign)
+    assert_identical(ours, train(work, settings, callbacks=[theirs]))
+    needs = ["writes_gradients", "writes_parameters"]
+    run = train(work, text_run(work, max_steps=1), callbacks=[hook(before_optimizer_step=forget, needs=needs)])
+    assert all((values == 3).all() for values in run.weights().values())
+
+
+def test_an_evaluation_is_of_the_present_data_and_after_ctrl_c_of_the_checkpoint(work):
+    def interrupt(self, logs=None):
+        seen.append(logs["step"])
+        if len(seen) == 1:
+            signal.raise_signal(signal.SIGINT)
+
+    seen, rows = [], [{"input_ids": [1, 2, 3, index]} for index in range(8)]
+    settings = {"model": GPT2, "max_steps": 4, "learning_rate": 0.01}
+    made = trainer(work, settings, train_dataset=rows, eval_dataset=rows[:4], callbacks=[hook(on_log=interrupt)])
+    with pytest.raises(KeyboardInterrupt):
+        made.train()
+    saved = {"path": made.args.output_dir / f"checkpoints/step-{made.state.step}"}
+    assert made.eval() == trainer(work, {"model": saved}, eval_dataset=rows[:4]).eval()
+    made.train(resume=True)
+    assert made.eval()["step"] == 4 and made.eval(rows[:3])["samples"] == 3
+    made.eval_dataset.pop(0)
+    assert made.eval() == made.eval(rows[1:4]) != made.eval(rows[:3])
 
 
 def test_a_data_process_func_may_edit_in_place_and_drop_a_field(work):
@@ -319,6 +370,9 @@ def test_an_exception_arrives_as_it_was_raised(work):
         ({"callbacks": [object()]}, TypeError, "must derive from tenter.Callback"),
         ({"callbacks": [hook(after_forward=lambda self, outputs: outputs.numpy())]}, TypeError, "no gradient"),
         ({"callbacks": [hook(after_forward=lambda self, outputs: outputs.numpy(), needs=())]}, tenter.Error, "LOGITS"),
+        ({"callbacks": [hook(after_criterion=lambda self, loss: loss.__iadd__(0.5))]}, TypeError, "no gradient"),
+        ({"callbacks": [hook(after_criterion=lambda self, loss: loss + np.ones(1))]}, TypeError, "no gradient"),
+        ({"callbacks": [hook(after_criterion=lambda self, loss: loss.logsumexp)]}, AttributeError, "log_sum_exp"),
         ({"callbacks": [hook(on_log=lambda self: (yield))]}, TypeError, "plain function"),
         ({"callbacks": [hook(on_log=lambda self, trainer: trainer.eval())]}, tenter.Error, "under way"),
         ({"callbacks": [hook(state_dict=lambda self: {})]}, TypeError, "both state_dict and load_state_dict"),

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, MutableMapping
 
 from ._call import Call, Error, check, thread
-from ._tensor import Operand, Tensor, handle
+from ._tensor import Given, Operand, Tensor, handle
 
 
 class Batch(MutableMapping[str, Tensor]):
@@ -26,7 +26,7 @@ class Batch(MutableMapping[str, Tensor]):
         field = self._call.host.field(self._call.instance, self._address(thread.call), name.encode())
         if not field:
             raise KeyError(f"the batch has no {name}, only {', '.join(self)}")
-        return Tensor(self._call, field)
+        return Given(self._call, field)
 
     def __setitem__(self, name: str, values: Operand) -> None:
         call = self._call

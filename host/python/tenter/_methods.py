@@ -17,7 +17,7 @@ from ._batch import Batch
 from ._call import Call, texts
 from ._callback import SLOTS, TABLES, Callback, SchedulerHook
 from ._context import Context
-from ._tensor import Loss, Tensor, differentiable
+from ._tensor import Given, Loss, Tensor, differentiable
 from ._views import DataLoader, Model, Optimizer
 
 Raw = tuple[Any, ...]  # what a slot is given after `self`
@@ -45,6 +45,10 @@ def _label(call: Call, batch: int) -> Tensor | None:
     return Tensor(call, field) if field else None
 
 
+def _replaceable(call: Call, place: int) -> Tensor:
+    return Given(call, ctypes.c_size_t.from_address(place).value, lambda other: _replace_tensor(call, place, other))
+
+
 def _checkpoint_folder(_: Call, address: int) -> Path:
     return Path(os.fsdecode(_abi.tn_checkpoint.from_address(address).folder))
 
@@ -59,7 +63,7 @@ def _argument(c_type: str, name: str) -> tuple[str, Callable[[Call, Any], Any]]:
         case "tn_tensor*", _:
             return name, lambda call, address: address and Tensor(call, address)
         case "tn_tensor**", _:
-            return name, lambda call, place: Tensor(call, ctypes.c_size_t.from_address(place).value)
+            return name, _replaceable
         case "tn_loss*", _:
             return name, Loss
         case "tn_figures*", _:
@@ -95,6 +99,8 @@ def _offer(slot: str, context: Context) -> tuple[dict[str, Getter], list[str]]:
         "train_dataloader": lambda call, _: _loader(call.owner.run.train_samples, call.owner.run),
         "eval_dataloader": lambda call, _: _loader(call.owner.run.eval_samples, call.owner.run),
     }
+    if "figures" in own:
+        offer["logs"] = own["figures"]  # as transformers has it, with a default
     if slot not in TABLES["step/1"][1]:
         return own | offer, _AT_TRAIN_START if slot == "on_train_start" else list(own) or ["trainer"]
     in_pass: dict[str, Getter] = {"batch": lambda *_: context.batch} if own else {}
@@ -110,7 +116,7 @@ class Method:
         parameters = inspect.signature(self.function).parameters.values()
         kinds = {it.kind for it in parameters}
         named = [it for it in parameters if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
-        # A name that is not on offer, as `logs` for `figures`, stands for the next argument that is left.
+        # A name that is not on offer, as `metrics` for `figures`, stands for the next argument that is left.
         asked = {it.name for it in named}
         asked |= {"trainer", "scheduler"} if asked & {"trainer", "scheduler"} else set()
         rest = [name for name in order if name not in asked]

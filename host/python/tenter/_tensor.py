@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import operator
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _abi
@@ -108,6 +110,10 @@ class Tensor:
             return "<tenter.Tensor of a hook that has returned>"
         return f"<tenter.Tensor {self.dtype}{list(self.shape)}>"
 
+    def __str__(self) -> str:
+        """Unlike repr, it reads the values."""
+        return str(self.numpy()) if self._is_usable(thread.call) else repr(self)
+
     def __reduce__(self) -> Any:
         raise TypeError("a tenter.Tensor cannot be copied or pickled; take its values with .numpy()")
 
@@ -163,17 +169,22 @@ class Tensor:
         return bool(self.numpy())
 
     def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else repr(self)
+        return format(self.item(), spec) if spec else str(self)
 
     def __setitem__(self, key: Any, values: Operand) -> None:
         """Changes values in place. A gradient passes through the change as if it had added a constant."""
+        given = as_array(values)
+        self._change(lambda own: own.__setitem__(key, given))
+
+    def _change(self, change: Callable[[Array], object]) -> None:
+        """A device's tensor shows it only once the hook returns, but a further change starts from this one."""
         import numpy as np
 
         # The host's pointer gets no array, since a traceback could keep that.
-        copy, given = np.empty(self.shape, _TYPES[self._header().dtype][1]), as_array(values)
+        copy = np.empty(self.shape, _TYPES[self._header().dtype][1])
         memory = self._edit()
         ctypes.memmove(copy.ctypes.data, memory, copy.nbytes)
-        copy[key] = given
+        change(copy)
         ctypes.memmove(memory, copy.ctypes.data, copy.nbytes)
 
     # Comparisons are of values, and give arrays.
@@ -204,7 +215,11 @@ class Tensor:
         from . import ops
 
         if name.startswith("_") or not hasattr(_abi.tn_ops, name):
-            raise AttributeError(f"a tenter.Tensor has no {name}; .numpy() gives its values as an array")
+            import difflib
+
+            near = difflib.get_close_matches(name, [field[0] for field in _abi.tn_ops._fields_], 1, 0.8)
+            hint = f" (did you mean {near[0]}?)" if near else ""
+            raise AttributeError(f"a tenter.Tensor has no {name}{hint}; its methods are the functions of tenter.ops")
         return functools.partial(getattr(ops, name), self)
 
     def _apply(self, op: str, *arguments: Any) -> Tensor:
@@ -246,8 +261,23 @@ class Tensor:
     def __matmul__(self, other: Operand) -> Tensor:
         return self._with("matmul", other, 0)
 
-    def mean(self) -> Tensor:
-        return self._apply("sum") / self.size
+    def _along(self, op: str, dim: int, keepdim: bool) -> Tensor:
+        made, shape = self._apply(op, dim), list(self.shape)
+        del shape[dim]
+        return made if keepdim else made.reshape(shape)
+
+    def sum(self, dim: int | None = None, keepdim: bool = False) -> Tensor:
+        return self._apply("sum") if dim is None else self._along("sum_along", dim, keepdim)
+
+    def mean(self, dim: int | None = None, keepdim: bool = False) -> Tensor:
+        return self._apply("sum") / self.size if dim is None else self._along("mean_along", dim, keepdim)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        """To lengths, or a list of them. One may be -1."""
+        lengths = list(shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape)
+        if lengths.count(-1) == 1 and (others := -math.prod(lengths)) and self.size % others == 0:
+            lengths[lengths.index(-1)] = self.size // others
+        return self._apply("reshape", len(lengths), array(ctypes.c_int64, lengths))
 
     def __getitem__(self, key: Any) -> Tensor:
         """By integers, `...`, and slices with no step."""
@@ -270,7 +300,39 @@ class Tensor:
                 raise TypeError("a slice of a tenter.Tensor has no step; for that, use .numpy()")
             if len(chosen) != shape[axis]:
                 tensor = tensor._apply("slice", axis, chosen.start, len(chosen))
-        return tensor._apply("reshape", len(left), array(ctypes.c_int64, left))
+        return tensor.reshape(left)
+
+
+class Given(Tensor):
+    """One that the run goes on to use. As in PyTorch, `x *= 2` changes it for the run, and not only the name `x`."""
+
+    __slots__ = ("_store",)
+
+    def __init__(self, call: Call, address: int, store: Callable[[Tensor], object] | None = None) -> None:
+        """`store` puts another tensor in its place. Without it, the values are written over."""
+        super().__init__(call, address)
+        self._store = store
+
+    def _update(self, operation: Callable[[Any, Any], Any], other: Operand) -> Given:
+        if self._store:
+            self._store(made := operation(Tensor(self._call, self._pointer), other))
+            self._pointer = made._pointer
+        else:
+            given = as_array(other) if isinstance(other, Tensor) else other
+            self._change(lambda own: operation(own, given))
+        return self
+
+    def __iadd__(self, other: Operand) -> Given:
+        return self._update(operator.iadd, other)
+
+    def __isub__(self, other: Operand) -> Given:
+        return self._update(operator.isub, other)
+
+    def __imul__(self, other: Operand) -> Given:
+        return self._update(operator.imul, other)
+
+    def __itruediv__(self, other: Operand) -> Given:
+        return self._update(operator.itruediv, other)
 
 
 class Loss(Tensor):
@@ -290,7 +352,7 @@ class Loss(Tensor):
     def keep(self) -> Tensor:
         return Tensor(self._call, self._address(thread.call)).keep()
 
-    @property
+    @property  # type: ignore[override]
     def sum(self) -> Tensor:
         return Tensor(self._call, self._struct().sum)
 
@@ -318,13 +380,18 @@ class Loss(Tensor):
 
         return Batch(self._call, self._struct().labels)
 
+    def __add__(self, term: Operand) -> Tensor:
+        if not isinstance(term, int | float):  # an array is most likely a term that has lost its gradient
+            differentiable(self._call, term)
+        return super().__add__(term)
+
     def __iadd__(self, term: Operand) -> Loss:
-        self.sum += term * self.weight
+        if not (isinstance(term, int | float) and term == 0):  # as a sum of no terms is
+            self.sum += Tensor(self._call, differentiable(self._call, term)) * self.weight
         return self
 
     def __isub__(self, term: Operand) -> Loss:
-        self.sum -= term * self.weight
-        return self
+        return self.__iadd__(-term)
 
     def __imul__(self, factor: Operand) -> Loss:
         self.sum *= factor

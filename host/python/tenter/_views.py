@@ -11,11 +11,17 @@ from typing import Any
 from . import _abi
 from ._call import Error, check, current
 from ._context import Context
-from ._tensor import Tensor
+from ._tensor import Given, Operand, Tensor
 
 
 def _services() -> Any:
     return current().owner.service("parameters/1", _abi.tn_parameter_services)
+
+
+def _assign(tensor: Tensor, values: Operand) -> None:
+    """After `p.data *= 2`, Python assigns the tensor to itself, and reading it would give the old values."""
+    if not (isinstance(values, Tensor) and values._address(current()) == tensor._address(current())):
+        tensor[...] = values
 
 
 class Parameter:
@@ -35,14 +41,24 @@ class Parameter:
 
     @property
     def data(self) -> Tensor:
-        """Its values as float32. With the need "writes_parameters", `parameter.data[...] = values` changes them."""
-        return Tensor(current(), _abi.tn_parameter.from_address(self._address()).value)
+        """Its values as float32. With the need "writes_parameters", they can be changed."""
+        return Given(current(), _abi.tn_parameter.from_address(self._address()).value)
+
+    @data.setter
+    def data(self, values: Operand) -> None:
+        _assign(self.data, values)
 
     @property
     def grad(self) -> Tensor | None:
         """From before_optimizer_step to the end of the step; None if it got none."""
         gradient = _services().gradient(current().instance, self._address())
-        return Tensor(current(), gradient) if gradient else None
+        return Given(current(), gradient) if gradient else None
+
+    @grad.setter
+    def grad(self, values: Operand) -> None:
+        if values is None or (gradient := self.grad) is None:
+            raise Error(f"{self.name} cannot gain or lose a gradient; to freeze it, set requires_grad")
+        _assign(gradient, values)
 
     @property
     def requires_grad(self) -> bool:
