@@ -11,7 +11,7 @@ from support.ranks import layout
 from support.tenter import HOST, Run, host
 
 SAVES = 3  # and then the last, which a run always waits for
-PERIOD = 8  # steps, which must outlast the writing, or a save waits for the one before
+PERIOD = 4  # steps, which must outlast the writing, or a save waits for the one before
 
 
 def pauses(work, settings, program, launcher):
