@@ -3,6 +3,7 @@ subdir('plugins')
 executable('localized', 'programs/localized.c', link_with: libtenter, dependencies: public_headers)
 # tools/check-arm builds this for Arm.
 executable('check-kernels', 'programs/check_kernels.c', dependencies: [kernels, test_headers])
+executable('time-products', 'programs/time_products.c', dependencies: [kernels, test_headers])
 if has_cuda and add_languages('cpp', native: false, required: false)
     subdir('emulator')
     if has_cudnn # built outside emulator/, where the module's mock would come first on its run path

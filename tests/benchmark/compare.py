@@ -14,6 +14,7 @@ from pathlib import Path
 from benchmark.generating import compare_generating
 from benchmark.plugins import time_plugins, time_python
 from benchmark.preferences import compare_dpo
+from benchmark.products import compare_products
 from benchmark.ranks import time_ranks, time_zero
 from benchmark.saving import time_saving
 from benchmark.scaling import time_scaling
@@ -22,6 +23,7 @@ from benchmark.workloads import NEARBY, USUAL, WORKLOADS
 from support.tenter import Workspace
 
 OTHERS = ["nearby", "scaling", "plugins", "python", "ranks", "zero", "save", "tokenize", "corpus", "generate", "dpo"]
+OTHERS += ["products"]
 COLUMNS = ["workload", "Tenter, ms", "eager, ms", "compiled, ms", "speed-up", "peak, GFLOP/s", "of peak"]
 COLUMNS += ["Tenter, MiB", "eager, MiB", "memory"]
 
@@ -93,6 +95,8 @@ def main():
             for name in steps:
                 print(compare(work, name, options), flush=True)
             print()
+        if "products" in options.workloads:
+            compare_products(options)
         if "scaling" in options.workloads:
             time_scaling(work, options)
         if "plugins" in options.workloads:
