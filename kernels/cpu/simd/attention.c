@@ -96,11 +96,11 @@ static tn_matrix weights_of(const tile *t, float *memory) {
 
 // A tile's rows are zero up to a whole vector, so an odd number of keys needs no copy.
 static left_tiles as_left(tn_matrix weights) {
-    return (left_tiles){weights.data, weights.stride * tn_dtype_size(weights.dtype), 4};
+    return left_in_place(weights.data, weights.stride * tn_dtype_size(weights.dtype), 4);
 }
 
 static left_tiles as_transposed_left(const tile *t, tn_matrix weights) {
-    if (weights.dtype == TN_F32) return (left_tiles){weights.data, 4, 4 * weights.stride};
+    if (weights.dtype == TN_F32) return left_in_place(weights.data, 4, 4 * weights.stride);
     return SIMD(pack_left)(t->space->weights_left, weights, t->keys, t->queries, true);
 }
 

@@ -148,7 +148,7 @@ static void run_slice(const block *b, const blocking *blocks, progress *taken, f
         const int64_t end = tn_min(first + LEFT_ROWS, b->bottom);
         left_tiles left = SIMD(pack_left)(memory + space.left, left_part(args, first, b->k), end - first, b->depth,
                                           args->transpose_a);
-        for (int64_t row = first; row < end; row += TILE_ROWS, left.data += TILE_ROWS * left.row_bytes) {
+        for (int64_t row = first; row < end; row += TILE_ROWS, left.data += left.strip_bytes) {
             const int64_t rows = tn_min(TILE_ROWS, end - row);
             const tn_matrix sums =
                 direct ? at(args->out, row, b->column) : at(all_sums, b->depth < args->k ? row - b->top : 0, 0);

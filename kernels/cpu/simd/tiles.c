@@ -38,25 +38,33 @@ INLINE void pack_across(float *memory, int64_t width, tn_matrix source, int64_t 
     }
 }
 
+// Into strips [words][TILE_ROWS], from source [depth,rows], so that a strip takes as few lines of L1 as it can. Each
+// store runs on into the next word, or into the gap after the strip.
+INLINE left_tiles pack_strips(float *memory, tn_matrix source, int64_t depth, int64_t rows) {
+    const bool paired = is_paired(source.dtype);
+    const int64_t words = words_of(depth, paired), strip_floats = words * TILE_ROWS + LANES;
+    for (int64_t word = 0; word < words; word++) {
+        float *slots = memory + word * TILE_ROWS;
+        for (int64_t first = 0; first < rows; first += TILE_ROWS, slots += strip_floats)
+            for (int64_t i = 0; i < TILE_ROWS && first + i < rows; i += LANES)
+                vec_store(slots + i, words_across(source, word, depth, first + i, rows, paired));
+    }
+    return (left_tiles){(char *)memory, 4, 4L * TILE_ROWS, 4 * strip_floats};
+}
+
 left_tiles SIMD(pack_left)(float *memory, tn_matrix source, int64_t rows, int64_t depth, bool transposed) {
     if (!source.data) __builtin_unreachable(); // which spares the loops a test
     const bool paired = is_paired(source.dtype);
     const int64_t words = words_of(depth, paired);
-    if (transposed) {
-        const int64_t width = tn_round_up(rows, LANES);
-        if (source.dtype == TN_F32)
-            pack_across(memory, width, floats(source.data, source.stride), depth, rows);
-        else
-            pack_across(memory, width, source, depth, rows);
-        return (left_tiles){(char *)memory, 4, 4 * width};
-    }
-    if (source.dtype == TN_F32) return (left_tiles){source.data, 4 * source.stride, 4};
-    if (paired && depth % 2 == 0) return (left_tiles){source.data, 2 * source.stride, 4};
+    if (transposed && source.dtype == TN_F32) return pack_strips(memory, floats(source.data, source.stride), depth, rows);
+    if (transposed) return pack_strips(memory, source, depth, rows);
+    if (source.dtype == TN_F32) return left_in_place(source.data, 4 * source.stride, 4);
+    if (paired && depth % 2 == 0) return left_in_place(source.data, 2 * source.stride, 4);
     const int64_t width = tn_round_up(words, LANES);
     for (int64_t row = 0; row < rows; row++)
         for (int64_t word = 0; word < words; word += LANES)
             vec_store(memory + row * width + word, words_along(at(source, row, 0), word, depth, paired));
-    return (left_tiles){(char *)memory, 4 * width, 4};
+    return left_in_place(memory, 4 * width, 4);
 }
 
 // Packs one vector's width of columns, given as `count` rows of the source.
@@ -166,7 +174,7 @@ INLINE void strips(float *out, int64_t stride, left_tiles left, right_tiles righ
         }
         rows -= height;
         out += height * stride;
-        left.data += height * left.row_bytes;
+        left.data += height == TILE_ROWS ? left.strip_bytes : height * left.row_bytes;
     }
 }
 

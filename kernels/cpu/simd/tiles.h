@@ -14,11 +14,16 @@ enum { TILE_ROWS = 6, PANEL_VECTORS = REGISTERS / 8, PANEL = PANEL_VECTORS * LAN
 INLINE bool is_paired(tn_dtype dtype) { return HAS_BF16_DOT && dtype == TN_BF16; }
 INLINE int64_t words_of(int64_t depth, bool paired) { return paired ? (depth + 1) / 2 : depth; }
 
-// The left operand, whose words are broadcast one at a time and so may lie anywhere.
+// The left operand, whose words are broadcast one at a time and so may lie anywhere. A strip is TILE_ROWS rows.
 typedef struct left_tiles {
     const char *data;
-    int64_t row_bytes, word_bytes;
+    int64_t row_bytes, word_bytes, strip_bytes;
 } left_tiles;
+
+// A matrix as it lies.
+INLINE left_tiles left_in_place(const void *data, int64_t row_bytes, int64_t word_bytes) {
+    return (left_tiles){data, row_bytes, word_bytes, TILE_ROWS * row_bytes};
+}
 
 // The right operand, as panels [words][PANEL] that are zero past the last column's vector.
 typedef struct right_tiles {
@@ -28,7 +33,9 @@ typedef struct right_tiles {
 } right_tiles;
 
 // Floats of memory that packing needs.
-INLINE int64_t left_floats(int64_t rows, int64_t words) { return tn_round_up(rows, LANES) * tn_round_up(words, LANES); }
+INLINE int64_t left_floats(int64_t rows, int64_t words) {
+    return tn_round_up(rows, TILE_ROWS) * (tn_round_up(words, LANES) + LANES);
+}
 INLINE int64_t right_floats(int64_t columns, int64_t words) { return tn_round_up(columns, PANEL) * words; }
 
 // The part from a word and a column on; the column is a multiple of PANEL.
