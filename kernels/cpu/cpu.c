@@ -1,6 +1,7 @@
 #include "kernels/cpu/cpu.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 #include "kernels/cpu/onednn.h"
 #include "kernels/host_runtime.h"
@@ -73,6 +74,12 @@ bool tn_cpu_variant_available(const char *name) {
     return strcmp(name, onednn_variant) == 0 ? tn_onednn_built() : find_set(name) != NULL;
 }
 
+// The rest is for the other operand and the output, which stream past, and for a second thread on the core.
+static int64_t share_of_l2(void) {
+    const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); // which glibc does not know on Arm
+    return bytes > 0 ? tn_min(bytes / 2, 384 << 10) : 256 << 10;
+}
+
 tn_device *tn_cpu_open(const char *name, tn_error *error) {
     const bool all_onednn = name && strcmp(name, onednn_variant) == 0;
     const instruction_set *set = find_set(all_onednn ? NULL : name);
@@ -80,6 +87,7 @@ tn_device *tn_cpu_open(const char *name, tn_error *error) {
     if (!cpu) return NULL;
     tn_device *device = &cpu->device;
     cpu->team = tn_team_new();
+    cpu->operand_bytes = share_of_l2();
     device->kernels = *set->kernels;
     if (set->bf16) device->fast_dtypes[0] = TN_BF16;
     // Our products do not use AMX's tiles, which are several times faster than vectors for bf16.

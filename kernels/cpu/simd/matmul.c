@@ -9,7 +9,8 @@
 
 enum {
     BLOCK_ROWS = 1536,
-    BLOCK_COLUMNS = 256,
+    MOST_COLUMNS = 1024,
+    NARROW_COLUMNS = 128 + PANEL,
     SLICE_WORDS = LANES == 16 ? 384 : 256, // processors without AVX-512 mostly have a smaller L2
     LEFT_ROWS = 48,                        // packed at a time
 };
@@ -22,25 +23,37 @@ typedef struct blocking {
 // Cuts `size` into `parts` or fewer pieces that are nearly equal and a multiple of `unit`.
 static int64_t piece(int64_t size, int64_t parts, int64_t unit) { return tn_round_up(tn_divide_up(size, parts), unit); }
 
-// The blocking under which the busiest thread has least to do. Packing an element costs about PACKING multiplications.
-static blocking choose_blocking(const tn_matmul_args *args, int64_t threads) {
-    enum { PACKING = 12 };
+// The slices depend on the shape alone, as the result's bits must. A narrow right operand has room for deeper ones.
+static int64_t slice_depth(const tn_matmul_args *args) {
     const int64_t per_word = is_paired(args->a.dtype) ? 2 : 1;
-    const int64_t least_down = tn_divide_up(args->m, BLOCK_ROWS), least_across = tn_divide_up(args->n, BLOCK_COLUMNS);
+    const bool narrow = !args->transpose_a && args->n <= NARROW_COLUMNS;
+    return piece(args->k, tn_divide_up(args->k, (narrow ? 2 : 1) * per_word * SLICE_WORDS), per_word);
+}
+
+// As many as keep a slice of the right operand within its share of L2. A shallow product thus gets whole rows of its
+// output, which matters since writing them is then much of its work.
+static int64_t most_columns(const tn_device *device, const tn_matmul_args *args, int64_t depth) {
+    const int64_t column_bytes = 4 * words_of(depth, is_paired(args->a.dtype));
+    const int64_t columns = ((const tn_cpu *)device)->operand_bytes / column_bytes / PANEL * PANEL;
+    return tn_min(tn_max(columns, NARROW_COLUMNS), MOST_COLUMNS);
+}
+
+// The blocking under which the busiest thread has least to do. Packing an element costs about PACKING multiplications.
+static blocking choose_blocking(const tn_device *device, const tn_matmul_args *args, int64_t threads) {
+    enum { PACKING = 12 };
+    const int64_t depth = slice_depth(args), least_down = tn_divide_up(args->m, BLOCK_ROWS);
+    const int64_t least_across = tn_divide_up(args->n, most_columns(device, args, depth));
     blocking best = {0};
     int64_t best_cost = INT64_MAX;
     for (int64_t across = least_across; across <= 4 * least_across; across += least_across)
         for (int64_t down = least_down; down < least_down + threads; down++) {
-            blocking b = {.rows = piece(args->m, down, TILE_ROWS), .columns = piece(args->n, across, PANEL)};
+            blocking b = {piece(args->m, down, TILE_ROWS), piece(args->n, across, PANEL), .depth = depth};
             b.down = tn_divide_up(args->m, b.rows);
             b.across = tn_divide_up(args->n, b.columns);
             const int64_t work = b.rows * b.columns + PACKING * (b.columns + b.rows * (args->transpose_a ? 2 : 1));
             const int64_t cost = tn_divide_up(b.down * b.across, threads) * work;
             if (cost < best_cost) best = b, best_cost = cost;
         }
-    // The slices depend on the shape alone, as the result's bits must. A narrow right operand has room for deeper ones.
-    const bool narrow = !args->transpose_a && args->n <= BLOCK_COLUMNS / 2 + PANEL;
-    best.depth = piece(args->k, tn_divide_up(args->k, (narrow ? 2 : 1) * per_word * SLICE_WORDS), per_word);
     return best;
 }
 
@@ -221,7 +234,7 @@ tn_status SIMD(matmul)(tn_device *device, const tn_matmul_args *args) {
     const int threads = tn_cpu_threads(device, args->m * args->n * tn_divide_up(args->k, 16));
     const int64_t spans = count_spans(args), width = tn_round_up(args->n, LANES);
     const tn_matmul_args longest = span_of(args, floats(NULL, width), spans - 1, spans);
-    const blocking blocks = choose_blocking(&longest, tn_divide_up(threads, spans));
+    const blocking blocks = choose_blocking(device, &longest, tn_divide_up(threads, spans));
     const int64_t size = lay_out(&longest, &blocks).size, count = blocks.down * blocks.across;
     const int64_t taken_floats = spans * count * (LINE_BYTES / 4),
                   product_floats = spans > 1 ? spans * args->m * width : 0;
@@ -288,7 +301,7 @@ tn_status SIMD(grouped_matmul)(tn_device *device, const tn_grouped_matmul_args *
             status = SIMD(multiply_few_rows)(device, it);
             continue;
         }
-        const blocking blocks = choose_blocking(it, tn_divide_up(threads, args->count));
+        const blocking blocks = choose_blocking(device, it, tn_divide_up(threads, args->count));
         members[count++] = (member){it, blocks, end += blocks.down * blocks.across};
     }
     if (status == TN_OK && count) status = run_members(device, members, count, threads);

@@ -125,6 +125,8 @@ INLINE void tile(float *out, int64_t stride, left_tiles left, const float *panel
     for (int64_t i = 0; i < rows; i++)
 #pragma GCC unroll 4
         for (int64_t j = 0; j < vectors; j++) sums[i][j] = vec_all(0);
+#pragma GCC unroll 6
+    for (int64_t i = 0; i < rows; i++) __builtin_prefetch(out + i * stride, 1);
     const float *end = panel + words * PANEL;
     const char **run = ahead->runs + ahead->first, **last = run + tn_min(ahead->end - ahead->first, words / PACE);
     ahead->first = last - ahead->runs;
