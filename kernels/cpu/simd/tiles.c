@@ -56,7 +56,8 @@ left_tiles SIMD(pack_left)(float *memory, tn_matrix source, int64_t rows, int64_
     if (!source.data) __builtin_unreachable(); // which spares the loops a test
     const bool paired = is_paired(source.dtype);
     const int64_t words = words_of(depth, paired);
-    if (transposed && source.dtype == TN_F32) return pack_strips(memory, floats(source.data, source.stride), depth, rows);
+    if (transposed && source.dtype == TN_F32)
+        return pack_strips(memory, floats(source.data, source.stride), depth, rows);
     if (transposed) return pack_strips(memory, source, depth, rows);
     if (source.dtype == TN_F32) return left_in_place(source.data, 4 * source.stride, 4);
     if (paired && depth % 2 == 0) return left_in_place(source.data, 2 * source.stride, 4);
