@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support.compare import assert_same_run, assert_same_weights, log_softmax
-from support.samples import GPT2, VIT, ids, image_run, ragged, text_run
+from support.samples import GPT2, LLAMA, VIT, ids, image_run, ragged, text_run
 
 DROPOUT = {
     text_run: GPT2 | {"resid_pdrop": 0.2, "embd_pdrop": 0.2, "attn_pdrop": 0.2},
@@ -54,6 +54,15 @@ def test_a_run_repeats_bit_for_bit_on_any_number_of_threads_and_differs_by_seed(
     one, three = (work.train(settings, env={"OMP_NUM_THREADS": threads}) for threads in "13")
     assert_same_run(one, three, tolerance=0)
     assert work.train(settings | {"seed": 1}).column("loss")[0] != one.column("loss")[0]
+
+
+@pytest.mark.parametrize("window", [None, 90])
+def test_attention_gives_the_same_bits_when_many_threads_share_a_head(work, window):
+    model = LLAMA | {"model_type": "mistral", "sliding_window": window, "attention_dropout": 0.2}
+    tokens = ids(2, 331)
+    settings = text_run(work, {"input_ids": tokens, "labels": tokens}, model=model, batch_size=2, max_steps=2)
+    one, many = (work.train(settings, env={"OMP_NUM_THREADS": n, "OMP_WAIT_POLICY": "passive"}) for n in ("1", "23"))
+    assert_same_run(one, many, tolerance=0)
 
 
 @both_models

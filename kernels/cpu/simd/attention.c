@@ -1,5 +1,8 @@
 // Attention in tiles of QUERIES x KEYS scores that never leave the cache. Forward keeps a running softmax; backward
 // makes each tile again from the saved log-sum-exp. Tiles that the mask hides are skipped.
+//
+// A thread takes a whole head where there are enough heads, and otherwise a piece of one. Every sum has the same terms
+// in the same order either way.
 #include "kernels/cpu/simd/tiles.h"
 
 enum { QUERIES = 64, CAUSAL_QUERIES = 48, KEYS = 256 };
@@ -45,6 +48,16 @@ static workspace lay_out(const tn_attention_args *args, bool backward, float *me
     return space;
 }
 
+// What a thread takes at a time: every `parts`th block of queries of some heads, against a range of keys.
+typedef struct piece {
+    int64_t sample, head, heads;
+    int64_t part, parts;
+    int64_t first_key, end_key; // the first is a multiple of PANEL
+    bool for_queries, for_keys; // (b) whose gradients it finds
+} piece;
+
+INLINE int64_t block_queries(const tn_attention_args *args) { return args->causal ? CAUSAL_QUERIES : QUERIES; }
+
 // A block of one head's queries, and the tile of keys that it has reached.
 typedef struct tile {
     const tn_attention_args *args;
@@ -55,12 +68,13 @@ typedef struct tile {
     int64_t stride; // of the tile's matrices
 } tile;
 
-static tile block_at(const tn_attention_args *args, const workspace *space, int64_t sample, int64_t head,
+static tile block_at(const tn_attention_args *args, const workspace *space, const piece *p, int64_t head,
                      int64_t query) {
-    tile t = {.args = args, .space = space, .sample = sample, .head = head, .query = query};
-    t.queries = tn_min(args->causal ? CAUSAL_QUERIES : QUERIES, args->length - query);
-    t.first_key = args->first_key ? args->first_key[sample * args->length + query] / PANEL * (int64_t)PANEL : 0;
-    t.end_key = args->causal ? query + t.queries : args->length;
+    tile t = {.args = args, .space = space, .sample = p->sample, .head = head, .query = query};
+    const int64_t first_seen = args->first_key ? args->first_key[p->sample * args->length + query] : 0;
+    t.queries = tn_min(block_queries(args), args->length - query);
+    t.first_key = tn_max(first_seen / PANEL * PANEL, p->first_key);
+    t.end_key = args->causal ? tn_min(query + t.queries, p->end_key) : p->end_key;
     t.key = t.first_key;
     return t;
 }
@@ -205,16 +219,15 @@ static void forward_block(tile *t, right_tiles keys_transposed, right_tiles valu
     store_rows(rows_of(t, args->out), sums, t->queries, size);
 }
 
-static void forward_head(const tn_attention_args *args, const workspace *space, int64_t sample, int64_t head) {
-    const int64_t row = sample * args->length, size = args->head_size;
-    const int64_t column = head / (args->heads / args->kv_heads) * size;
+static void forward_piece(const tn_attention_args *args, const workspace *space, const piece *p) {
+    const int64_t row = p->sample * args->length, size = args->head_size, step = block_queries(args);
+    const int64_t column = p->head / (args->heads / args->kv_heads) * size;
     const right_tiles keys =
         SIMD(pack_right)(space->keys_transposed, at(args->k, row, column), size, args->length, true);
     const right_tiles values = SIMD(pack_right)(space->values, at(args->v, row, column), args->length, size, false);
-    for (int64_t query = 0; query < args->length;) {
-        tile t = block_at(args, space, sample, head, query);
+    for (int64_t query = p->part * step; query < args->length; query += p->parts * step) {
+        tile t = block_at(args, space, p, p->head, query);
         forward_block(&t, keys, values);
-        query += t.queries;
     }
 }
 
@@ -252,7 +265,8 @@ typedef struct packed_sequence {
     right_tiles keys, keys_transposed, values_transposed;
 } packed_sequence;
 
-static void backward_block(tile *t, const tn_attention_backward_args *all, const packed_sequence *sequence) {
+static void backward_block(tile *t, const tn_attention_backward_args *all, const packed_sequence *sequence,
+                           const piece *p) {
     const tn_attention_args *args = t->args;
     const workspace *space = t->space;
     const int64_t size = args->head_size, queries = t->queries;
@@ -282,33 +296,71 @@ static void backward_block(tile *t, const tn_attention_backward_args *all, const
         (scores, q_left, right_at(sequence->keys_transposed, 0, key), queries, keys, size, false, space->ahead);
         SIMD(multiply)(of_weights, gradient_left, tile_values, queries, keys, size, false, space->ahead);
         backward_tile(t, weights, of_scores, expected);
-        SIMD(multiply)(sums, as_left(of_scores), tile_keys, queries, size, keys, key > t->first_key, space->ahead);
+        if (p->for_queries)
+            SIMD(multiply)(sums, as_left(of_scores), tile_keys, queries, size, keys, key > t->first_key, space->ahead);
+        if (!p->for_keys) continue;
         SIMD(multiply)(key_sums, as_transposed_left(t, of_scores), q_right, keys, size, queries, true, space->ahead);
         SIMD(multiply)
         (value_sums, as_transposed_left(t, weights), gradient_right, keys, size, queries, true, space->ahead);
     }
-    store_rows(rows_of(t, all->q_gradient), sums, queries, size);
+    if (p->for_queries) store_rows(rows_of(t, all->q_gradient), sums, queries, size);
 }
 
-// One thread takes all the heads that share keys and values, so their gradients need no second reduction.
-static void backward_group(const tn_attention_backward_args *all, const workspace *space, int64_t sample,
-                           int64_t kv_head) {
+static void backward_piece(const tn_attention_backward_args *all, const workspace *space, const piece *p) {
     const tn_attention_args *args = &all->forward;
-    const int64_t length = args->length, size = args->head_size, group = args->heads / args->kv_heads;
-    const int64_t row = sample * length, column = kv_head * size;
+    const int64_t length = args->length, size = args->head_size, step = block_queries(args);
+    const int64_t row = p->sample * length, column = p->head / (args->heads / args->kv_heads) * size;
     const packed_sequence sequence = {
         SIMD(pack_right)(space->keys, at(args->k, row, column), length, size, false),
         SIMD(pack_right)(space->keys_transposed, at(args->k, row, column), size, length, true),
         SIMD(pack_right)(space->values, at(args->v, row, column), size, length, true)};
-    for (int64_t i = 0; i < length * space->width; i++) space->key_sums[i] = space->value_sums[i] = 0;
-    for (int64_t head = kv_head * group; head < (kv_head + 1) * group; head++)
-        for (int64_t query = 0; query < length;) {
-            tile t = block_at(args, space, sample, head, query);
-            backward_block(&t, all, &sequence);
-            query += t.queries;
+    const int64_t first = p->first_key, keys = p->for_keys ? p->end_key - first : 0;
+    float *key_sums = space->key_sums + first * space->width, *value_sums = space->value_sums + first * space->width;
+    for (int64_t i = 0; i < keys * space->width; i++) key_sums[i] = value_sums[i] = 0;
+    for (int64_t head = p->head; head < p->head + p->heads; head++)
+        for (int64_t query = p->part * step; query < length; query += p->parts * step) {
+            tile t = block_at(args, space, p, head, query);
+            if (t.first_key < t.end_key) backward_block(&t, all, &sequence, p);
         }
-    store_rows(at(all->k_gradient, row, column), floats(space->key_sums, space->width), length, size);
-    store_rows(at(all->v_gradient, row, column), floats(space->value_sums, space->width), length, size);
+    store_rows(at(all->k_gradient, row + first, column), floats(key_sums, space->width), keys, size);
+    store_rows(at(all->v_gradient, row + first, column), floats(value_sums, space->width), keys, size);
+}
+
+// The pieces for the keys come first. Each has all the heads that share its keys, so that their gradients need no
+// second reduction. Unless the queries have pieces of their own, these find the queries' gradients too.
+typedef struct division {
+    int64_t key_pieces, keys_in_piece;
+    int64_t query_pieces, query_parts;
+} division;
+
+static division divide(const tn_attention_args *args, bool backward, int threads) {
+    const int64_t heads = args->samples * args->heads, groups = args->samples * args->kv_heads;
+    const int64_t blocks = tn_divide_up(args->length, block_queries(args));
+    const int64_t parts = heads >= threads ? 1 : tn_min(tn_divide_up(2L * threads, heads), blocks);
+    if (!backward) return (division){.query_pieces = heads * parts, .query_parts = parts};
+    // Apart, the two kinds of piece take seven products and not five, which pays only if most threads would be idle.
+    if (2 * groups >= threads) return (division){groups, args->length, .query_pieces = 0};
+    const int64_t keys = tn_round_up(tn_divide_up(args->length, tn_divide_up(2L * threads, groups)), PANEL);
+    return (division){groups * tn_divide_up(args->length, keys), keys, heads * parts, parts};
+}
+
+// In this order, the longest pieces start first.
+static piece piece_at(const tn_attention_args *args, const division *d, int64_t index) {
+    const int64_t group = args->heads / args->kv_heads, groups = args->samples * args->kv_heads;
+    if (index < d->key_pieces) {
+        const int64_t head = index % groups * group, first = index / groups * d->keys_in_piece;
+        return (piece){head / args->heads,
+                       head % args->heads,
+                       group,
+                       .parts = 1,
+                       .first_key = first,
+                       .end_key = tn_min(first + d->keys_in_piece, args->length),
+                       .for_queries = !d->query_pieces,
+                       .for_keys = true};
+    }
+    const int64_t head = (index - d->key_pieces) / d->query_parts, part = (index - d->key_pieces) % d->query_parts;
+    return (piece){head / args->heads,      head % args->heads, 1, part, d->query_parts,
+                   .end_key = args->length, .for_queries = true};
 }
 
 // A short sequence is little work for the memory that it reads, so each head asks for a share of the next sample.
@@ -326,15 +378,17 @@ static void want_next_sample(lookahead *ahead, const tn_attention_args *args,
 }
 
 // Short heads go to a thread in runs, so that it is the one to use what it has fetched ahead.
-static int64_t heads_at_a_time(const tn_attention_args *args, int64_t count, int threads) {
+static int64_t pieces_at_a_time(const tn_attention_args *args, int64_t count, int threads) {
+    if (count > args->samples * args->heads) return 1;
     return tn_min(tn_divide_up(1 << 17, args->length * args->length), tn_divide_up(count, threads));
 }
 
 // Forward if `backward` is NULL.
 __attribute__((nonnull(2))) static tn_status run_heads(tn_device *device, const tn_attention_args *args,
                                                        const tn_attention_backward_args *backward) {
-    const int64_t heads = backward ? args->kv_heads : args->heads, size = lay_out(args, backward, NULL).size;
     const int threads = tn_cpu_threads(device, args->samples * args->heads * args->length * args->length);
+    const division pieces = divide(args, backward, threads);
+    const int64_t count = pieces.key_pieces + pieces.query_pieces, size = lay_out(args, backward, NULL).size;
     tn_block *memory = take_floats(device, threads * size);
     if (!memory) return TN_FAILED;
 #pragma omp parallel num_threads(threads)
@@ -344,13 +398,14 @@ __attribute__((nonnull(2))) static tn_status run_heads(tn_device *device, const 
         lookahead ahead;
         workspace space = lay_out(args, backward, own);
         space.ahead = &ahead;
-#pragma omp for schedule(dynamic, heads_at_a_time(args, args->samples *heads, threads)) nowait
-        for (int64_t i = 0; i < args->samples * heads; i++) {
-            want_next_sample(&ahead, args, backward, i / heads, i % heads, heads);
+#pragma omp for schedule(dynamic, pieces_at_a_time(args, count, threads)) nowait
+        for (int64_t i = 0; i < count; i++) {
+            const piece p = piece_at(args, &pieces, i);
+            want_next_sample(&ahead, args, backward, p.sample, p.head / p.heads, args->heads / p.heads);
             if (backward)
-                backward_group(backward, &space, i / heads, i % heads);
+                backward_piece(backward, &space, &p);
             else
-                forward_head(args, &space, i / heads, i % heads);
+                forward_piece(args, &space, &p);
         }
     }
     tn_pool_give(&device->pool, memory);
