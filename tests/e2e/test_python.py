@@ -230,6 +230,7 @@ def test_an_evaluation_is_of_the_present_data_and_after_ctrl_c_of_the_checkpoint
         if len(seen) == 1:
             signal.raise_signal(signal.SIGINT)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
     seen, rows = [], [{"input_ids": [1, 2, 3, index]} for index in range(8)]
     settings = {"model": GPT2, "max_steps": 4, "learning_rate": 0.01}
     made = trainer(work, settings, train_dataset=rows, eval_dataset=rows[:4], callbacks=[hook(on_log=interrupt)])
