@@ -65,7 +65,8 @@ def test_plans_memory_is_within_15_percent_of_the_runs_peak(work, name, changes)
     model, data = WIDE[name]
     settings = {"model": model, "train_dataset": {"type": "synthetic"} | data, "max_steps": 2, "device": "cpu"}
     run_file = work.run_file(settings | changes)
-    planned = float(re.search(r"^peak +([\d.]+) MiB", output_of("plan", run_file), re.MULTILINE)[1])
+    shown = output_of("plan", run_file, env={"OMP_NUM_THREADS": "2"})
+    planned = float(re.search(r"^peak +([\d.]+) MiB", shown, re.MULTILINE)[1])
     assert planned == pytest.approx(peak_mib(work, settings | changes), rel=0.15)
 
 
