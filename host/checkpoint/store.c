@@ -25,13 +25,15 @@ typedef struct listed {
     struct listed *next;
 } listed;
 
-// Those called "step-N" and then `suffix`, the newest first.
+// Those called "step-N" and then `suffix`, the newest first. It goes by the names alone, since a run that is still
+// going may rename them all before they could be looked at.
 static const listed *list_steps(tn_arena *arena, const char *store, const char *suffix) {
     listed *first = NULL;
-    tn_entry_name *entry = NULL;
-    for (tn_list_folder(arena, store, false, &entry); entry; entry = entry->next) {
-        if (strncmp(entry->name, "step-", strlen("step-")) != 0) continue;
-        const char *number = entry->name + strlen("step-"), *path = tn_path_join(arena, store, entry->name);
+    DIR *folder = store ? opendir(store) : NULL;
+    if (store && !folder && errno != ENOENT) (void)tn_cannot_read(arena->error, store, errno); // the error is sticky
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        if (strncmp(entry->d_name, "step-", strlen("step-")) != 0) continue;
+        const char *number = entry->d_name + strlen("step-"), *path = tn_path_join(arena, store, entry->d_name);
         const size_t digits = strspn(number, "0123456789");
         listed *found = path && digits && strcmp(number + digits, suffix) == 0
                             ? tn_arena_allocate(arena, 1, sizeof *found)
@@ -43,6 +45,7 @@ static const listed *list_steps(tn_arena *arena, const char *store, const char *
         found->next = *link;
         *link = found;
     }
+    if (folder) closedir(folder);
     return first;
 }
 
