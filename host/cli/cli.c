@@ -60,7 +60,7 @@ static const tn_command commands[] = {
      RUN_FLAGS | 1 << TN_FLAG_RANKS | 1 << TN_FLAG_MEMORY, tn_command_plan},
     {"export", "SOURCE TARGET", "write a checkpoint, output_dir or model as a model folder, or as TARGET.gguf",
      1 << TN_FLAG_DTYPE | 1 << TN_FLAG_MAX_SHARD_SIZE | 1 << TN_FLAG_PLUGIN_DIR, tn_command_export},
-    {"generate", "MODEL_DIR", "continue a text, or answer a file of prompts, as generation_config.json says",
+    {"generate", "MODEL", "continue a text or answer a file of prompts, with a model, an adapter or an output_dir",
      1 << TN_FLAG_PROMPT | 1 << TN_FLAG_PROMPTS | 1 << TN_FLAG_CHAT | 1 << TN_FLAG_BATCH_SIZE |
          1 << TN_FLAG_MAX_TOKENS | 1 << TN_FLAG_TEMPERATURE | 1 << TN_FLAG_TOP_K | 1 << TN_FLAG_TOP_P |
          1 << TN_FLAG_REPETITION_PENALTY | 1 << TN_FLAG_SEED | 1 << TN_FLAG_DEVICE | 1 << TN_FLAG_DTYPE |

@@ -1,7 +1,9 @@
 #include <float.h>
 
+#include "host/base/files.h"
 #include "host/cli/commands.h"
 #include "host/config/node.h"
+#include "host/formats/adapter_folder.h"
 #include "host/trainer/extras.h"
 
 // As tn_sampling has it: 0 if the flag is not given, and TN_OFF if it is 0. After a failure it is 0.
@@ -21,10 +23,24 @@ static int64_t count_of(const tn_invocation *call, tn_flag flag, double least, d
     return value > 0 && value < 1 ? TN_OFF : (int64_t)value;
 }
 
+// A folder that is no model itself is taken for an output_dir, and gives the weights that `export` would write.
+static tn_status find_model(tn_arena *arena, const char *name, tn_export_source *source) {
+    const char *path = tn_path_absolute(arena, NULL, name);
+    *source = (tn_export_source){.folder = name};
+    if (!path || !tn_path_is_folder(path) || tn_path_is_listed(tn_path_join(arena, path, "config.json")) ||
+        tn_folder_is_adapter(path))
+        return arena->error->status;
+    return tn_export_source_open(arena, path, source);
+}
+
 static tn_status generate(tn_trainer *trainer, const tn_invocation *call, void *questions, tn_error *error) {
-    TN_TRY(tn_set_text(trainer, "model.path", call->operand, error));
+    tn_arena *arena;
+    tn_export_source source;
+    tn_trainer_tree(trainer, &arena); // the source must last as long as the model
+    TN_TRY(find_model(arena, call->operand, &source));
+    TN_TRY(tn_set_text(trainer, "model.path", source.folder, error));
     TN_TRY(tn_apply_flags(trainer, call, error));
-    return tn_trainer_generate(trainer, questions);
+    return tn_trainer_generate(trainer, source.stand_in, questions);
 }
 
 tn_status tn_command_generate(const tn_invocation *call, tn_error *error) {

@@ -152,6 +152,11 @@ tn_status tn_print_answers(tn_model *model, tn_tokenizer *tokenizer, tn_chat_tem
     tn_engine *engine = model->instance->caller.engine;
     const uint64_t key = tn_key_text(model->instance->list->seed, "generate");
     tn_generator generator = {model, tokenizer, template, questions->sampling, .echo = questions->path ? NULL : stream};
+    tn_generation_config how;
+    TN_TRY(tn_generator_settings(&generator, &how));
+    if (!how.do_sample && (questions->sampling.top_k > 0 || questions->sampling.top_p > 0))
+        tn_say("warning: --top-k and --top-p have no effect, because the likeliest token is always taken; to sample, "
+               "give a --temperature above 0");
     if (!questions->path) {
         const tn_prompt prompt = {.text = questions->prompt, .chat = questions->chat, .random = {tn_key(key, 0), 0}};
         return TN_SCOPED(engine, tn_generate(&generator, &prompt, 1));

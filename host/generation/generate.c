@@ -59,7 +59,7 @@ static double overridden(double folders, double given, double off) {
     return given < 0 ? off : given > 0 ? given : folders;
 }
 
-static tn_status read_settings(const tn_generator *generator, tn_generation_config *how) {
+tn_status tn_generator_settings(const tn_generator *generator, tn_generation_config *how) {
     tn_model *model = generator->model;
     tn_arena *arena = model->instance->home->arena;
     const tn_sampling *given = &generator->sampling;
@@ -285,7 +285,8 @@ const tn_completion *const *tn_generate(tn_generator *generator, const tn_prompt
     row *rows = tn_scope_allocate(engine, count, sizeof *rows);
     const tn_completion **completions = tn_scope_allocate(engine, count, sizeof(tn_completion *));
     row **batch = tn_scope_allocate(engine, count, sizeof(row *));
-    if (!rows || !completions || !batch || read_settings(generator, &it.how) != TN_OK || list_stops(&it) != TN_OK)
+    if (!rows || !completions || !batch || tn_generator_settings(generator, &it.how) != TN_OK ||
+        list_stops(&it) != TN_OK)
         return NULL;
     for (int64_t i = 0; i < count; i++)
         if (start_row(&it, &prompts[i], &rows[i]) != TN_OK) return NULL;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "host/chat/chat.h"
+#include "host/formats/generation_config.h"
 #include "host/model/model.h"
 
 // The passes of one kind so far, with the choosing of their tokens.
@@ -21,6 +22,8 @@ typedef struct tn_generator {
     tn_pass_totals prefill, decode; // over prompts, and over one more token of each text
 } tn_generator;
 
+// How it chooses tokens: as the model's folder says, except where `sampling` says otherwise.
+tn_status tn_generator_settings(const tn_generator *generator, tn_generation_config *how);
 // As tn_model_services.generate. What it gives is in the engine's scope.
 const tn_completion *const *tn_generate(tn_generator *generator, const tn_prompt *prompts, int64_t count);
 // The text of token ids, likewise, and its length in bytes. With `continues`, they follow other text.

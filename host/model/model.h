@@ -48,7 +48,7 @@ typedef struct tn_model {
     uint64_t wrapped;                 // ops that extensions have wrapped in the layer under way
 
     bool on_demand;             // the owner sets this for an export: its own weights get values only as they are read
-    const tn_stored *stand_in;  // and this: tensors, by their parameters' names, that take the place of the folders'
+    const tn_stored *stand_in;  // it may set this too: tensors, by their parameters' names, that replace the folders'
     struct tn_sources *sources; // of those values
 } tn_model;
 

@@ -9,8 +9,9 @@ tn_status tn_trainer_plan(tn_trainer *trainer, int32_t ranks) {
     return tn_print_plan(&trainer->worker);
 }
 
-tn_status tn_trainer_generate(tn_trainer *trainer, const tn_questions *questions) {
+tn_status tn_trainer_generate(tn_trainer *trainer, const tn_stored *stand_in, const tn_questions *questions) {
     tn_worker *worker = &trainer->worker;
+    worker->model.stand_in = stand_in;
     TN_TRY(tn_set_up(trainer, TN_TO_GENERATE, TN_NO_OUTPUT));
     tn_datasets *data = &worker->data;
     const char *folder = trainer->settings.tokenizer ? trainer->settings.tokenizer : trainer->settings.model_path;

@@ -13,8 +13,8 @@ tn_status tn_trainer_plan(tn_trainer *trainer, int32_t ranks);
 tn_status tn_trainer_advise(tn_trainer *trainer, int32_t ranks, int64_t memory_bytes);
 // Likewise. `stream` is NULL on the ranks that do not print.
 tn_status tn_trainer_predict(tn_trainer *trainer, FILE *stream);
-// Likewise, for settings that name a model folder.
-tn_status tn_trainer_generate(tn_trainer *trainer, const tn_questions *questions);
+// Likewise, for settings that name a model folder. `stand_in` is as in tn_export_source.
+tn_status tn_trainer_generate(tn_trainer *trainer, const tn_stored *stand_in, const tn_questions *questions);
 // Likewise, for settings whose model folder is the job's source.
 tn_status tn_trainer_export(tn_trainer *trainer, const tn_export_job *job);
 

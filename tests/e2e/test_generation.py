@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 
 import pytest
 
@@ -124,6 +125,30 @@ def test_flags_override_the_folder_and_keys_that_are_not_honoured_are_named(work
     (folder / "generation_config.json").write_text('{"top_p": 7}')
     done = host("generate", folder, "--prompts", path)
     assert done.returncode == 2 and "generation_config.json" in done.stderr and "top_p" in done.stderr
+
+
+def test_top_k_and_top_p_warn_unless_tokens_are_drawn(folder):
+    def generate(*flags):
+        return host("generate", folder, "--prompt=wet", "--max-tokens=9", *flags)
+
+    greedy = generate()
+    assert "warning" not in greedy.stderr + generate("--top-p=0.9", "--temperature=1").stderr
+    for flag in "--top-k=5", "--top-p=0.9":
+        done = generate(flag)
+        assert (done.returncode, done.stdout) == (0, greedy.stdout) and "give a --temperature" in done.stderr
+
+
+def test_an_output_dir_stands_for_the_weights_that_its_run_exports(work):
+    hooks = [{"ema": {"decay": 0.9, "warmup": False}}]
+    output = trained_on_text(work, hooks=hooks, learning_rate=0.1).output
+    path = write(work, [{"prompt": "wet"}] * 4)
+
+    def drawn(model):
+        return answers(model, path, "--temperature=1")
+
+    exported = drawn(output / "model")
+    shutil.rmtree(output / "model")  # as while the run is still going
+    assert drawn(output) == exported != drawn(output / "checkpoints/step-2")
 
 
 def test_a_file_may_be_packed_and_have_blank_lines(work, folder):
