@@ -9,7 +9,7 @@ lr_scheduler: cosine
 warmup_steps: 100
 weight_decay: 0.1
 mixed_precision: {bf16: true}
-data_parallelism: {zero_1: true}
+data_parallelism: {zero_stage: 1}
 tensor_parallelism: {parallel_size: 4, sequence_parallel: true}
 pipeline_parallelism: {parallel_size: 4}
 output_dir: ../out/llama-7b

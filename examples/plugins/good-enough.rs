@@ -1,6 +1,7 @@
 //! In Rust: stops the run once a logged loss is at or under a target.
 //!
-//! The structs are the starts of plugin.h's. A table begins with its size, so it may end after the last slot that it fills.
+//! The structs are the starts of those in plugin.h. A table begins with its size, so it may end after the last slot
+//! that it fills.
 use std::ffi::{c_void, CStr};
 use std::mem::size_of;
 use std::os::raw::c_char;

@@ -1,5 +1,5 @@
-// A multilayer perceptron for square images. The cuts are all that tensor parallelism needs, and the layers all that a
-// pipeline does.
+// A multilayer perceptron for square images. Its sharded axes are all that tensor parallelism needs, and its layers
+// all that a pipeline does.
 #include <stdio.h>
 #include <tenter/model.h>
 

@@ -1,5 +1,5 @@
 // The auxiliary loss of PaLM (Chowdhery et al., 2022), which keeps logits from drifting: a small multiple of the square
-// of each row's log-sum-exp. That op works on a vocabulary that is spread over ranks, so the logits are never gathered.
+// of each row's log-sum-exp. That op works on a sharded vocabulary, so the logits are never gathered.
 #include <tenter/ops.h>
 
 typedef struct z_loss {

@@ -1,4 +1,4 @@
-"""A term of the loss: PaLM's penalty on the square of each row's log-sum-exp, as in plugins/z-loss.c.
+"""A term of the loss: PaLM's penalty on the square of each row's log-sum-exp, as in ../plugins/z-loss.c.
 
 host train examples/fashion-mnist.yaml --hook 'python:file=examples/python/z_loss.py,arguments={weight: 0.01}'
 """
