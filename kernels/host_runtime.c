@@ -70,7 +70,7 @@ static double seconds_between(tn_device *device, tn_mark start, tn_mark end) {
     return end.seconds - start.seconds;
 }
 
-// A block that is still in use stays valid, as tn_host.share promises. The rest of its chunk then holds no pages.
+// A block that is still in use stays valid, as retain_values promises. The rest of its chunk then holds no pages.
 static void close_device(tn_device *device) {
     tn_pool_trim(&device->pool);
     for (const tn_block *block = device->pool.free_blocks; block; block = block->next_free) {

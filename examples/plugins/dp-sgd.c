@@ -33,7 +33,7 @@ static tn_status run_batch(tn_instance *self, const tn_step_parts *parts, int32_
     if (forward_only) return parts->run_plan(self, 1, return_loss, return_output_label);
     for (int64_t sample = 0; sample < self->run->micro_batches; sample++) {
         double labels, norm;
-        if (parts->run_part(self, sample, 1, return_loss, &labels) ||
+        if (parts->run_micro_batches(self, sample, 1, return_loss, &labels) ||
             tn_get_parameters(self)->gradient_norm(self, &norm))
             return TN_FAILED;
         // A sample's loss is the mean over its labels.
@@ -41,7 +41,7 @@ static tn_status run_batch(tn_instance *self, const tn_step_parts *parts, int32_
     }
     tn_random noise = self->host->random(self, NULL, TN_WHOLE_BATCH);
     add_to_sum(self, self->run->data.rank == 0 ? it->noise_multiplier * it->max_grad_norm : 0, &noise);
-    return parts->combine(self, "sum", (double)self->run->micro_batches);
+    return parts->reduce_gradients(self, "sum", (double)self->run->micro_batches);
 }
 
 static const tn_option options[] = {
@@ -58,6 +58,7 @@ TN_EXPORT const tn_plugin tn_plugin_descriptor = {
     .name = "dp-sgd",
     .version = "1.0",
     .summary = "clips each sample's gradient, and adds noise",
+    .flags = TN_USES_LOCAL_GRADIENTS,
     .state_size = sizeof(dp_sgd),
     .options = TN_ARRAY(options),
     .tables = TN_ARRAY(tables),

@@ -42,17 +42,17 @@ static tn_tensor *route(tn_instance *self, const moe *it, tn_tensor *x) {
     if (!gates) return NULL;
     const int64_t tokens = x->shape[0], *choice = host->read(self, chosen, TN_I64);
     tn_tensor *sorted = host->new_tensor(self, TN_I64, 1, &tokens),
+              *rows = host->new_tensor(self, TN_I64, 1, &it->num_experts),
               *loads = host->new_tensor(self, TN_F32, 1, &it->num_experts);
-    int64_t *next = host->edit(self, sorted, TN_I64), counts[MOST_EXPERTS] = {0};
+    int64_t *next = host->edit(self, sorted, TN_I64), *counts = host->edit(self, rows, TN_I64);
     float *load = host->edit(self, loads, TN_F32);
-    for (int64_t expert = 0; choice && next && load && expert < it->num_experts; expert++) {
+    for (int64_t expert = 0; choice && next && counts && load && expert < it->num_experts; expert++) {
         for (int64_t token = 0; token < tokens; token++)
             if (choice[token] == expert) *next++ = token, counts[expert]++;
         load[expert] = (float)(counts[expert] * it->num_experts) / (float)tokens;
     }
-    tn_tensor *y =
-        ops->grouped_linear(self, ops->embedding(self, x, sorted, TN_NO_ROW), it->up, counts, it->num_experts);
-    y = ops->grouped_linear(self, ops->activation(self, y, TN_RELU), it->down, counts, it->num_experts);
+    tn_tensor *y = ops->grouped_linear(self, ops->embedding(self, x, sorted, TN_NO_ROW), it->up, it->num_experts, rows);
+    y = ops->grouped_linear(self, ops->activation(self, y, TN_RELU), it->down, it->num_experts, rows);
     if (self->run->training)
         ops->add_loss(self,
                       ops->scale(self, ops->sum(self, ops->multiply(self, chances, loads)), it->router_aux_loss_coef));

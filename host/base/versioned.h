@@ -23,6 +23,6 @@ static inline tn_status tn_copy_in(tn_error *error, const char *type, void *ours
 }
 
 #define TN_SIZE_THROUGH(type, member) (offsetof(type, member) + sizeof(__typeof__(((type *)0)->member)))
-// `last` is the type's last member in ABI 1.0.
+// `last` is the type's last member in the first version of the ABI that had it.
 #define TN_COPY_IN(error, type, last, ours, theirs) \
     tn_copy_in(error, #type, ours, sizeof(type), theirs, TN_SIZE_THROUGH(type, last))

@@ -19,8 +19,8 @@ typedef enum verdict { PASSED, FAULT, SKIPPED } verdict;
 typedef struct checker {
     tn_arena *arena;
     const tn_subject *subject;
-    const char *folder; // of the runs
-    const char *timers; // of the workload's first run
+    const char *folder;      // of the runs
+    const tn_outcome *first; // of the workload's first run
     int runs, faults, accepted_workloads;
 } checker;
 
@@ -80,7 +80,7 @@ static tn_status run_again(checker *it, const tn_trial *first, tn_trial again, c
     if (outcome->error.status != TN_OK) return TN_OK;
     if (again.variation == TN_CHECKING_OWN_OPS) return *difference = NULL, TN_OK;
     if (again.variation) return tn_compare_first_steps(it->arena, first->folder, again.folder, difference);
-    return tn_compare_results(it->arena, first->folder, again.folder, it->timers, difference);
+    return tn_compare_results(it->arena, first->folder, again.folder, it->first->timers, difference);
 }
 
 static tn_status check_resume(checker *it, const tn_trial *first, int64_t steps) {
@@ -115,8 +115,7 @@ static tn_status check_variations(checker *it, const tn_trial *first) {
         tn_trial other = *first;
         const char *difference;
         other.variation = checks[i].variation;
-        if (other.variation == TN_SPLIT_OTHERWISE &&
-            it->subject->found->about.flags & (TN_COUPLES_ROWS | TN_GATHERS_ROWS)) {
+        if (other.variation == TN_SPLIT_OTHERWISE && it->first->couples_rows) {
             TN_TRY(tell(it, SKIPPED, checks[i].topic, "it says that it couples rows"));
             continue;
         }
@@ -163,7 +162,7 @@ static tn_status check_runs(checker *it, tn_workload workload) {
     it->accepted_workloads++;
     if (outcome->error.status != TN_OK) return tell(it, FAULT, "run", "%s", outcome->error.message);
     TN_TRY(tell(it, PASSED, "run", "%" PRId64 " steps, with evaluations and an export", outcome->steps));
-    it->timers = outcome->timers;
+    it->first = outcome;
     TN_TRY(check_tensors(it, outcome->retained));
     TN_TRY(check_repeat_and_resume(it, &trial, outcome->steps));
     print_costs(outcome);

@@ -41,6 +41,7 @@ static tn_status on_train_check(tn_instance *self) {
         if (!check) continue;
         *check = (leak_check){instance, it->outcome};
         TN_TRY(tn_arena_defer(&instance->arena, count_leaks, check));
+        it->outcome->couples_rows |= (instance->module.descriptor.flags & (TN_COUPLES_ROWS | TN_GATHERS_ROWS)) != 0;
         present = true;
     }
     return present ? TN_OK : self->host->fail(self, TN_BAD_INPUT, "--set has left the plugin out of the run");

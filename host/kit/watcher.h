@@ -17,6 +17,7 @@ typedef struct tn_outcome {
     tn_error error; // TN_BAD_INPUT if the run was refused before its first step ended
     int64_t steps;
     int64_t retained;  // tensors that the plugin's instances held after `destroy`
+    bool couples_rows; // by its flags, or by what it said while it was built
     char timers[2048]; // the figures that are times, as "a|b"
     tn_slot_cost costs[64];
     int cost_count;

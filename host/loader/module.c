@@ -156,7 +156,7 @@ static tn_status read_descriptor(tn_error *error, const tn_plugin *given, tn_plu
     if (abi->minor > TN_ABI_MINOR)
         return tn_refuse(error, "it needs ABI %d.%" PRIu32 ", and this host has %d.%d", TN_ABI_MAJOR, abi->minor,
                          TN_ABI_MAJOR, TN_ABI_MINOR);
-    if (!tn_copy_by_size(plugin, sizeof *plugin, given, abi->size) || plugin->flags >= 2 * TN_MAY_RUN_AHEAD ||
+    if (!tn_copy_by_size(plugin, sizeof *plugin, given, abi->size) || plugin->flags >= 2 * TN_USES_LOCAL_GRADIENTS ||
         plugin->needs >= 2 * TN_WRITES_PARAMETERS)
         return tn_refuse(error, "its descriptor asks for something that this host lacks; it needs a newer Tenter");
     if (!tn_is_plugin_name(plugin->name))

@@ -185,18 +185,15 @@ static int64_t vocabulary(tn_instance *self) {
     return tokenizer ? tn_tokenizer_size(tokenizer) : 0;
 }
 
-static const char *decode(tn_instance *self, const int32_t *ids, int64_t count) {
+static const char *decode(tn_instance *self, const int32_t *ids, int64_t count, uint32_t flags, int64_t *bytes) {
+    if (flags & ~(uint32_t)TN_SKIP_SPECIAL_TOKENS) return tn_fail_null(tn_error_of(self), "`decode` has no such flag");
     const tn_tokenizer *tokenizer = encoder_of(self, ids && count >= 0);
-    return tokenizer ? tn_decode(tn_engine_of(self), tokenizer, ids, count, false, &(int64_t){0}) : NULL;
-}
-
-static const char *decode_plain(tn_instance *self, const int32_t *ids, int64_t count, int64_t *bytes) {
-    const tn_tokenizer *tokenizer = encoder_of(self, ids && count >= 0 && bytes);
-    int32_t *plain = tokenizer ? tn_scope_allocate(tn_engine_of(self), count, sizeof *plain) : NULL;
+    int32_t *shown = tokenizer ? tn_scope_allocate(tn_engine_of(self), count, sizeof *shown) : NULL;
+    if (!shown) return NULL;
     int64_t kept = 0;
-    for (int64_t i = 0; plain && i < count; i++)
-        if (!tn_tokenizer_is_special(tokenizer, ids[i])) plain[kept++] = ids[i];
-    return plain ? tn_decode(tn_engine_of(self), tokenizer, plain, kept, false, bytes) : NULL;
+    for (int64_t i = 0; i < count; i++)
+        if (!(flags & TN_SKIP_SPECIAL_TOKENS && tn_tokenizer_is_special(tokenizer, ids[i]))) shown[kept++] = ids[i];
+    return tn_decode(tn_engine_of(self), tokenizer, shown, kept, false, bytes ? bytes : &(int64_t){0});
 }
 
 static int32_t special_token(tn_instance *self, const char *role) {
@@ -219,5 +216,4 @@ const tn_data_services tn_data_service_table = {
     .vocabulary = vocabulary,
     .decode = decode,
     .special_token = special_token,
-    .decode_plain = decode_plain,
 };

@@ -10,6 +10,6 @@ static tn_status add(tn_instance *self, const tn_plugin *plugin, void *state, co
     return tn_instance_attach(owner->home, &(tn_attachment){plugin, state, ranks, owner});
 }
 
-static int32_t limited(tn_instance *self) { return tn_instance_of(self)->choice.ranks != NULL; }
+static int32_t has_ranks(tn_instance *self) { return tn_instance_of(self)->choice.ranks != NULL; }
 
-const tn_hook_services tn_hook_service_table = {sizeof tn_hook_service_table, add, limited};
+const tn_hook_services tn_hook_service_table = {sizeof tn_hook_service_table, add, has_ranks};

@@ -117,8 +117,8 @@ static void release(tn_instance *self, tn_tensor *tensor) {
     tn_release(tensor);
 }
 
-static const void *share(tn_instance *self, tn_tensor *tensor, tn_dtype dtype, tn_tensor **holder) {
-    if (!holder) return tn_fail_null(tn_error_of(self), "`share` needs a place for the holder");
+static const void *retain_values(tn_instance *self, tn_tensor *tensor, tn_dtype dtype, tn_tensor **holder) {
+    if (!holder) return tn_fail_null(tn_error_of(self), "`retain_values` needs a place for the holder");
     *holder = retain(self, declared(self, tensor, false) ? tn_snapshot(tn_engine_of(self), tensor, dtype) : NULL);
     return tn_data(*holder);
 }
@@ -228,5 +228,5 @@ const tn_host tn_host_services = {
     .start_timer = tn_start_timer,
     .stop_timer = tn_stop_timer,
     .reduce = reduce,
-    .share = share,
+    .retain_values = retain_values,
 };

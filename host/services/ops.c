@@ -1,6 +1,7 @@
 // "ops/1": the engine's differentiable ops. The model's own products and look-ups go through its extensions.
 #include "host/engine/ops.h"
 #include "host/engine/ops_sharded.h"
+#include "host/engine/values.h"
 #include "host/model/run.h"
 #include "host/plugins/call.h"
 #include "host/services/context.h"
@@ -24,9 +25,11 @@ static tn_tensor *convolution(tn_instance *self, tn_tensor *images, tn_tensor *w
                           : tn_op_convolution(self, images, weight, bias, how);
 }
 
-static tn_tensor *grouped_linear(tn_instance *self, tn_tensor *x, tn_tensor *const *weights, const int64_t *rows,
-                                 int64_t count) {
-    const tn_groups groups = {weights, rows, count};
+static tn_tensor *grouped_linear(tn_instance *self, tn_tensor *x, tn_tensor *const *weights, int64_t count,
+                                 tn_tensor *rows) {
+    if (!rows || !tn_on_host(rows) || tn_dtype_is_float(rows->dtype) || rows->count != count)
+        return tn_fail_null(tn_error_of(self), "grouped_linear needs an integer in host memory for each group's rows");
+    const tn_groups groups = {weights, tn_read(tn_engine_of(self), rows, TN_I64), count};
     if (tn_check_groups(tn_engine_of(self), x, groups) != TN_OK) return NULL;
     return model_of(self) && tn_model_wraps_groups(model_of(self), groups) ? tn_linear_by_group(self, x, groups, linear)
                                                                            : tn_sharded_grouped_linear(self, x, groups);

@@ -33,6 +33,17 @@ static const char *id(tn_instance *self, int64_t index) {
     return reward ? reward->choice.id : NULL;
 }
 
+// A schedule may have made them itself, and be older than the reward.
+static const tn_completion *const *read_completions(tn_engine *engine, const tn_rollouts *rollouts) {
+    tn_completion *copies = tn_scope_allocate(engine, rollouts->count, sizeof *copies);
+    const tn_completion **list = copies ? tn_scope_allocate(engine, rollouts->count, sizeof(tn_completion *)) : NULL;
+    for (int64_t i = 0; list && i < rollouts->count; i++) {
+        if (TN_COPY_IN(engine->error, tn_completion, bytes, &copies[i], rollouts->completions[i]) != TN_OK) return NULL;
+        list[i] = &copies[i];
+    }
+    return list;
+}
+
 static tn_status score(tn_instance *self, int64_t index, const tn_rollouts *given, double *rewards) {
     tn_error *error = tn_error_of(self);
     tn_plugin_instance *reward = reward_at(self, index);
@@ -41,6 +52,7 @@ static tn_status score(tn_instance *self, int64_t index, const tn_rollouts *give
     TN_TRY(TN_COPY_IN(error, tn_rollouts, completions, &rollouts, given));
     if (!reward || !rewards || !rollouts.records || !rollouts.prompts || !rollouts.completions)
         return tn_fail(error, "`score` needs one of the run's rewards, whole rollouts, and room for the result");
+    if (!(rollouts.completions = read_completions(tn_engine_of(self), &rollouts))) return tn_failure(error);
     const bool dry = tn_instances_of(self)->dry;
     for (int64_t i = 0; i < rollouts.count; i++) rewards[i] = dry ? (double)(i % 2) : NAN;
     if (!dry) TN_TRY(TN_CALL(reward, reward, reward, &rollouts, rewards));

@@ -39,14 +39,6 @@ static tn_status reduce(tn_step *step, bool local, double *weight) {
     return TN_OK;
 }
 
-static tn_status need_whole_gradients(const tn_step *step, const char *part) {
-    if (step->instances->weights->zero_stage < 2) return TN_OK;
-    return tn_refuse(step->instances->engine->error,
-                     "`%s` needs each replica's own gradients whole, and zero_stage %d shards their sum; set "
-                     "data_parallelism.zero_stage to 1",
-                     part, (int)step->instances->weights->zero_stage);
-}
-
 // Under ZeRO a stage's replicas wait for each other, as its neighbours do for it. That is safe only if all follow one
 // timeline, so they plan for the most micro-batches that any has.
 static tn_status plan(tn_step *step, int64_t micro_batches, bool forward_only) {
@@ -68,9 +60,9 @@ typedef struct run_request {
 static tn_status run_passes(tn_step *step, const tn_micro_batches *micro_batches, run_request how, double *weight) {
     tn_error *error = step->instances->engine->error;
     tn_passes *passes = &step->executor.passes;
-    if (!step->loaded) return tn_fail(error, "`%s` needs `load_batch` first", how.local ? "run_part" : "run_plan");
+    if (!step->loaded)
+        return tn_fail(error, "`%s` needs `load_batch` first", how.local ? "run_micro_batches" : "run_plan");
     if (!how.forward_only && !step->instances->run->training) return tn_fail(error, "evaluation runs forward only");
-    if (how.local) TN_TRY(need_whole_gradients(step, "run_part"));
     TN_TRY(plan(step, micro_batches->count, how.forward_only));
     if (!how.forward_only) TN_TRY(start_gradients(step, how.local));
     passes->loss_seed = ldexp(1, (int)step->updater.loss_scale.exponent - ilogb(fmax(step->loader.labels, 1)));
@@ -139,11 +131,19 @@ static tn_status update_part(tn_instance *self, double grad_clipping) {
     return end_part(self, tn_update_weights(&step_of(self)->updater, grad_clipping));
 }
 
+// The flag has kept the run from a layout in which a replica has no gradients of its own.
+static tn_status start_local_part(tn_instance *self) {
+    if (tn_instance_of(self)->module.descriptor.flags & TN_USES_LOCAL_GRADIENTS) return start_part(self);
+    return tn_fail(tn_engine_of(self)->error, "to use `run_micro_batches` and `reduce_gradients`, its descriptor's "
+                                              "`flags` must have TN_USES_LOCAL_GRADIENTS");
+}
+
 static tn_status run_some(tn_step *step, int64_t first, int64_t count, bool return_loss, double *weight) {
     tn_micro_batches some = step->micro_batches;
     if (step->loaded && (first < 0 || count < 0 || count > some.count - first))
         return tn_fail(step->instances->engine->error,
-                       "`run_part` was asked for %" PRId64 " micro-batches from %" PRId64 " on, and there are %" PRId64,
+                       "`run_micro_batches` was asked for %" PRId64 " micro-batches from %" PRId64
+                       " on, and there are %" PRId64,
                        count, first, some.count);
     if (count) some.items += first;
     some.count = count;
@@ -153,16 +153,16 @@ static tn_status run_some(tn_step *step, int64_t first, int64_t count, bool retu
     return TN_OK;
 }
 
-static tn_status run_part(tn_instance *self, int64_t first, int64_t count, int32_t return_loss, double *weight) {
-    TN_TRY(start_part(self));
+static tn_status micro_batches_part(tn_instance *self, int64_t first, int64_t count, int32_t return_loss,
+                                    double *weight) {
+    TN_TRY(start_local_part(self));
     return end_part(self, run_some(step_of(self), first, count, return_loss, weight ? weight : &(double){0}));
 }
 
-static tn_status combine(tn_step *step, const void *owner, const char *state, double weight) {
+static tn_status reduce_states(tn_step *step, const void *owner, const char *state, double weight) {
     tn_instances *instances = step->instances;
     if (!state || !(weight >= 0 && isfinite(weight)) || !instances->run->training)
-        return tn_fail(instances->engine->error, "`combine` needs a state's name and a weight, in training");
-    TN_TRY(need_whole_gradients(step, "combine"));
+        return tn_fail(instances->engine->error, "`reduce_gradients` needs a state's name and a weight, in training");
     TN_TRY(start_gradients(step, false));
     TN_TRY(tn_gradients_take_states(instances->weights, instances->engine, owner, state));
     if (instances->run->pipeline.rank) weight = 0; // all stages were told it
@@ -171,14 +171,14 @@ static tn_status combine(tn_step *step, const void *owner, const char *state, do
     return TN_OK;
 }
 
-static tn_status combine_part(tn_instance *self, const char *state, double weight) {
-    TN_TRY(start_part(self));
-    return end_part(self, combine(step_of(self), self, state, weight));
+static tn_status reduce_part(tn_instance *self, const char *state, double weight) {
+    TN_TRY(start_local_part(self));
+    return end_part(self, reduce_states(step_of(self), self, state, weight));
 }
 
 tn_status tn_step_run(tn_step *step, tn_batch_position position) {
-    static const tn_step_parts parts = {sizeof parts, load_part, plan_part,   outputs_part,
-                                        update_part,  run_part,  combine_part};
+    static const tn_step_parts parts = {sizeof parts, load_part,          plan_part,  outputs_part,
+                                        update_part,  micro_batches_part, reduce_part};
     const tn_run *run = step->instances->run;
     tn_plugin_instance *schedule = step->executor.schedule;
     const double clipping = step->updater.settings->max_grad_norm;

@@ -105,7 +105,8 @@ tn_status tn_update_weights(tn_updater *updater, double grad_clipping) {
     struct tn_update_state *step = &updater->step;
     if (!step->gradients_ready)
         return tn_fail(updater->instances->engine->error, "`update` needs a plan with backward passes to have run");
-    if (step->local) return tn_fail(instances->engine->error, "`update` needs `combine` after `run_part`");
+    if (step->local)
+        return tn_fail(instances->engine->error, "`update` needs `reduce_gradients` after `run_micro_batches`");
     TN_TRY(find_rate(updater));
     if (step->loss_weight == 0) return TN_OK;
     TN_TRY(tn_gradient_norm(updater, &step->grad_norm));

@@ -57,6 +57,7 @@ struct tn_trainer {
 
     // What it writes and reads.
     tn_output output;
+    const char *export_dir; // once training has written it
     tn_exporter exporter;
     tn_run_state state;
     tn_saver saver;

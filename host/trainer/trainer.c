@@ -111,10 +111,10 @@ tn_status tn_trainer_add_plugin_dir(tn_trainer *trainer, const char *folder) {
 }
 
 tn_status tn_trainer_attach(tn_trainer *trainer, const tn_plugin *plugin, void *state) {
-    return tn_trainer_attach_on(trainer, plugin, state, NULL);
+    return tn_trainer_attach_on_ranks(trainer, plugin, state, NULL);
 }
 
-tn_status tn_trainer_attach_on(tn_trainer *trainer, const tn_plugin *plugin, void *state, const char *ranks) {
+tn_status tn_trainer_attach_on_ranks(tn_trainer *trainer, const tn_plugin *plugin, void *state, const char *ranks) {
     TN_TRY(check_unstarted(trainer));
     if (!plugin) return tn_refuse(&trainer->error, "tn_trainer_attach was given no plugin");
     if (ranks && !(ranks = tn_arena_format(&trainer->arena, "%s", ranks))) return TN_FAILED;
@@ -128,7 +128,7 @@ const char *tn_trainer_output_dir(tn_trainer *trainer) {
     return trainer->settings.output_dir ?: tn_settings_output_dir(&trainer->arena, trainer->tree);
 }
 
-const char *tn_trainer_product(const tn_trainer *trainer) { return tn_product_of(trainer->output.adapter)->folder; }
+const char *tn_trainer_export_dir(const tn_trainer *trainer) { return trainer->export_dir; }
 
 int tn_trainer_interrupt(tn_trainer *trainer, int number) {
     if (number < 1 || number >= TN_INTERRUPTED || !trainer->training_began) return 0;
@@ -206,7 +206,10 @@ tn_status tn_trainer_train(tn_trainer *trainer, uint32_t flags) {
         tn_set_up(trainer, TN_TO_TRAIN, flags) == TN_OK ? train(trainer) : tn_failure(&trainer->error);
     come_to_rest(trainer);
     tn_output_close(&trainer->output);
-    return status;
+    if (status != TN_OK || flags & TN_NO_OUTPUT) return status;
+    trainer->export_dir =
+        tn_path_join(&trainer->arena, trainer->settings.output_dir, tn_product_of(trainer->output.adapter)->folder);
+    return trainer->error.status;
 }
 
 // A run file names the model that training starts from, and so does the copy in output_dir.

@@ -112,26 +112,27 @@ tn_status tn_weight_sgd(tn_instance *self, const tn_update *given, tn_tensor *ve
     return queue_update(engine, update, target, velocity, NULL);
 }
 
-static tn_status describe_blocks(tn_engine *engine, const tn_quantized *it, tn_encode_blocks_args *args) {
-    if (!it || !it->codes || !it->scales || !it->levels)
-        return tn_fail(engine->error, "a tensor that is needed is NULL");
+static tn_status describe_blocks(tn_engine *engine, const tn_quantized *given, tn_quantized *it,
+                                 tn_encode_blocks_args *args) {
+    TN_TRY(TN_COPY_IN(engine->error, tn_quantized, block_size, it, given));
+    if (!it->codes || !it->scales || !it->levels) return tn_fail(engine->error, "a tensor that is needed is NULL");
     if (tn_body_of(it->codes)->role != TN_ROLE_STATE || tn_body_of(it->scales)->role != TN_ROLE_STATE ||
-        it->codes->dtype != TN_U8 || it->scales->dtype != TN_F32 || it->block < 1 ||
-        it->scales->count != tn_divide_up(it->codes->count, it->block) || it->levels->count != TN_BYTE_LEVELS)
+        it->codes->dtype != TN_U8 || it->scales->dtype != TN_F32 || it->block_size < 1 ||
+        it->scales->count != tn_divide_up(it->codes->count, it->block_size) || it->levels->count != TN_BYTE_LEVELS)
         return tn_fail(engine->error,
                        "8-bit values need a TN_U8 state, a TN_F32 state with a scale for each block, and 256 levels");
     const tn_tensor *levels = tn_operand_as(engine, it->levels, TN_F32);
     if (!levels || !tn_materialize(engine, it->codes) || !tn_materialize(engine, it->scales))
         return tn_failure(engine->error);
     *args = (tn_encode_blocks_args){
-        NULL, tn_data(it->codes), tn_data(it->scales), tn_data(levels), it->codes->count, it->block};
+        NULL, tn_data(it->codes), tn_data(it->scales), tn_data(levels), it->codes->count, it->block_size};
     return TN_OK;
 }
 
 tn_status tn_state_quantize(tn_instance *self, tn_tensor *values, const tn_quantized *to) {
     tn_engine *engine = tn_engine_of(self);
     tn_encode_blocks_args args;
-    TN_TRY(describe_blocks(engine, to, &args));
+    TN_TRY(describe_blocks(engine, to, &(tn_quantized){0}, &args));
     if (!(values = tn_operand_as(engine, tn_whole(engine, values), TN_F32)) || values->count != args.count)
         return tn_fail(engine->error, "`quantize` needs as many values as codes");
     args.values = tn_data(values);
@@ -141,8 +142,9 @@ tn_status tn_state_quantize(tn_instance *self, tn_tensor *values, const tn_quant
 tn_tensor *tn_state_dequantize(tn_instance *self, const tn_quantized *from) {
     tn_engine *engine = tn_engine_of(self);
     tn_decode_blocks_args args;
-    tn_tensor *values = describe_blocks(engine, from, &args) == TN_OK
-                            ? tn_device_tensor(engine, TN_F32, from->codes->rank, from->codes->shape)
+    tn_quantized it;
+    tn_tensor *values = describe_blocks(engine, from, &it, &args) == TN_OK
+                            ? tn_device_tensor(engine, TN_F32, it.codes->rank, it.codes->shape)
                             : NULL;
     if (!values) return NULL;
     tn_body_of(values)->role = TN_ROLE_STATE;

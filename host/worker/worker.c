@@ -158,6 +158,13 @@ tn_status tn_worker_start_roles(tn_worker *worker) {
     worker->model.weights.optimizer = step->updater.optimizer;
     worker->model.weights.zero_stage =
         worker->world.layout.in[TN_ZERO_GROUP].size > 1 ? (int32_t)settings->zero_stage : 0;
+    const tn_plugin_instance *schedule = step->executor.schedule;
+    if (worker->run.training && worker->model.weights.zero_stage >= 2 &&
+        schedule->module.descriptor.flags & TN_USES_LOCAL_GRADIENTS)
+        return tn_refuse(worker->error,
+                         "%s: the schedule %s needs each replica's own gradients whole, and zero_stage %" PRId64
+                         " shards their sum; set data_parallelism.zero_stage to 1",
+                         tn_settings_place(settings, "schedule"), schedule->choice.name, settings->zero_stage);
     return TN_OK;
 }
 

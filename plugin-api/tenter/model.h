@@ -5,8 +5,6 @@
 #ifndef TENTER_MODEL_H
 #define TENTER_MODEL_H
 
-#include <stdlib.h>
-
 #include "dataset.h"
 #include "gguf.h"
 #include "model_config.h"
@@ -100,7 +98,8 @@ typedef struct tn_model_table {
     // Optional, since ABI 1.1: how transformers renames modules as it loads them, which gives the names that an adapter
     // has. It is a list of replacements, "old=new|old=new", that are made in this order.
     const char *renamed_modules;
-    // Optional. Once, in `host export` to a GGUF file, after `build`: says how llama.cpp knows the model. See gguf.h.
+    // Optional, since ABI 1.1. Once, in `host export` to a GGUF file, after `build`: says how llama.cpp knows the
+    // model.
     tn_status (*describe_gguf)(tn_instance *self, const tn_gguf_builder *builder);
     // Optional, since ABI 1.1: its tasks, each with its class in transformers, as
     // "causal-lm=GPT2LMHeadModel|sequence-classification=GPT2ForSequenceClassification". The first is the default. With
@@ -114,7 +113,7 @@ typedef struct tn_frozen_model tn_frozen_model;
 
 // What a model is to go on from: token ids or, if those are NULL, a text. Since ABI 1.1, like the next two.
 typedef struct tn_prompt {
-    uint64_t size;
+    uint64_t size; // the first one's is also the stride of an array of them
     const int32_t *ids;
     int64_t count;
     const char *text;
@@ -147,7 +146,8 @@ typedef struct tn_completion {
 
 typedef struct tn_model_services {
     uint64_t size;
-    // From a transformers folder, on the run's device and in its type. It lasts as long as the instance.
+    // From a transformers folder, on the run's device and in its type. It lasts as long as the instance, or until
+    // `close`.
     tn_frozen_model *(*open)(tn_instance *self, const char *folder);
     // Its logits, with no dropout, hook or gradient. In a criterion they are like loss->outputs: made only as an op
     // needs them, and perhaps sharded.
@@ -236,23 +236,6 @@ static inline tn_status tn_size_vocabulary(tn_instance *self, const tn_model_bui
     // transformers' defaults for these are ids of the original vocabulary.
     builder->default_config(self, "bos_token_id", "null");
     return builder->default_config(self, "eos_token_id", "null");
-}
-
-// For a size that transformers also takes under another key, which then wins. That key must be a passive one.
-typedef struct tn_other_name {
-    const char *other, *own;
-    int64_t value;
-} tn_other_name;
-
-static inline tn_status tn_check_other_names(tn_instance *self, const tn_model_builder *builder,
-                                             const tn_other_name *sizes, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        const char *other = builder->config(self, sizes[i].other);
-        if (other && strtoll(other, NULL, 10) != sizes[i].value)
-            return self->host->fail(self, TN_BAD_INPUT, "%s (%s) is another name for %s (%lld); make them equal",
-                                    sizes[i].other, other, sizes[i].own, (long long)sizes[i].value);
-    }
-    return TN_OK;
 }
 
 static inline int tn_name_ends_with(const char *text, const char *end) {

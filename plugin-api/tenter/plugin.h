@@ -3,10 +3,12 @@
 // A plugin is a shared object that exports one symbol, `tn_plugin_descriptor`, and links against nothing of Tenter's.
 //
 // Growth    Every table starts with its size and grows only by optional slots at its end. A breaking change is a
-//           table with a new id. Structs have no implicit padding, enums or bools.
+//           table with a new id. Structs have no implicit padding, enums or bools. Any other struct that starts with
+//           `size` grows likewise: when you fill one, set that to its sizeof, and leave what you do not use zero.
 // Failure   A slot returns TN_OK or what `fail` returned. A service that fails records why, returns NULL or a status,
 //           and fails the slot whatever the slot returns. Services accept such a NULL, so a chain needs one check.
 // Lifetime  Pointers that a slot is given or gets from a service last until it returns, unless said otherwise.
+// Helpers   Inline functions are compiled into the plugin. Those in blocks/ may change from release to release.
 // Threads   Slots of one instance never overlap. Call services only from the thread that runs the slot.
 #ifndef TENTER_PLUGIN_H
 #define TENTER_PLUGIN_H
@@ -163,9 +165,10 @@ typedef struct tn_host {
     // Combines values over a group, in place. All of its ranks must call it, so not in a batch's load or passes.
     tn_status (*reduce)(tn_instance *self, int32_t group, int32_t how, double *values, int64_t count);
 
-    // Since ABI 1.1: as `read`, but the values last until *holder is released. If it never is, they outlast the run.
-    // It copies only to convert, or what is on a GPU, mapped from a file or written in place, as a parameter is.
-    const void *(*share)(tn_instance *self, tn_tensor *tensor, tn_dtype dtype, tn_tensor **holder);
+    // Since ABI 1.1: as `read`, for values that another library holds on to. They last until *holder is given to
+    // `release`, and outlast the run if it never is. They are copied only to convert them, or if they are on a GPU,
+    // mapped from a file or written in place, as a parameter's are.
+    const void *(*retain_values)(tn_instance *self, tn_tensor *tensor, tn_dtype dtype, tn_tensor **holder);
 } tn_host;
 
 // ---- Tables that a plugin exports. A NULL slot is skipped and costs nothing. ----
@@ -202,8 +205,8 @@ typedef struct tn_split_request {
     tn_batch *(*emit)(tn_instance *self, const int64_t *rows, int64_t count);
 } tn_split_request;
 
-// Cuts this rank's batch into micro-batches, leaving no row out. Runs alike on every rank of a data replica. If the
-// batch has a field `group` [B], neighbouring rows with the same value in it must stay together.
+// Cuts this rank's batch into micro-batches, leaving no row out. Runs alike on every rank of a data replica. Since
+// ABI 1.1, if the batch has a field `group` [B], neighbouring rows with the same value in it must stay together.
 typedef struct tn_split_table {
     tn_table table;
     tn_status (*split)(tn_instance *self, tn_batch *batch, const tn_split_request *request);
@@ -252,11 +255,6 @@ typedef struct tn_figures {
     const char *dataset;
     int64_t dataset_index;
 } tn_figures;
-
-// The name of the evaluation set, or NULL.
-static inline const char *tn_figures_dataset(const tn_figures *figures) {
-    return figures->size > offsetof(tn_figures, dataset) ? figures->dataset : NULL;
-}
 
 // The figure called `name`, or NaN.
 static inline double tn_figure(const tn_figures *figures, const char *name) {
@@ -391,24 +389,30 @@ enum {
     // the memory that they take or save. Set it if they have no effect outside the run. `host plan` makes such a run,
     // and so does `micro_batch_size: auto`, with a second instance that it creates and destroys for the purpose.
     TN_MAY_REHEARSE = 1 << 1,
-    // Since ABI 1.1. A row's result depends on the other rows that the plugin is given with it, as in mixup or batch
-    // norm. The run then says what its result depends on, and `micro_batch_size: auto` does not split its batches.
+
+    // The rest are since ABI 1.1.
+
+    // A row's result depends on the other rows that the plugin is given with it, as in mixup or batch norm. The run
+    // then says what its result depends on. If the plugin works on micro-batches, `micro_batch_size: auto` splits none.
     TN_COUPLES_ROWS = 1 << 2,
     // Likewise, but it sees all rows through `all_gather`, so no layout changes its result. A batch cannot be split.
     TN_GATHERS_ROWS = 1 << 3,
-    // Since ABI 1.1, for a criterion that compares the log-probabilities of whole sequences. Its passes have no
-    // dropout, and their micro-batches are flattened; see tn_criterion_table. A sample may be several sequences, as
-    // [B,K,T].
+    // For a criterion that compares the log-probabilities of whole sequences. Its passes have no dropout, and their
+    // micro-batches are flattened; see tn_criterion_table. A sample may be several sequences, as [B,K,T].
     TN_SCORES_SEQUENCES = 1 << 4,
-    // Since ABI 1.1, for a schedule that generates what it trains on. Records are read as prompts (see reward.h), and
-    // its own criterion table is the run's criterion.
+    // For a schedule that generates what it trains on. Records are read as prompts (see reward.h). If it has a
+    // criterion table too, that is the run's criterion.
     TN_TRAINS_ON_PROMPTS = 1 << 5,
-    // Since ABI 1.1: `create` adds hooks (see hooks.h). So it runs on every rank, and `ranks` limits those hooks.
+    // Its `create` adds hooks (see hooks.h). So that runs on every rank, and `ranks` in the run file limits those
+    // hooks.
     TN_ADDS_HOOKS = 1 << 6,
-    // Since ABI 1.1. Its `process` changes nothing but the batch, and depends only on that, its options, `random`, and
-    // the run's step and epoch. A GPU run may then call it during the step before, so that the card need not wait for
-    // it. It still sees its batch's step and epoch. It may be called twice for a batch, or for one that is never used.
-    TN_MAY_RUN_AHEAD = 1 << 7
+    // Its `process` changes nothing but the batch, and depends only on that, its options, `random`, and the run's step
+    // and epoch. The host may then call it during the step before, so that a GPU need not wait for it. It still sees
+    // its batch's step and epoch. It may be called twice for a batch, or for one that is never used.
+    TN_MAY_RUN_AHEAD = 1 << 7,
+    // For a schedule that works on a data replica's own gradients, with run_micro_batches and reduce_gradients (see
+    // schedule.h). A run that keeps none, as under ZeRO-2 and ZeRO-3, is refused before it starts.
+    TN_USES_LOCAL_GRADIENTS = 1 << 8
 };
 
 // Define it as: TN_EXPORT const tn_plugin tn_plugin_descriptor = {.abi = TN_ABI, .name = ...};

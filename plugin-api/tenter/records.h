@@ -1,4 +1,4 @@
-// Readers: datasets that only take a file apart into records. Since 1.1.
+// Readers: datasets that only take a file apart into records. Since ABI 1.1.
 //
 // A reader hands each record to the host as a JSON object. The host does the rest, the same for every file format: it
 // renames columns, recognises the record's form, tokenizes on all cores, caches the tokens, packs them and makes
@@ -35,7 +35,7 @@ typedef struct tn_raw_record {
     double progress; // how much of the file is done, from 0 to 1; `read` keeps track of that by itself
 } tn_raw_record;
 
-// One file of `path`, during `scan`.
+// One file of `path`. It lasts until `scan` returns, and its functions are given it in place of `self`.
 typedef struct tn_record_file {
     uint64_t size;
     const char *path;

@@ -30,7 +30,7 @@ typedef struct tn_places {
 
 typedef struct tn_sampler_table {
     tn_table table;
-    // Once, when the datasets are open.
+    // Once, when the datasets are open. Keep what the other slots need, since `population` lasts only for this one.
     tn_status (*survey)(tn_instance *self, const tn_population *population);
     // May change the size of a step's batch, over all ranks. The end of an epoch still cuts it short.
     tn_status (*batch_size)(tn_instance *self, int64_t step, int64_t *size);

@@ -33,14 +33,15 @@ typedef struct tn_step_parts {
     // Fires the optimizer hooks around clipping (0 is off) and the update. Does nothing if no label counted.
     tn_status (*update)(tn_instance *self, double grad_clipping);
 
-    // Since ABI 1.1: run_plan in pieces, for a schedule that works on the gradients of each.
+    // Since ABI 1.1, with the flag TN_USES_LOCAL_GRADIENTS: run_plan in pieces, to work on the gradients of each.
 
     // Runs `count` of this replica's run->micro_batches, forward and backward, and gives the weight of their losses.
     // The gradients, and gradient_norm, are then those of the sum of these losses alone, on this data replica alone.
-    tn_status (*run_part)(tn_instance *self, int64_t first, int64_t count, int32_t return_loss, double *weight);
-    // After the last part. Each parameter's gradient becomes the total over all data replicas of this instance's
-    // `state`, divided by the total of their weights. The states go back to zero.
-    tn_status (*combine)(tn_instance *self, const char *state, double weight);
+    tn_status (*run_micro_batches)(tn_instance *self, int64_t first, int64_t count, int32_t return_loss,
+                                   double *weight);
+    // After the last of those. Each parameter's gradient becomes the sum over all data replicas of this instance's
+    // state of that name (see tn_parameter_services), divided by the sum of their weights. The states go back to zero.
+    tn_status (*reduce_gradients)(tn_instance *self, const char *state, double weight);
 } tn_step_parts;
 
 // clang-format off

@@ -30,7 +30,7 @@ static tn_quantized moment(tn_instance *self, const tn_parameter *p, const char 
                            int is_signed) {
     const tn_parameter_services *parameters = tn_get_parameters(self);
     return (tn_quantized){
-        parameters->shaped_state(self, p, codes, TN_U8, p->value->rank, p->value->shape),
+        sizeof(tn_quantized), parameters->shaped_state(self, p, codes, TN_U8, p->value->rank, p->value->shape),
         parameters->shaped_state(self, p, scales, TN_F32, 1, (int64_t[]){(p->value->count + BLOCK - 1) / BLOCK}),
         levels(self, is_signed), BLOCK};
 }

@@ -1,6 +1,7 @@
 // BLOOM. It has layer norm, biases and a plain MLP, and no embedding of positions: ALiBi makes a head's score fall with
 // the distance to the key. Its layers are the embedding, the blocks, and the head with the last norm.
 #include <stdio.h>
+#include <tenter/blocks/aliases.h>
 #include <tenter/blocks/fused_heads.h>
 #include <tenter/blocks/tokens.h>
 
@@ -21,17 +22,10 @@ typedef struct bloom {
 // Three sizes have a second name, which the published folders use.
 static tn_status create(tn_instance *self) {
     bloom *model = self->state;
-    const struct {
-        const char *names;
-        int64_t *own, other, usual;
-    } sizes[] = {{"hidden_size and n_embed", &model->hidden_size, model->n_embed, 64},
-                 {"n_layer and num_hidden_layers", &model->n_layer, model->num_hidden_layers, 2},
-                 {"n_head and num_attention_heads", &model->n_head, model->num_attention_heads, 8}};
-    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
-        if (*sizes[i].own && sizes[i].other && *sizes[i].own != sizes[i].other)
-            return self->host->fail(self, TN_BAD_INPUT, "%s are names for one size; make them equal", sizes[i].names);
-        if (!*sizes[i].own) *sizes[i].own = sizes[i].other ? sizes[i].other : sizes[i].usual;
-    }
+    if (tn_merge_alias(self, "hidden_size", &model->hidden_size, "n_embed", model->n_embed, 64) ||
+        tn_merge_alias(self, "n_layer", &model->n_layer, "num_hidden_layers", model->num_hidden_layers, 2) ||
+        tn_merge_alias(self, "n_head", &model->n_head, "num_attention_heads", model->num_attention_heads, 8))
+        return TN_BAD_INPUT;
     if (model->slow_but_exact && model->pretraining_tp > 1)
         return self->host->fail(self, TN_BAD_INPUT,
                                 "slow_but_exact, with which transformers drops two biases, is not "

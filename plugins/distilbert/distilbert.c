@@ -1,4 +1,5 @@
 // DistilBERT: BERT under other names, with no token types, no dropout after attention, and ReLU in a sequence's head.
+#include <tenter/blocks/aliases.h>
 #include <tenter/blocks/encoder.h>
 
 typedef struct distilbert {
@@ -27,10 +28,10 @@ static const tn_encoder_family family = {
 static tn_status build(tn_instance *self, const tn_model_builder *builder, const tn_data_info *data) {
     distilbert *model = self->state;
     tn_encoder *encoder = &model->encoder;
-    const tn_other_name others[] = {{"hidden_size", "dim", encoder->hidden_size},
-                                    {"num_attention_heads", "n_heads", encoder->num_attention_heads},
-                                    {"num_hidden_layers", "n_layers", encoder->num_hidden_layers}};
-    if (tn_check_other_names(self, builder, others, sizeof others / sizeof *others) != TN_OK) return TN_BAD_INPUT;
+    if (tn_check_alias(self, builder, "dim", encoder->hidden_size, "hidden_size") ||
+        tn_check_alias(self, builder, "n_heads", encoder->num_attention_heads, "num_attention_heads") ||
+        tn_check_alias(self, builder, "n_layers", encoder->num_hidden_layers, "num_hidden_layers"))
+        return TN_BAD_INPUT;
     if (model->sinusoidal_pos_embds && !builder->pretrained)
         return self->host->fail(self, TN_BAD_INPUT, "sinusoidal_pos_embds is not implemented for a new model");
     const int of_sequences = strcmp(builder->task, TN_SEQUENCE_CLASSIFICATION) == 0;

@@ -2,6 +2,7 @@
 // norm.
 #include <inttypes.h>
 #include <stdio.h>
+#include <tenter/blocks/aliases.h>
 #include <tenter/blocks/tokens.h>
 
 typedef struct block {
@@ -58,11 +59,11 @@ static tn_status create(tn_instance *self) {
 
 static tn_status build(tn_instance *self, const tn_model_builder *builder, const tn_data_info *data) {
     gpt2 *model = self->state;
-    const tn_other_name others[] = {{"hidden_size", "n_embd", model->n_embd},
-                                    {"max_position_embeddings", "n_positions", model->n_positions},
-                                    {"num_attention_heads", "n_head", model->n_head},
-                                    {"num_hidden_layers", "n_layer", model->n_layer}};
-    if (tn_check_other_names(self, builder, others, sizeof others / sizeof *others) != TN_OK) return TN_BAD_INPUT;
+    if (tn_check_alias(self, builder, "n_embd", model->n_embd, "hidden_size") ||
+        tn_check_alias(self, builder, "n_positions", model->n_positions, "max_position_embeddings") ||
+        tn_check_alias(self, builder, "n_head", model->n_head, "num_attention_heads") ||
+        tn_check_alias(self, builder, "n_layer", model->n_layer, "num_hidden_layers"))
+        return TN_BAD_INPUT;
     model->blocks = self->host->allocate(self, model->n_layer, sizeof *model->blocks);
     if (!model->blocks || tn_size_vocabulary(self, builder, data, 50257, &model->vocab_size) != TN_OK) return TN_FAILED;
     if (data->longest > model->n_positions)

@@ -39,7 +39,7 @@ static tn_prompt *repeat_prompts(tn_instance *self, const tn_batch *batch, int64
         prompts[i] = (tn_prompt){sizeof *prompts, ids + row * tokens->shape[1], lengths[row], .chat = chats[row],
                                  .random = {host->random(self, batch, row).key, (uint64_t)(i % group) << 32}};
         records[i] = bytes + row * json->shape[1];
-        texts[i] = i % group ? texts[i - 1] : tn_get_data(self)->decode(self, prompts[i].ids, lengths[row]);
+        texts[i] = i % group ? texts[i - 1] : tn_get_data(self)->decode(self, prompts[i].ids, lengths[row], 0, NULL);
     }
     rollouts->records = records;
     rollouts->prompts = texts;

@@ -112,7 +112,7 @@ static tn_status on_log(tn_instance *self, const tn_figures *figures) {
     if (self->run->pipeline.size > 1 && strcmp(figures->split, "train") == 0) bar->loss = tn_figure(figures, "loss");
     if (strcmp(figures->split, "eval") == 0) {
         append(&out, "eval    step %" PRId64, self->run->step);
-        if (tn_figures_dataset(figures)) append(&out, "  %s", figures->dataset);
+        if (figures->dataset) append(&out, "  %s", figures->dataset);
         for (size_t i = 0; i < sizeof shown / sizeof *shown; i++)
             if (!isnan(tn_figure(figures, shown[i]))) append(&out, "  %s %.4f", shown[i], tn_figure(figures, shown[i]));
     } else if (!bar->drawn || self->run->step == self->run->total_steps) {

@@ -73,7 +73,7 @@ static tn_status on_train_start(tn_instance *self) {
 static tn_status on_log(tn_instance *self, const tn_figures *line) {
     const tensorboard *board = self->state;
     if (!board->file) return TN_OK;
-    const char *set = tn_figures_dataset(line);
+    const char *set = line->dataset;
     for (int64_t i = 0; i < line->count; i++) {
         if (strcmp(line->names[i], "step") == 0) continue;
         char tag[LONGEST_TAG];

@@ -24,12 +24,15 @@
     _Static_assert(__builtin_types_compatible_p(__typeof__(((S *)0)->m), __VA_ARGS__), #S "." #m " has another type");
 
 // id callback/1
+// id causal-lm
 // id criterion/1
 // id data/1
 // id dataset/1
 // id extend/1
 // id hooks/1
+// id image-classification
 // id lr/1
+// id masked-lm
 // id model-config/1
 // id model/1
 // id models/1
@@ -44,14 +47,17 @@
 // id rewards/1
 // id sampler/1
 // id schedule/1
+// id sequence-classification
 // id split/1
 // id step/1
+// id token-classification
 
 TYPE(tn_status, int32_t)
 TYPE(tn_dtype, uint32_t)
 TYPE(tn_record_scan, tn_status (tn_instance *self, const tn_record_file *file))
 VALUE(TN_ABI_MAGIC, 752775638467040383)
 VALUE(TN_ABI_MAJOR, 1)
+VALUE(TN_ENDLESS, 9007199254740992)
 VALUE(TN_OK, 0)
 VALUE(TN_FAILED, 1)
 VALUE(TN_BAD_INPUT, 2)
@@ -112,10 +118,12 @@ VALUE(TN_SCORES_SEQUENCES, 16)
 VALUE(TN_TRAINS_ON_PROMPTS, 32)
 VALUE(TN_ADDS_HOOKS, 64)
 VALUE(TN_MAY_RUN_AHEAD, 128)
+VALUE(TN_USES_LOCAL_GRADIENTS, 256)
 VALUE(TN_CRLF_AS_LF, 1)
 VALUE(TN_ADD_SPECIAL_TOKENS, 1)
 VALUE(TN_ADD_END, 2)
 VALUE(TN_CONTINUES, 4)
+VALUE(TN_SKIP_SPECIAL_TOKENS, 1)
 VALUE(TN_GGUF_TRANSPOSED, 1)
 VALUE(TN_GGUF_FP32, 2)
 VALUE(TN_GGUF_STACKED, 4)
@@ -227,7 +235,7 @@ MEMBER(tn_host, add_metric, 200, tn_status (*)(tn_instance *self, const char *na
 MEMBER(tn_host, start_timer, 208, tn_status (*)(tn_instance *self, const char *name))
 MEMBER(tn_host, stop_timer, 216, tn_status (*)(tn_instance *self, const char *name))
 MEMBER(tn_host, reduce, 224, tn_status (*)(tn_instance *self, int32_t group, int32_t how, double *values, int64_t count))
-MEMBER(tn_host, share, 232, const void *(*)(tn_instance *self, tn_tensor *tensor, tn_dtype dtype, tn_tensor **holder))
+MEMBER(tn_host, retain_values, 232, const void *(*)(tn_instance *self, tn_tensor *tensor, tn_dtype dtype, tn_tensor **holder))
 
 SIZE(tn_table, ==, 16)
 MEMBER(tn_table, size, 0, uint64_t)
@@ -393,7 +401,7 @@ MEMBER(tn_tokens, count, 8, int64_t)
 MEMBER(tn_tokens, ids, 16, const int32_t *)
 MEMBER(tn_tokens, targets, 24, const int32_t *)
 
-SIZE(tn_data_services, >=, 120)
+SIZE(tn_data_services, >=, 112)
 MEMBER(tn_data_services, size, 0, uint64_t)
 MEMBER(tn_data_services, map_file, 8, const void *(*)(tn_instance *self, const char *path, int64_t *bytes))
 MEMBER(tn_data_services, map_arrays, 16, tn_batch *(*)(tn_instance *self, const char *path))
@@ -406,9 +414,8 @@ MEMBER(tn_data_services, encode, 64, const tn_tokens *(*)(tn_instance *self, con
 MEMBER(tn_data_services, encode_chat, 72, const tn_tokens *(*)(tn_instance *self, const tn_chat *chat))
 MEMBER(tn_data_services, free_tokens, 80, void (*)(tn_instance *self, const tn_tokens *tokens))
 MEMBER(tn_data_services, vocabulary, 88, int64_t (*)(tn_instance *self))
-MEMBER(tn_data_services, decode, 96, const char *(*)(tn_instance *self, const int32_t *ids, int64_t count))
+MEMBER(tn_data_services, decode, 96, const char *(*)(tn_instance *self, const int32_t *ids, int64_t count, uint32_t flags, int64_t *bytes))
 MEMBER(tn_data_services, special_token, 104, int32_t (*)(tn_instance *self, const char *role))
-MEMBER(tn_data_services, decode_plain, 112, const char *(*)(tn_instance *self, const int32_t *ids, int64_t count, int64_t *bytes))
 
 SIZE(tn_gguf_rule, >=, 56)
 MEMBER(tn_gguf_rule, size, 0, uint64_t)
@@ -533,7 +540,7 @@ MEMBER(tn_ops, scatter_add, 456, tn_tensor *(*)(tn_instance *self, tn_tensor *x,
 MEMBER(tn_ops, convolution, 464, tn_tensor *(*)(tn_instance *self, tn_tensor *images, tn_tensor *weight, tn_tensor *bias, const tn_windows *how))
 MEMBER(tn_ops, max_pool, 472, tn_tensor *(*)(tn_instance *self, tn_tensor *images, int64_t side, const tn_windows *how))
 MEMBER(tn_ops, batch_norm, 480, tn_tensor *(*)(tn_instance *self, tn_tensor *x, const tn_batch_norm *norm, tn_tensor *residual, int32_t function))
-MEMBER(tn_ops, grouped_linear, 488, tn_tensor *(*)(tn_instance *self, tn_tensor *x, tn_tensor *const *weights, const int64_t *rows, int64_t groups))
+MEMBER(tn_ops, grouped_linear, 488, tn_tensor *(*)(tn_instance *self, tn_tensor *x, tn_tensor *const *weights, int64_t groups, tn_tensor *rows))
 MEMBER(tn_ops, soft_cap, 496, tn_tensor *(*)(tn_instance *self, tn_tensor *x, double cap))
 MEMBER(tn_ops, log_probabilities, 504, tn_tensor *(*)(tn_instance *self, tn_tensor *logits, tn_tensor *labels, const tn_softmax *how))
 MEMBER(tn_ops, all_gather, 512, tn_tensor *(*)(tn_instance *self, tn_tensor *x, int64_t *first))
@@ -626,11 +633,6 @@ SIZE(tn_weight_and_bias, ==, 16)
 MEMBER(tn_weight_and_bias, weight, 0, tn_tensor *)
 MEMBER(tn_weight_and_bias, bias, 8, tn_tensor *)
 
-SIZE(tn_other_name, ==, 24)
-MEMBER(tn_other_name, other, 0, const char *)
-MEMBER(tn_other_name, own, 8, const char *)
-MEMBER(tn_other_name, value, 16, int64_t)
-
 SIZE(tn_submodule, >=, 144)
 MEMBER(tn_submodule, size, 0, uint64_t)
 MEMBER(tn_submodule, name, 8, const char *)
@@ -684,7 +686,7 @@ MEMBER(tn_extend_table, passive_keys, 80, const char *)
 SIZE(tn_hook_services, >=, 24)
 MEMBER(tn_hook_services, size, 0, uint64_t)
 MEMBER(tn_hook_services, add, 8, tn_status (*)(tn_instance *self, const tn_plugin *plugin, void *state, const char *ranks))
-MEMBER(tn_hook_services, limited, 16, int32_t (*)(tn_instance *self))
+MEMBER(tn_hook_services, has_ranks, 16, int32_t (*)(tn_instance *self))
 
 SIZE(tn_parameter, >=, 64)
 MEMBER(tn_parameter, size, 0, uint64_t)
@@ -706,11 +708,12 @@ MEMBER(tn_update, beta1, 40, double)
 MEMBER(tn_update, beta2, 48, double)
 MEMBER(tn_update, epsilon, 56, double)
 
-SIZE(tn_quantized, ==, 32)
-MEMBER(tn_quantized, codes, 0, tn_tensor *)
-MEMBER(tn_quantized, scales, 8, tn_tensor *)
-MEMBER(tn_quantized, levels, 16, tn_tensor *)
-MEMBER(tn_quantized, block, 24, int64_t)
+SIZE(tn_quantized, >=, 40)
+MEMBER(tn_quantized, size, 0, uint64_t)
+MEMBER(tn_quantized, codes, 8, tn_tensor *)
+MEMBER(tn_quantized, scales, 16, tn_tensor *)
+MEMBER(tn_quantized, levels, 24, tn_tensor *)
+MEMBER(tn_quantized, block_size, 32, int64_t)
 
 SIZE(tn_parameter_services, >=, 128)
 MEMBER(tn_parameter_services, size, 0, uint64_t)
@@ -877,8 +880,8 @@ MEMBER(tn_step_parts, load_batch, 8, tn_status (*)(tn_instance *self))
 MEMBER(tn_step_parts, run_plan, 16, tn_status (*)(tn_instance *self, int32_t forward_only, int32_t return_loss, int32_t return_output_label))
 MEMBER(tn_step_parts, outputs, 24, tn_tensor *(*)(tn_instance *self, int64_t micro_batch, tn_batch **labels))
 MEMBER(tn_step_parts, update, 32, tn_status (*)(tn_instance *self, double grad_clipping))
-MEMBER(tn_step_parts, run_part, 40, tn_status (*)(tn_instance *self, int64_t first, int64_t count, int32_t return_loss, double *weight))
-MEMBER(tn_step_parts, combine, 48, tn_status (*)(tn_instance *self, const char *state, double weight))
+MEMBER(tn_step_parts, run_micro_batches, 40, tn_status (*)(tn_instance *self, int64_t first, int64_t count, int32_t return_loss, double *weight))
+MEMBER(tn_step_parts, reduce_gradients, 48, tn_status (*)(tn_instance *self, const char *state, double weight))
 
 SIZE(tn_schedule_table, >=, 56)
 MEMBER(tn_schedule_table, table, 0, tn_table)

@@ -7,7 +7,8 @@ import subprocess
 import pytest
 
 from support.compare import assert_same_run
-from support.plugins import ALL_TEMPLATES, KINDS_OF_1_0, compile_plugin, entries, from_template, once
+from support.plugins import ALL_TEMPLATES, KINDS_OF_1_0, KINDS_OF_1_1, compile_plugin, entries, from_template, once
+from support.preferences import grpo_run
 from support.samples import text_run
 from support.tenter import BUILD, ROOT, host
 
@@ -91,6 +92,22 @@ def test_plugins_built_on_frozen_headers_run_as_those_built_today(work, tmp_path
     assert all(old.column(key) == new.column(key) for key in ("my-step", "my-callback"))
     assert old.column("learning_rate") == pytest.approx([0.05 * (1 - step / 12) ** 2 for step in range(12)])
     assert old.column("loss")[-1] < old.column("loss")[0] / 2
+
+
+@once
+def test_so_do_those_with_the_tables_that_1_1_added(work, tmp_path):
+    base = {"path": str(work.train(grpo_run(work, max_steps=1)).output / "model")}
+    settings = grpo_run(work, model=base, hooks=[f"my-{kind}" for kind in KINDS_OF_1_1], max_steps=2)
+
+    def run(folder, **options):
+        for kind in KINDS_OF_1_1:
+            from_template(kind, folder, **options)
+        return work.train(settings, "--plugin-dir", folder)
+
+    old, new = run(tmp_path / "old", headers=GUARDS / "frozen/1.1"), run(tmp_path / "new")
+    assert_same_run(old, new, tolerance=0)
+    assert old.column("reward") == new.column("reward") and max(old.column("reward")) < 0
+    assert any((scales != 1).any() for scales in old.weights().values())
 
 
 @once

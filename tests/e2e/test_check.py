@@ -43,6 +43,7 @@ OPTIONS = {
     },
     "image-folder": lambda work: {"path": class_folders(work, "a", "b", each=6), "size": 8},
     "jsonl": lambda work: {"path": jsonl_file(work), "seq_len": 16},
+    "mixtral": lambda work: {"output_router_logits": "true"},  # with which it couples rows, and says so in `build`
     "python": lambda work: {"file": ROOT / "examples/python/z_loss.py"},
     "reward-match": lambda work: {"pattern": "^[a-z]"},
     "show-text": lambda work: {"prompt": "a", "max_new_tokens": 2},
@@ -78,7 +79,7 @@ def test_every_shipped_plugin_passes(work, name):
     status, said = check(BUILD / f"plugins/{name}.so", *arguments)
     assert status == 0, said
     assert said["ok"].keys() - {"split"} == {"abi", "exports", "run", "tensors", "repeat", "resume", "again", "own-ops"}
-    assert ("split" in said["ok"]) == ("update" not in said["cost"] and name not in ("mixup", "resnet"))
+    assert ("split" in said["ok"]) == ("update" not in said["cost"] and name not in ("mixup", "resnet", "mixtral"))
     assert said["cost"] or name == "python"  # whose hooks are instances of their own
 
 

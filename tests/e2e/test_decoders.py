@@ -112,9 +112,9 @@ def test_published_names_for_sizes_and_scalings_are_understood(work):
         ("smollm3", {"no_rope_layers": [1, 0]}, "no_rope_layers needs an entry for each layer"),
         ("smollm3", {"no_rope_layers": [1, 0.5, 1]}, "must be a whole number"),
         ("internlm2", {"max_position_embeddings": 4}, "dynamic rope scaling is implemented up to"),
-        ("bloom", {"n_embed": 12}, "hidden_size and n_embed are names for one size"),
+        ("bloom", {"n_embed": 12}, "n_embed (12) is another name for hidden_size"),
         ("bloom", {"slow_but_exact": True, "pretraining_tp": 2}, "slow_but_exact"),
-        ("mixtral", {"num_experts": 4}, "num_experts (4) is another name for num_local_experts (5)"),
+        ("mixtral", {"num_experts": 4}, "num_local_experts (5) is another name for num_experts (4)"),
         ("mixtral", {"num_experts_per_tok": 6}, "there are 5 experts"),
     ],
 )

@@ -8,10 +8,11 @@ import pytest
 from support import ranks
 from support.compare import assert_same_run
 from support.examples import with_examples
+from support.plugins import compile_plugin
 from support.ranks import layout, needs_mpi
 from support.resuming import resumed_run
 from support.samples import GPT2, LLAMA, ids, image_run, images, text_run
-from support.tenter import TEST_PLUGINS, host
+from support.tenter import ROOT, TEST_PLUGINS, host
 
 ADAPTIVE = {"model": LLAMA, "learning_rate": 1e-3, "adam_epsilon": 1e-3}
 TRICKS = {
@@ -57,6 +58,14 @@ def test_dp_sgd_adds_noise_of_the_stated_size(work):
         return np.concatenate([w.ravel() for w in work.train(with_examples(settings)).weights().values()])
 
     assert np.std(weights(3) - weights(0)) == pytest.approx(0.1 * 3 * 0.5 / 4, rel=0.05)
+
+
+def test_a_schedule_must_declare_that_it_uses_local_gradients(work):
+    source = work.path(".c")
+    source.write_text((ROOT / "examples/plugins/dp-sgd.c").read_text().replace("TN_USES_LOCAL_GRADIENTS", "0"))
+    folder = compile_plugin(source, work.path("") / "dp-sgd.so", "-lm").parent
+    failed = work.train(text_run(work, schedule="dp-sgd", micro_batch_size=1), "--plugin-dir", folder, status=1)
+    assert "`flags` must have TN_USES_LOCAL_GRADIENTS" in failed.stderr
 
 
 def contrastive(work, **settings):

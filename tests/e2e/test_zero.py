@@ -215,7 +215,8 @@ def test_16_bits_give_what_they_give_without_zero(work):
 
 def test_what_cannot_work_is_refused_by_name(work):
     private = with_examples(text_run(work, schedule="dp-sgd", micro_batch_size=1)) | zero(2)
-    assert re.search(r"plugin dp-sgd.*step 1.*zero_stage to 1", ranks.train(work, private, status=2).stderr)
+    refused = ranks.train(work, private, status=2)
+    assert re.search(r"the schedule dp-sgd needs.*zero_stage to 1", refused.stderr) and not refused.output.exists()
     for options, fix in [
         ({"zero_stage": 2, "zero_1": True}, "zero_1 or zero_stage, not both"),
         ({"zero_stage": 4}, "zero_stage"),

@@ -48,7 +48,7 @@ static tn_status around_layer(tn_instance *self, const tn_wrapped *call, tn_tens
 static tn_status on_validation_end(tn_instance *self, const tn_figures *figures) {
     (void)figures;
     if (does(self, "decode"))
-        self->host->log(self, TN_INFO, "<%s>", tn_get_data(self)->decode(self, (int32_t[]){104, 195, 169}, 3));
+        self->host->log(self, TN_INFO, "<%s>", tn_get_data(self)->decode(self, (int32_t[]){104, 195, 169}, 3, 0, NULL));
     if (!does(self, "close")) return TN_OK;
     const tn_model_services *models = tn_get_models(self);
     tn_frozen_model *model = models->open(self, self->host->setting(self, "model.path"));

@@ -8,7 +8,8 @@ import pytest
 from support.tenter import ROOT, host
 
 KINDS_OF_1_0 = ["process", "split", "schedule", "step", "callback", "model", "criterion", "dataset", "optimizer", "lr"]
-KINDS = [*KINDS_OF_1_0, "extend", "sampler", "reward"]
+KINDS_OF_1_1 = ["extend", "sampler", "reward"]
+KINDS = [*KINDS_OF_1_0, *KINDS_OF_1_1]
 # A run that uses the plugin of each of the first kinds that from_template gives.
 ALL_TEMPLATES = {
     "model": {"model_type": "my-model"},

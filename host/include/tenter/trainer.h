@@ -26,8 +26,9 @@ TN_EXPORT tn_status tn_trainer_add_plugin_dir(tn_trainer *trainer, const char *f
 // Adds hooks that are part of the program, after all others. They are described as a plugin's are, but with no options:
 // `state` is what they get as self->state. Both must outlast the trainer. run.yaml does not list them.
 TN_EXPORT tn_status tn_trainer_attach(tn_trainer *trainer, const tn_plugin *plugin, void *state);
-// The same, on some ranks only. `ranks` is as a hook's option of that name, such as "[0, 2]"; NULL is all of them.
-TN_EXPORT tn_status tn_trainer_attach_on(tn_trainer *trainer, const tn_plugin *plugin, void *state, const char *ranks);
+// Since 0.2: the same, on some ranks only. `ranks` is as a hook has it in a run file, such as "[0, 2]"; NULL is all.
+TN_EXPORT tn_status tn_trainer_attach_on_ranks(tn_trainer *trainer, const tn_plugin *plugin, void *state,
+                                               const char *ranks);
 
 enum {
     TN_OVERWRITE = 1 << 0, // replace a run that is already in output_dir
@@ -44,10 +45,12 @@ TN_EXPORT int tn_trainer_interrupt(tn_trainer *trainer, int number);
 // Evaluates the settings' model or, after training, the one that came of it. Writes no file. *line is as in
 // metrics.jsonl, and lasts until the next call. With several evaluation sets, it has a line for each.
 TN_EXPORT tn_status tn_trainer_evaluate(tn_trainer *trainer, const char **line);
-// The absolute path of output_dir, by the settings so far. It lasts as long as the trainer. NULL after a failure.
+
+// Since 0.2. Each gives an absolute path, which lasts as long as the trainer.
+// output_dir, by the settings so far. NULL after a failure.
 TN_EXPORT const char *tn_trainer_output_dir(tn_trainer *trainer);
-// Once training has returned TN_OK: the folder in output_dir that it has written, "model" or "adapter".
-TN_EXPORT const char *tn_trainer_product(const tn_trainer *trainer);
+// The folder in it that holds the trained model or adapter. NULL unless training has returned TN_OK and written one.
+TN_EXPORT const char *tn_trainer_export_dir(const tn_trainer *trainer);
 
 // The whole command line, signal handlers included. Returns the exit status.
 TN_EXPORT int tn_main(int argc, char **argv);

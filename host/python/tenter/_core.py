@@ -74,15 +74,17 @@ class Core:
     def attach(self, callbacks: Iterable[Callback], context: Context) -> None:
         self.hooks = hooks_of(callbacks, context, self.raised.append)
         for hook in self.hooks:
-            self.check(self.library.tn_trainer_attach_on(self.address, ctypes.byref(hook.descriptor), None, hook.ranks))
+            self.check(
+                self.library.tn_trainer_attach_on_ranks(self.address, ctypes.byref(hook.descriptor), None, hook.ranks)
+            )
 
     def output_dir(self) -> Path:
         folder = self.library.tn_trainer_output_dir(self.address)
         self.check(_abi.TN_OK if folder else _abi.TN_BAD_INPUT)
         return Path(os.fsdecode(folder))
 
-    def product(self) -> Path:
-        return self.output_dir() / os.fsdecode(self.library.tn_trainer_product(self.address))
+    def export_dir(self) -> Path:
+        return Path(os.fsdecode(self.library.tn_trainer_export_dir(self.address)))
 
     def interrupt(self, number: int) -> bool:
         """Whether training has begun, and so will save and return."""

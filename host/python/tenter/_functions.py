@@ -71,11 +71,12 @@ class Reward(_Function):
         if not count:
             return
         records = [json.loads(text) for text in texts(rollouts.records, count)]
-        decode = ctypes.cast(data.decode_plain, _DECODE)
+        decode = ctypes.cast(data.decode, _DECODE)
         ids, completions = [], []
         for record, address in zip(records, (ctypes.c_size_t * count).from_address(rollouts.completions), strict=True):
             completion, size = _abi.tn_completion.from_address(address), ctypes.c_int64()
-            if not (memory := decode(call.instance, completion.ids, completion.count, ctypes.byref(size))):
+            flags = _abi.TN_SKIP_SPECIAL_TOKENS
+            if not (memory := decode(call.instance, completion.ids, completion.count, flags, ctypes.byref(size))):
                 raise ServiceFailed
             text = ctypes.string_at(memory, size.value).decode()
             ids.append((ctypes.c_int32 * completion.count).from_address(completion.ids)[:])
@@ -95,8 +96,10 @@ class Reward(_Function):
         (ctypes.c_double * count).from_address(rewards_address)[:] = rewards
 
 
-# As data/1's decode_plain, but it gives an address, since the text may hold a zero.
-_DECODE: Any = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
+# As data/1's decode, but it gives an address, since the text may hold a zero.
+_DECODE: Any = ctypes.CFUNCTYPE(
+    ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_uint32, ctypes.c_void_p
+)
 
 
 def all_callbacks(

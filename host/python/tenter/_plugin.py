@@ -96,7 +96,7 @@ def create(address: int) -> None:
         module = _run(Path(os.fsdecode(options.file)))
         callbacks = _callbacks(module, texts(options.classes.texts, options.classes.count), arguments)
         services = instance.service("hooks/1", _abi.tn_hook_services)
-        _alive[address] = module, hooks_of(callbacks, Context(), _print, services.limited(address))
+        _alive[address] = module, hooks_of(callbacks, Context(), _print, services.has_ranks(address))
         for hook in _alive[address][1]:
             check(services.add(address, ctypes.byref(hook.descriptor), None, hook.ranks))
     except ServiceFailed:

@@ -124,7 +124,7 @@ class Tensor:
 
         address, call, holder = self._address(thread.call), current(), ctypes.c_void_p()
         layout = _TYPES[self._header().dtype][1]
-        values = pointer(call.host.share(call.instance, address, _BY_LAYOUT[layout], ctypes.byref(holder)))
+        values = pointer(call.host.retain_values(call.instance, address, _BY_LAYOUT[layout], ctypes.byref(holder)))
         hold = _Hold(call.owner, pointer(holder.value))
         hold.__array_interface__ = {
             "version": 3,

@@ -195,7 +195,7 @@ class Trainer(Context):
     def _finish(self, inputs: Inputs, overwrite: bool) -> None:
         assert self._core
         self._note_state()
-        self._product = self._core.product()
+        self._product = self._core.export_dir()
         if overwrite and self.state.world.rank == 0:
             inputs.remove_unused()
         if self._is_in_memory():

@@ -1,6 +1,5 @@
 // The BERT family of encoders: embeddings, blocks that normalize after each residual addition, and a head for masked
-// language modelling, for sequences or for tokens. Like all headers in blocks/, this is source that is compiled into a
-// plugin, and no part of the ABI.
+// language modelling, for sequences or for tokens.
 //
 // A family's plugin has a tn_encoder as its state, which its options fill. It describes its differences in a
 // tn_encoder_family, and passes that to tn_build_encoder. Its `forward` is tn_run_encoder.

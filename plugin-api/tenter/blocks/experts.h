@@ -6,6 +6,7 @@
 #ifndef TENTER_BLOCKS_EXPERTS_H
 #define TENTER_BLOCKS_EXPERTS_H
 
+#include "aliases.h"
 #include "decoder_gguf.h"
 
 typedef struct tn_mixture_model {
@@ -38,11 +39,9 @@ static inline tn_mixture_model *tn_mixture_of(tn_instance *self) { return (tn_mi
 // In `create`, in place of tn_decoder_create. `experts` is the family's default number.
 static inline tn_status tn_mixture_create(tn_instance *self, const tn_decoder_family *family, int64_t experts) {
     tn_mixture_model *model = tn_mixture_of(self);
-    if (model->num_experts && model->num_local_experts && model->num_experts != model->num_local_experts)
-        return self->host->fail(self, TN_BAD_INPUT,
-                                "num_experts (%lld) is another name for num_local_experts (%lld); make them equal",
-                                (long long)model->num_experts, (long long)model->num_local_experts);
-    if (!model->num_experts) model->num_experts = model->num_local_experts ? model->num_local_experts : experts;
+    if (tn_merge_alias(self, "num_experts", &model->num_experts, "num_local_experts", model->num_local_experts,
+                       experts))
+        return TN_BAD_INPUT;
     model->num_local_experts = model->num_experts;
     if (model->num_experts_per_tok > model->num_experts)
         return self->host->fail(self, TN_BAD_INPUT, "num_experts_per_tok is %lld, and there are %lld experts",
@@ -161,8 +160,9 @@ static inline tn_tensor *tn_mixture_mlp(tn_instance *self, const tn_decoder_bloc
     tn_tensor *weights = ops->top_k(self, chances, each, &chosen);
     if (model->norm_topk_prob) weights = ops->divide(self, weights, ops->sum_along(self, weights, 1));
     const int32_t *picks = weights ? (const int32_t *)self->host->read(self, chosen, TN_I32) : NULL;
-    int64_t *rows = (int64_t *)self->host->scratch(self, experts, sizeof *rows);
-    tn_tensor *places = picks && rows ? tn_mixture_sort(self, picks, count, rows) : NULL;
+    tn_tensor *rows = self->host->new_tensor(self, TN_I64, 1, &experts);
+    int64_t *counts = (int64_t *)self->host->edit(self, rows, TN_I64);
+    tn_tensor *places = picks && counts ? tn_mixture_sort(self, picks, count, counts) : NULL;
     tn_tensor *owners = places ? self->host->new_tensor(self, TN_I64, 1, &count) : NULL;
     if (!owners) return NULL;
     const int64_t *place = (const int64_t *)self->host->read(self, places, TN_I64);
@@ -171,10 +171,10 @@ static inline tn_tensor *tn_mixture_mlp(tn_instance *self, const tn_decoder_bloc
     tn_mixture_count_load(self, inputs, picks, chances);
 
     tn_tensor *y = ops->embedding(self, ops->reshape(self, x, 2, (int64_t[]){tokens, width}), owners, TN_NO_ROW);
-    tn_tensor *gate = ops->grouped_linear(self, y, block->experts[TN_EXPERT_GATE], rows, experts);
-    tn_tensor *up = ops->grouped_linear(self, y, block->experts[TN_EXPERT_UP], rows, experts);
+    tn_tensor *gate = ops->grouped_linear(self, y, block->experts[TN_EXPERT_GATE], experts, rows);
+    tn_tensor *up = ops->grouped_linear(self, y, block->experts[TN_EXPERT_UP], experts, rows);
     y = ops->gate(self, gate, up, model->decoder.activation);
-    y = ops->grouped_linear(self, y, block->experts[TN_EXPERT_DOWN], rows, experts);
+    y = ops->grouped_linear(self, y, block->experts[TN_EXPERT_DOWN], experts, rows);
     weights = ops->embedding(self, ops->reshape(self, weights, 2, (int64_t[]){count, 1}), places, TN_NO_ROW);
     y = ops->scatter_add(self, ops->multiply(self, y, weights), owners, tokens);
     return ops->reshape(self, ops->cast(self, y, 0), 3, x->shape);

@@ -1,6 +1,5 @@
 // transformers' head for classifying a sequence with a decoder: a matrix called `score`, with no bias, on the last
-// token that is not padding. Like all headers in blocks/, this is source that is compiled into a plugin, and no part of
-// the ABI.
+// token that is not padding.
 #ifndef TENTER_BLOCKS_SCORE_H
 #define TENTER_BLOCKS_SCORE_H
 

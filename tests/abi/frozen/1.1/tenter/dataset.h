@@ -17,8 +17,8 @@ typedef struct tn_data_info {
     const char *largest_id_place;    // where that id is, for messages; must last as long as the instance
     int64_t longest, longest_sample; // the most tokens in a sample, and its index
     int64_t channels, height, width;
-    // Since 1.1, for labelled text, whose largest_id is then that of its tokens alone: how many outputs its labels call
-    // for, which is 1 for regression, and where the label that decides that is. Only a classifier may train on it.
+    // Since ABI 1.1, for labelled text, whose largest_id is then that of its tokens alone: how many outputs its labels
+    // call for, which is 1 for regression, and where the label that decides that is. It needs a classifier.
     int64_t classes;
     const char *classes_place;
     int64_t real_labels; // 1 if the labels are not classes, but a real number for each of those outputs
@@ -69,7 +69,7 @@ typedef struct tn_chat {
     int64_t count;
     const char *path; // as in tn_text
     int64_t line;
-    // Since 1.1. If set, it replaces `messages` and `count`: a JSON object with "messages", and optionally "tools",
+    // Since ABI 1.1. If set, it replaces `messages` and `count`: a JSON object with "messages", and optionally "tools",
     // "documents" and "chat_template_kwargs" (more variables for the template). The template sees each message whole,
     // with its tool calls or reasoning, once text parts are joined and arguments given as JSON text are parsed. A
     // message with "weight": 0 is no target.
@@ -84,11 +84,13 @@ typedef struct tn_tokens {
     const int32_t *targets;
 } tn_tokens;
 
+// For `encode`.
 enum {
     TN_ADD_SPECIAL_TOKENS = 1 << 0, // those that the tokenizer puts around any text, such as one that begins it
     TN_ADD_END = 1 << 1,            // the end-of-text token, if there is one and the text does not end with it
     TN_CONTINUES = 1 << 2           // the text is the rest of a longer one, so no space is put before it
 };
+enum { TN_SKIP_SPECIAL_TOKENS = 1 << 0 }; // for `decode`
 
 typedef struct tn_data_services {
     uint64_t size;
@@ -114,12 +116,13 @@ typedef struct tn_data_services {
     void (*free_tokens)(tn_instance *self, const tn_tokens *tokens);
     // One more than the tokenizer's largest id.
     int64_t (*vocabulary)(tn_instance *self);
-    // Since ABI 1.1: the text of token ids.
-    const char *(*decode)(tn_instance *self, const int32_t *ids, int64_t count);
-    // Also since 1.1: the id of one of the tokenizer's special tokens by its role, such as "mask_token"; or -1.
+
+    // The rest are since ABI 1.1.
+
+    // The text of token ids. It ends with a zero but may hold U+0000, so *bytes gets its length, unless that is NULL.
+    const char *(*decode)(tn_instance *self, const int32_t *ids, int64_t count, uint32_t flags, int64_t *bytes);
+    // The id of one of the tokenizer's special tokens by its role, such as "mask_token"; or -1.
     int32_t (*special_token)(tn_instance *self, const char *role);
-    // As `decode` without the special tokens, like transformers' skip_special_tokens. The text may hold U+0000.
-    const char *(*decode_plain)(tn_instance *self, const int32_t *ids, int64_t count, int64_t *bytes);
 } tn_data_services;
 
 static inline const tn_data_services *tn_get_data(tn_instance *self) {

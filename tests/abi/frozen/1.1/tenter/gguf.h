@@ -1,6 +1,6 @@
 // How a model is spelt in a GGUF file, which llama.cpp runs. A model plugin's `describe_gguf` slot names llama.cpp's
 // architecture, gives its keys, and says what each tensor is called there. The host adds the tokenizer, converts the
-// values and writes the file.
+// values and writes the file. Since ABI 1.1.
 //
 // llama.cpp has its own code for each architecture, and passes over keys that this code does not read. So the slot must
 // refuse, with TN_BAD_INPUT, any setting with which that code would compute something else than `forward` does.

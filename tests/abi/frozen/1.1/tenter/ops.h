@@ -88,7 +88,7 @@ typedef struct tn_ops {
     tn_tensor *(*row_sum)(tn_instance *self, tn_tensor *x);
     tn_tensor *(*log_sum_exp)(tn_instance *self, tn_tensor *x);
     tn_tensor *(*softmax)(tn_instance *self, tn_tensor *x);
-    // Of two matrices, in the run's type; or of each pair in two batches of them, [...,M,K] and [...,K,N].
+    // Of two matrices, in the run's type; or, since ABI 1.1, of each pair in two batches, [...,M,K] and [...,K,N].
     tn_tensor *(*matmul)(tn_instance *self, tn_tensor *a, tn_tensor *b, uint32_t flags);
 
     tn_tensor *(*reshape)(tn_instance *self, tn_tensor *x, int32_t rank, const int64_t *shape);
@@ -172,9 +172,9 @@ typedef struct tn_ops {
                              int32_t function);
 
     // Runs of rows of x [N,in], each times a TN_OUT_IN weight of its own, as a mixture's experts have them. Group i has
-    // rows[i] rows, which may be none.
-    tn_tensor *(*grouped_linear)(tn_instance *self, tn_tensor *x, tn_tensor *const *weights, const int64_t *rows,
-                                 int64_t groups);
+    // weights[i] and rows[i] rows, which may be none. `rows` [groups] has integers, and must be in host memory.
+    tn_tensor *(*grouped_linear)(tn_instance *self, tn_tensor *x, tn_tensor *const *weights, int64_t groups,
+                                 tn_tensor *rows);
     // cap * tanh(x / cap), or x if the cap is 0. A head's logits are no more made whole with it than without.
     tn_tensor *(*soft_cap)(tn_instance *self, tn_tensor *x, double cap);
 
@@ -187,9 +187,10 @@ typedef struct tn_ops {
     // In a forward pass, on any stage: adds one element to the micro-batch's loss, after any hook has changed that.
     // Like loss->sum it is a sum, which will be divided by the batch's weight.
     tn_status (*add_loss)(tn_instance *self, tn_tensor *term);
-    // For a model whose loss depends on a sum over its layers, as a router's balance does. `forward` adds terms of one
-    // shape. From the last layer on, and so in the model's own after_criterion hook, `total` gives their sum as fp32;
-    // or NULL, with no failure, if there were none. Gradients reach the terms under recomputation and across stages.
+    // Only for a model, whose loss depends on a sum over its layers as a router's balance does. `forward` adds terms of
+    // one shape. From the last layer on, and so in the model's own after_criterion hook, `total` gives their sum as
+    // fp32; or NULL, with no failure, if there were none. Gradients reach the terms under recomputation and across
+    // stages.
     tn_status (*add_to_total)(tn_instance *self, tn_tensor *term);
     tn_tensor *(*total)(tn_instance *self);
     // In a training forward pass: x, to be used in its place. Retain it, and from after_backward on `gradient_of` gives

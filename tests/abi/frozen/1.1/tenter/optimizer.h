@@ -24,9 +24,13 @@ typedef struct tn_update {
     double beta1, beta2, epsilon;
 } tn_update;
 
+// Since ABI 1.1: values in 8 bits. Each is the level of its code, times the scale of its block.
 typedef struct tn_quantized {
-    tn_tensor *codes, *scales, *levels;
-    int64_t block; // how many values share a scale
+    uint64_t size;
+    tn_tensor *codes;   // a TN_U8 `shaped_state`, shaped as the values
+    tn_tensor *scales;  // a TN_F32 one, with an element for each block
+    tn_tensor *levels;  // 256 numbers that rise to 1
+    int64_t block_size; // how many values share a scale
 } tn_quantized;
 
 enum { TN_DECOUPLED_DECAY = 1 << 0, TN_NESTEROV = 1 << 1 };
@@ -73,8 +77,7 @@ typedef struct tn_parameter_services {
     // `elementwise` optimizer cannot have one.
     tn_tensor *(*shaped_state)(tn_instance *self, const tn_parameter *parameter, const char *name, tn_dtype dtype,
                                int32_t rank, const int64_t *shape);
-    // Values in 8 bits, in two shaped states: each is the level of its code, times the scale of its block. `levels` has
-    // 256 numbers that rise to 1. What `dequantize` gives is shaped as the codes, and `adam` takes it for a state.
+    // Stores values in 8 bits, and gives them back as fp32. `adam` takes what `dequantize` gives for a state.
     tn_status (*quantize)(tn_instance *self, tn_tensor *values, const tn_quantized *to);
     tn_tensor *(*dequantize)(tn_instance *self, const tn_quantized *from);
 } tn_parameter_services;

@@ -32,8 +32,7 @@ static inline tn_status tn_watch_check_dataset(tn_instance *self, const char *da
 
 // Whether these are the figures of that set or, for NULL, of the first.
 static inline int tn_watch_follows(const tn_figures *figures, const char *dataset) {
-    const char *name = tn_figures_dataset(figures);
-    return !name || (dataset ? strcmp(name, dataset) == 0 : figures->dataset_index == 0);
+    return !figures->dataset || (dataset ? strcmp(figures->dataset, dataset) == 0 : figures->dataset_index == 0);
 }
 
 static inline int tn_watch_wants_low(const char *metric, const char *goal) {
