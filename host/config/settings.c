@@ -238,22 +238,15 @@ static tn_status read_chat_template(tn_arena *arena, const tn_node *node, const 
                : tn_refuse(arena->error, "%s: chat_template: %s does not exist", node->origin.place, *template);
 }
 
-static tn_status read_folder(tn_arena *arena, const tn_node *node, const char *wanted, const char **path) {
-    if (!(*path = tn_option_path(arena, node))) return tn_failure(arena->error);
-    return tn_path_is_folder(*path)
-               ? TN_OK
-               : tn_refuse(arena->error, "%s: %s, and %s is not a folder", node->origin.place, wanted, *path);
-}
-
 // A folder wins over a hub's model of the same name.
-static const char *model_path_of(tn_arena *arena, const tn_node *path) {
+static const char *folder_of(tn_arena *arena, const tn_node *path) {
     const char *folder = tn_option_path(arena, path);
     const char *cached = folder && !tn_path_is_listed(folder) ? tn_hub_cache_find(arena, path->text, NULL) : NULL;
     return cached ? cached : folder;
 }
 
 tn_status tn_read_model_path(tn_arena *arena, const tn_node *path, const char **folder) {
-    if (!(*folder = model_path_of(arena, path))) return tn_failure(arena->error);
+    if (!(*folder = folder_of(arena, path))) return tn_failure(arena->error);
     if (tn_path_is_folder(*folder)) return TN_OK;
     return tn_refuse(arena->error,
                      "%s: a model's path is a transformers folder on this machine, and %s is not a folder. For a model "
@@ -267,16 +260,18 @@ static tn_status read_model(tn_arena *arena, const tn_node *tree, tn_settings *s
     if (!path && !(type && type->text))
         return tn_refuse(arena->error, "%s: a run needs model: {path: FOLDER} or model: {model_type: NAME, ...}",
                          tn_settings_place(settings, "model"));
-    if (path) settings->given_model_path = settings->model_path = model_path_of(arena, path);
+    if (path) settings->given_model_path = settings->model_path = folder_of(arena, path);
     if (path && !settings->resuming) TN_TRY(tn_read_model_path(arena, path, &settings->model_path));
     settings->model.id = settings->model.name = type ? type->text : NULL;
     if (!(settings->model.options = entries_but(arena, node, "path|model_type", node->origin))) return TN_FAILED;
     if (!tokenizer) return arena->error->status;
     const bool built_in = tokenizer->text && tn_word_in(tokenizer->text, "bytes|chars");
-    settings->given_tokenizer = settings->tokenizer = built_in ? tokenizer->text : tn_option_path(arena, tokenizer);
-    if (built_in || settings->resuming) return arena->error->status;
-    return read_folder(arena, tokenizer, "tokenizer is bytes, chars or a folder with tokenizer.json",
-                       &settings->tokenizer);
+    settings->given_tokenizer = settings->tokenizer = built_in ? tokenizer->text : folder_of(arena, tokenizer);
+    if (!settings->tokenizer) return tn_failure(arena->error);
+    if (built_in || settings->resuming || tn_path_is_folder(settings->tokenizer)) return arena->error->status;
+    return tn_refuse(arena->error,
+                     "%s: tokenizer is bytes, chars or a folder with tokenizer.json, and %s is not a folder",
+                     tokenizer->origin.place, settings->tokenizer);
 }
 
 static tn_status read_hooks(tn_arena *arena, const tn_node *list, tn_choice **hooks) {
