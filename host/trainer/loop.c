@@ -121,7 +121,8 @@ static tn_status save(tn_trainer *trainer, occasion why) {
 static tn_status save_before_failing(tn_trainer *trainer) {
     TN_TRY(save(trainer, TO_RESUME));
     if (can_save(trainer))
-        tn_say("saved   step %" PRId64 "; mend the error below, and pass --resume", trainer->worker.run.step);
+        tn_say("saved   step %" PRId64 "; mend the error below, and pass --resume, or resume=True in Python",
+               trainer->worker.run.step);
     return TN_OK;
 }
 

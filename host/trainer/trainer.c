@@ -179,7 +179,7 @@ static tn_status train(tn_trainer *trainer) {
     const tn_status status = tn_train(trainer);
     finish_saving(trainer);
     if (status > TN_INTERRUPTED && !quiet)
-        tn_say("stopped after step %" PRId64 "; pass --resume to go on", worker->run.step);
+        tn_say("stopped after step %" PRId64 "; pass --resume to go on, or resume=True in Python", worker->run.step);
     TN_TRY(status);
     TN_TRY(choose_final_weights(worker));
     if (writes) TN_TRY(tn_export_model(&trainer->exporter, &trainer->output));

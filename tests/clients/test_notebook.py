@@ -32,7 +32,7 @@ def test_the_cell_shows_a_bar_and_the_stop_button_saves(work, monkeypatch):
         client.wait_for_ready(300)
         settings = text_run(work, max_steps=10**8, save_steps=10**8, learning_rate=0, output_dir="out")
         reply, shown = run(
-            f"import tenter; tenter.Trainer(args=tenter.TrainingArguments({settings})).train()", stop_once
+            f"import tenter; tenter.Trainer(args=tenter.TrainingArguments(config={settings})).train()", stop_once
         )
         assert reply["ename"] == "KeyboardInterrupt" and list(work.folder.glob("out/checkpoints/step-*"))
         assert re.search(r"\r\[ +\] step \d+/100000000  smoothed loss", shown) and "\033" not in shown

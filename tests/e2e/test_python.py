@@ -8,6 +8,7 @@ import json
 import random
 import re
 import runpy
+import shutil
 import signal
 import sys
 import threading
@@ -21,7 +22,7 @@ from support.plugins import once
 from support.preferences import CHAT_PROMPTS, PROMPTS, grpo_run
 from support.python import EXAMPLES, assert_identical, run_of, script, tenter, train, trainer
 from support.samples import GPT2, VIT, image_run, images, ragged, text_run
-from support.text import ADDED, FROM_DATA, NAMES
+from support.text import ADDED, FROM_DATA, NAMES, letters
 
 pytestmark = once
 Callback, SchedulerHook, ops = tenter.Callback, tenter.SchedulerHook, tenter.ops
@@ -128,11 +129,16 @@ def test_a_loss_term_trains_as_the_plugins_does_in_each_spelling(work):
     def in_place(self, loss):
         loss += term(loss)
 
+    def by_another_name(self, loss):
+        total, extra = loss.sum, term(loss)
+        loss += extra / 2
+        total += extra * loss.weight / 2
+
     settings = text_run(work, micro_batch_size=2)
     theirs = work.train(with_examples(settings | {"hooks": [{"z-loss": {"weight": 0.1}}]}))
     ours = train(work, settings, callbacks=[example("z_loss.py")["ZLoss"](0.1)])
     assert ours.column("loss") == theirs.column("loss") != work.train(settings).column("loss")
-    for method in (in_place, lambda self, scheduler, loss: loss + term(loss)):
+    for method in (in_place, by_another_name, lambda self, scheduler, loss: sum([loss, term(loss)])):
         other = train(work, settings, callbacks=[hook(after_criterion=method)])
         np.testing.assert_allclose(other.column("grad_norm"), theirs.column("grad_norm"), rtol=1e-4)
 
@@ -150,6 +156,8 @@ def test_ops_and_operators_compute_what_numpy_does(work):
             (x[:, 2:4].mean().reshape([1]), [a[:, 2:4].mean()]),
             (x.sum(1), a.sum(1)),
             (x.mean(dim=-1, keepdim=True), a.mean(-1, keepdims=True)),
+            (x.softmax(dim=2), np.exp(a) / np.exp(a).sum(-1, keepdims=True)),
+            ((x * 1e4).log_softmax(-1) / 1e4, a - np.logaddexp.reduce(a * 1e4, -1, keepdims=True) / 1e4),
             (x.reshape(-1, 23), a.reshape(-1, 23)),
             (flat @ matrix, a.reshape(45, 23) @ matrix),
             (x.permute([2, 0, 1]), a.transpose(2, 0, 1)),
@@ -224,6 +232,57 @@ def test_an_operator_in_place_changes_the_run(work):
     assert all((values == 3).all() for values in run.weights().values())
 
 
+def test_a_part_of_the_outputs_that_is_set_gets_no_gradient(work):
+    def assign(self, outputs):
+        outputs[..., :5] = 2
+
+    kept, settings = np.arange(23) >= 5, text_run(work, max_steps=2)
+    theirs = hook(after_forward=lambda self, outputs: outputs * kept + 2.0 * ~kept)
+    assert_identical(
+        train(work, settings, callbacks=[hook(after_forward=assign)]), train(work, settings, callbacks=[theirs])
+    )
+
+
+def test_a_change_that_would_be_lost_is_refused(work):
+    lost = {
+        "loss + float(term)": "no gradient",
+        "term.item() + loss": "no gradient",
+        "loss - term.numpy()": "no gradient",
+        "term + 0.9 * loss - float(term)": "no gradient",
+        "loss += float(term)": "no gradient",
+        "loss -= term.numpy()": "no gradient",
+        "loss.sum += float(term)": "no gradient",
+        "loss.sum = loss.sum + term.numpy()": "no gradient",
+        "logits = loss.outputs; logits += 1": "can only look",
+        "loss.outputs[0] = 1": "can only look",
+        "loss.labels['labels'][0][:2] = -100": "a slice is a copy",
+        "outputs[..., :2] *= 2": "cut off a tensor's gradient",
+        "trainer.state.should_training_stop = True": "trainer.request",
+        "trainer.args.learning_rate = 0": "only when it starts",
+    }
+
+    def attempt(trainer, **given):
+        for line in [line for line in lost if line.startswith("outputs") == ("outputs" in given)]:
+            with pytest.raises((TypeError, AttributeError, tenter.Error), match=lost.pop(line)):
+                exec(line, given | {"trainer": trainer})
+
+    def with_loss(self, trainer, loss):
+        attempt(trainer, loss=loss, term=loss.outputs.mean())
+        assert float(loss.add_number(1)) == pytest.approx(float(loss) + 1)
+
+    with_outputs = hook(after_forward=lambda self, trainer, outputs: attempt(trainer, outputs=outputs))
+    settings = text_run(work, max_steps=1)
+    run = train(work, settings, callbacks=[with_outputs, hook(after_criterion=with_loss)])
+    assert not lost
+    assert_identical(run, train(work, settings))
+
+    class Own(tenter.Trainer):
+        def compute_loss(self, model, inputs): ...
+
+    with pytest.raises(TypeError, match=r"Own\.compute_loss would never be used: .*after_criterion"):
+        Own(args=tenter.TrainingArguments(work.path(), **settings)).train()
+
+
 def test_an_evaluation_is_of_the_present_data_and_after_ctrl_c_of_the_checkpoint(work):
     def interrupt(self, logs=None):
         seen.append(logs["step"])
@@ -281,7 +340,7 @@ class Keeper(SchedulerHook):
         arrays = [np.from_dlpack(outputs), outputs.numpy(), np.asarray(scheduler.batch["labels"])]
         self.kept += [(array, array.copy()) for array in arrays]
         self.shared = np.shares_memory(arrays[0], arrays[1]), np.shares_memory(arrays[2], scheduler.batch["labels"])
-        outputs[...] = 0
+        outputs[...] = scheduler.batch["labels"][...] = 0
 with Trainer(args=args, callbacks=[keeper := Keeper()]) as trainer:
     trainer.train()
 print(all(array.any() and (array == copy).all() for array, copy in keeper.kept), *keeper.shared)
@@ -371,8 +430,6 @@ def test_an_exception_arrives_as_it_was_raised(work):
         ({"callbacks": [object()]}, TypeError, "must derive from tenter.Callback"),
         ({"callbacks": [hook(after_forward=lambda self, outputs: outputs.numpy())]}, TypeError, "no gradient"),
         ({"callbacks": [hook(after_forward=lambda self, outputs: outputs.numpy(), needs=())]}, tenter.Error, "LOGITS"),
-        ({"callbacks": [hook(after_criterion=lambda self, loss: loss.__iadd__(0.5))]}, TypeError, "no gradient"),
-        ({"callbacks": [hook(after_criterion=lambda self, loss: loss + np.ones(1))]}, TypeError, "no gradient"),
         ({"callbacks": [hook(after_criterion=lambda self, loss: loss.logsumexp)]}, AttributeError, "log_sum_exp"),
         ({"callbacks": [hook(on_log=lambda self: (yield))]}, TypeError, "plain function"),
         ({"callbacks": [hook(on_log=lambda self, trainer: trainer.eval())]}, tenter.Error, "under way"),
@@ -381,7 +438,12 @@ def test_an_exception_arrives_as_it_was_raised(work):
         ({"callbacks": [hook(process=lambda self: None, ranks=0)]}, tenter.BadInput, "must run on all ranks"),
         ({"data_process_func": lambda batch: None}, TypeError, "must return a dict"),
         ({"data_process_func": lambda batch: batch | {"labels": "x"}}, TypeError, "array of numbers"),
-        ({"reward_funcs": lambda completions: []}, tenter.BadInput, "only a schedule such as grpo"),
+        ({"reward_funcs": lambda completions: []}, tenter.BadInput, "^lambda is a reward.* such as grpo"),
+        ({"compute_metrics": print, "data_collator": None}, TypeError, "no compute_metrics: .*add_metric"),
+        ({"compute_metrics": None, "data_collator": print}, TypeError, "no data_collator: .*data_process_func"),
+        ({"batch_size": None}, TypeError, "no batch_size: settings go into TrainingArguments"),
+        ({"callbacks": [hook(on_log=lambda self, state: 0)]}, TypeError, "a transformers callback"),
+        ({"callbacks": [hook(post_helper_func=lambda self, outputs: -outputs)]}, TypeError, "cannot replace one"),
         ({"train_dataset": [{"text": "a"}, "b"]}, tenter.BadInput, r"train_dataset\[1\]: it is a str"),
         ({"train_dataset": []}, tenter.BadInput, "no records"),
         ({"train_dataset": iter([])}, TypeError, "make a list"),
@@ -396,8 +458,9 @@ def test_a_mistake_is_named(work, parts, kind, message):
 
 
 def test_settings_are_the_cores_to_check_and_reach_it_as_they_are(work):
-    with pytest.raises(ValueError, match='did you mean "learning_rate"'):
+    with pytest.raises(ValueError, match=r'^learning_rat=1: .*did you mean "learning_rate"'):
         train(work, text_run(work, learning_rat=1))
+    assert tenter.TrainingArguments("out", config={"output_dir": "x"}).to_dict() == {"output_dir": "out"}
     output = work.folder / 'it\'s a=b: "😀" #\u2028\\'
     run_file = work.run_file(text_run(work, max_steps=1))
     assert train(work, {"config": run_file, "output_dir": output, "max_steps": np.int64(2)}).column("step") == [1, 2]
@@ -409,8 +472,8 @@ def test_records_train_as_their_file_does_and_the_run_can_be_repeated_from_its_f
     settings, data = {"model": FROM_DATA, "max_steps": 3}, {"path": str(file), "seq_len": 7}
     sets = {"a": {"path": str(file)}, "b": data}
     made = trainer(work, settings | {"train_dataset": {"seq_len": 7}}, train_dataset=rows[1:], eval_dataset=sets)
-    made.train()
-    with pytest.raises(tenter.BadInput, match="--overwrite"):
+    made.train(resume_from_checkpoint=None)
+    with pytest.raises(tenter.BadInput, match=r"call train\(resume=True\) .* call train\(overwrite=True\)$"):
         made.train()
     made.train_dataset, made.eval_dataset = rows, {"a": tuple(rows), "b": data}
     made.train(overwrite=True)
@@ -419,6 +482,17 @@ def test_records_train_as_their_file_does_and_the_run_can_be_repeated_from_its_f
     assert made.eval() == {line["dataset"]: line for line in ours.lines("eval")[-2:]}
     assert len(list((ours.output / "inputs").iterdir())) == 2
     assert_identical(train(work, {"config": ours.output / "run.yaml"}), ours)
+
+
+def test_without_the_hubs_client_a_tokenizer_is_found_in_its_cache(work, monkeypatch):
+    repository = work.folder / "models--someone--letters"
+    folder = shutil.copytree(letters(work), repository / "snapshots/abc")
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("abc")
+    monkeypatch.setenv("HF_HUB_CACHE", str(work.folder))
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    parts = {"model": FROM_DATA, "train_dataset": [{"text": "a cab"}]}
+    assert_identical(*(train(work, tokenizer=it, **parts) for it in ("someone/letters", folder)))
 
 
 def test_a_callbacks_state_joins_the_checkpoint(work):

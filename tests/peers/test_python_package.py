@@ -1,6 +1,8 @@
 """The Python package in one process with PyTorch, transformers and datasets."""
 
 import copy
+import json
+import re
 
 import datasets
 import numpy as np
@@ -57,6 +59,30 @@ def test_an_adapter_is_merged_into_it_and_new_tokens_grow_it(work):
     assert merged == pytest.approx(made.eval()["loss"], rel=1e-4) and merged < before
     made.close()
     assert made.eval()["loss"] == pytest.approx(merged, rel=1e-4)
+
+
+def test_a_parameter_that_is_frozen_in_pytorch_is_refused_with_a_hook_that_keeps_it(work):
+    model, rows = llama(), [{"input_ids": row} for row in ids(vocabulary=VOCABULARY)]
+    before = model.model.norm.weight.requires_grad_(False).clone()
+    with pytest.raises(tenter.BadInput, match=r"model\.norm\.weight has requires_grad=False") as caught:
+        train(work, model=model, train_dataset=rows)
+    hooks = json.loads(re.search("hooks=(.*) into", str(caught.value))[1])
+    train(work, {"hooks": hooks}, model=model.requires_grad_(True), train_dataset=rows)
+    assert torch.equal(model.model.norm.weight, before) and not torch.equal(
+        model.lm_head.weight, llama().lm_head.weight
+    )
+
+
+def test_a_models_own_python_is_refused(work):
+    class OwnForCausalLM(transformers.LlamaForCausalLM):
+        def forward(self, input_ids): ...
+
+    hooked = llama()
+    hooked(torch.tensor([[1]]), output_hidden_states=True)  # for which transformers leaves hooks of its own
+    hooked.model.norm.register_forward_hook(lambda module, inputs, output: 2 * output)
+    for name, model in {"OwnForCausalLM": OwnForCausalLM(hooked.config), "model.norm": hooked}.items():
+        with pytest.raises(tenter.BadInput, match=f"^{name} has a forward method or hook from"):
+            trainer(work, model=model, eval_dataset=ROWS).eval()
 
 
 def test_a_classifier_gets_the_datas_labels(work):

@@ -40,7 +40,7 @@ def script(work, text, settings, status=0, env=None, **options):
     """Runs it in a process of its own, where `args` has the settings."""
     settings = {"output_dir": str(work.path("-out")), "logging_steps": 1} | settings
     head = "import json, os, signal\nfrom tenter import *\n"
-    head += f"args = TrainingArguments(json.loads({json.dumps(settings)!r}))\n"
+    head += f"args = TrainingArguments(config=json.loads({json.dumps(settings)!r}))\n"
     done = host(
         source_file(work, head + text),
         program=sys.executable,

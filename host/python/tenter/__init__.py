@@ -6,7 +6,8 @@ from ._batch import Batch
 from ._call import BadInput, Error
 from ._callback import Callback, SchedulerHook
 from ._context import Context, Random, State
-from ._tensor import Loss, Tensor
+from ._loss import Loss
+from ._tensor import Tensor
 from ._trainer import Trainer, TrainingArguments
 from ._views import DataLoader, Model, Optimizer, Parameter
 from .trackers import MLflowCallback, WandbCallback

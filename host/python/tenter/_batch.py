@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Iterator, MutableMapping
 
 from ._call import Call, Error, check, thread
-from ._tensor import Given, Operand, Tensor, handle
+from ._given import Stored
+from ._tensor import Operand, Tensor, handle
 
 
 class Batch(MutableMapping[str, Tensor]):
@@ -26,7 +27,7 @@ class Batch(MutableMapping[str, Tensor]):
         field = self._call.host.field(self._call.instance, self._address(thread.call), name.encode())
         if not field:
             raise KeyError(f"the batch has no {name}, only {', '.join(self)}")
-        return Given(self._call, field)
+        return Stored(self._call, field)
 
     def __setitem__(self, name: str, values: Operand) -> None:
         call = self._call

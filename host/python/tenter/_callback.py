@@ -8,7 +8,8 @@ from typing import Any
 from . import _abi
 from ._batch import Batch
 from ._context import Context
-from ._tensor import Loss, Tensor
+from ._loss import Loss
+from ._tensor import Tensor
 
 
 class Callback:

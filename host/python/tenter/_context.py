@@ -20,6 +20,9 @@ Combination = Literal["sum", "max", "min"]
 class State(_abi.tn_run):
     """Where the run stands: a copy of tn_run, which plugin.h describes, with transformers' names besides."""
 
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"the state's {name} cannot be set; to stop, evaluate or save, call trainer.request()")
+
     @property
     def global_step(self) -> int:
         return self.step

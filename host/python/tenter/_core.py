@@ -50,6 +50,13 @@ def _as_yaml(value: Any) -> str:
     return re.sub("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
+def _in_python_words(message: str) -> str:
+    """The core names the program's flags and its own functions."""
+    message = re.sub(r"\bpass --(resume|overwrite)\b", r"call train(\1=True)", message)
+    message = re.sub(r"(?<!\S)--(resume|overwrite)\b", r"\1=True", message)
+    return re.sub(r"(?<!\S)(--set|tn_trainer_attach:) ", "", message)
+
+
 class Core:
     """A tn_trainer. Its failures become exceptions, and a hook's exception is raised again as it was."""
 
@@ -106,7 +113,7 @@ class Core:
     def check(self, status: int) -> None:
         if status == _abi.TN_OK:
             return
-        message = os.fsdecode(self.library.tn_trainer_error(self.address))
+        message = _in_python_words(os.fsdecode(self.library.tn_trainer_error(self.address)))
         error = self.raised.pop(0) if self.raised else None
         if error is None or isinstance(error, ServiceFailed):
             kind = BadInput if status == _abi.TN_BAD_INPUT else Error

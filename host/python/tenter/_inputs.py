@@ -131,8 +131,6 @@ class Inputs:
         elif is_path(model):
             _download(model, _HUB_FILES)  # the core finds it in the cache, and an adapter records its name
             yield "model.path", model
-        elif hasattr(model, "peft_config"):
-            raise TypeError("for an adapter, give the Trainer the base model, and hooks=[{'lora': {...}}] in args")
         elif hasattr(model, "save_pretrained"):
             yield "model.path", self._store("model", "", model.save_pretrained)
         else:

@@ -17,7 +17,9 @@ from ._batch import Batch
 from ._call import Call, texts
 from ._callback import SLOTS, TABLES, Callback, SchedulerHook
 from ._context import Context
-from ._tensor import Given, Loss, Tensor, differentiable
+from ._given import Activation, Given, Stored
+from ._loss import Loss
+from ._tensor import Tensor
 from ._views import DataLoader, Model, Optimizer
 
 Raw = tuple[Any, ...]  # what a slot is given after `self`
@@ -42,11 +44,7 @@ def _figures(_: Call, address: int) -> dict[str, Any]:
 
 def _label(call: Call, batch: int) -> Tensor | None:
     field = call.host.field(call.instance, batch, b"labels") or call.host.field(call.instance, batch, b"targets")
-    return Tensor(call, field) if field else None
-
-
-def _replaceable(call: Call, place: int) -> Tensor:
-    return Given(call, ctypes.c_size_t.from_address(place).value, lambda other: _replace_tensor(call, place, other))
+    return Stored(call, field) if field else None
 
 
 def _checkpoint_folder(_: Call, address: int) -> Path:
@@ -61,9 +59,9 @@ def _argument(c_type: str, name: str) -> tuple[str, Callable[[Call, Any], Any]]:
         case "tn_batch*", _:
             return name, Batch
         case "tn_tensor*", _:
-            return name, lambda call, address: address and Tensor(call, address)
+            return name, lambda call, address: address and Given(call, address)
         case "tn_tensor**", _:
-            return name, _replaceable
+            return name, Activation
         case "tn_loss*", _:
             return name, Loss
         case "tn_figures*", _:
@@ -121,6 +119,11 @@ class Method:
         asked |= {"trainer", "scheduler"} if asked & {"trainer", "scheduler"} else set()
         rest = [name for name in order if name not in asked]
         unknown = [it.name for it in named if it.name not in offer and it.default is it.empty]
+        if {"args", "state", "control"} & set(unknown):
+            raise TypeError(
+                f"{type(callback).__name__}.{slot} has the parameters of a transformers callback; ask for `trainer`, "
+                "and use trainer.args, trainer.state and trainer.request()"
+            )
         takes_rest = inspect.Parameter.VAR_POSITIONAL in kinds
         if unknown and (len(unknown) > len(rest) or (len(unknown) < len(rest) and not takes_rest)):
             raise TypeError(
@@ -160,16 +163,8 @@ class Method:
         if self.replaces:
             c_type, place = self.replaces
             _REPLACE[c_type](call, raw[place], returned)
-
-
-def _replace_tensor(call: Call, place: int, returned: Any) -> None:
-    ctypes.c_size_t.from_address(place).value = differentiable(call, returned)
-
-
-def _replace_loss(call: Call, address: int, returned: Any) -> None:
-    loss = Loss(call, address)
-    if not isinstance(returned, Loss):
-        loss.sum = Tensor(call, differentiable(call, returned)) * loss.weight
+        elif isinstance(returned, Tensor):
+            raise TypeError(f"{self.function.__qualname__} returned a tensor, but this hook cannot replace one")
 
 
 def _replace_batch(call: Call, address: int, returned: Any) -> None:
@@ -183,7 +178,11 @@ def _replace_batch(call: Call, address: int, returned: Any) -> None:
 
 
 # By the type of a slot's first such parameter: how what its method returns takes that one's place.
-_REPLACE = {"tn_tensor**": _replace_tensor, "tn_loss*": _replace_loss, "tn_batch*": _replace_batch}
+_REPLACE: dict[str, Callable[[Call, int, Any], None]] = {
+    "tn_tensor**": lambda call, place, returned: Activation(call, place)._replace(returned),
+    "tn_loss*": lambda call, address, returned: Loss(call, address)._replace(returned),
+    "tn_batch*": _replace_batch,
+}
 
 
 def overridden(callback: Callback) -> list[str]:

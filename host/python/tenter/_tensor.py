@@ -6,7 +6,7 @@ import ctypes
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _abi
@@ -14,8 +14,6 @@ from ._call import Call, Error, Instance, array, current, pointer, thread
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-    from ._batch import Batch
 
     Array: TypeAlias = NDArray[Any]
 
@@ -119,11 +117,14 @@ class Tensor:
 
     # Values. Reading them waits for the device.
 
+    def _layout(self) -> str:
+        return _TYPES[self._header().dtype][1]
+
     def _share(self, writable: bool) -> Array:
         import numpy as np
 
         address, call, holder = self._address(thread.call), current(), ctypes.c_void_p()
-        layout = _TYPES[self._header().dtype][1]
+        layout = self._layout()
         values = pointer(call.host.retain_values(call.instance, address, _BY_LAYOUT[layout], ctypes.byref(holder)))
         hold = _Hold(call.owner, pointer(holder.value))
         hold.__array_interface__ = {
@@ -136,7 +137,7 @@ class Tensor:
 
     def _edit(self) -> int:
         address, call = self._address(thread.call), current()
-        return pointer(call.host.edit(call.instance, address, _BY_LAYOUT[_TYPES[self._header().dtype][1]]))
+        return pointer(call.host.edit(call.instance, address, _BY_LAYOUT[self._layout()]))
 
     def numpy(self) -> Array:
         """Its present values, read-only. bfloat16 comes as float32."""
@@ -172,20 +173,10 @@ class Tensor:
         return format(self.item(), spec) if spec else str(self)
 
     def __setitem__(self, key: Any, values: Operand) -> None:
-        """Changes values in place. A gradient passes through the change as if it had added a constant."""
-        given = as_array(values)
-        self._change(lambda own: own.__setitem__(key, given))
-
-    def _change(self, change: Callable[[Array], object]) -> None:
-        """A device's tensor shows it only once the hook returns, but a further change starts from this one."""
-        import numpy as np
-
-        # The host's pointer gets no array, since a traceback could keep that.
-        copy = np.empty(self.shape, _TYPES[self._header().dtype][1])
-        memory = self._edit()
-        ctypes.memmove(copy.ctypes.data, memory, copy.nbytes)
-        change(copy)
-        ctypes.memmove(memory, copy.ctypes.data, copy.nbytes)
+        raise TypeError(
+            "a computed tensor cannot be changed, and a slice is a copy; index what the hook was given just once, as "
+            "in x[i, j] = 0, or build the values as a NumPy array"
+        )
 
     # Comparisons are of values, and give arrays.
 
@@ -272,6 +263,17 @@ class Tensor:
     def mean(self, dim: int | None = None, keepdim: bool = False) -> Tensor:
         return self._apply("sum") / self.size if dim is None else self._along("mean_along", dim, keepdim)
 
+    def _over_last(self, op: str, dim: int) -> Tensor:
+        if dim not in (-1, self.ndim - 1):
+            raise ValueError(f"dim must be the last axis, not {dim}; permute the tensor first")
+        return self._apply(op)
+
+    def softmax(self, dim: int = -1) -> Tensor:
+        return self._over_last("softmax", dim)
+
+    def log_softmax(self, dim: int = -1) -> Tensor:
+        return self._apply("cast", _abi.TN_F32) - self._over_last("log_sum_exp", dim).reshape(*self.shape[:-1], 1)
+
     def reshape(self, *shape: Any) -> Tensor:
         """To lengths, or a list of them. One may be -1."""
         lengths = list(shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape)
@@ -301,108 +303,6 @@ class Tensor:
             if len(chosen) != shape[axis]:
                 tensor = tensor._apply("slice", axis, chosen.start, len(chosen))
         return tensor.reshape(left)
-
-
-class Given(Tensor):
-    """One that the run goes on to use. As in PyTorch, `x *= 2` changes it for the run, and not only the name `x`."""
-
-    __slots__ = ("_store",)
-
-    def __init__(self, call: Call, address: int, store: Callable[[Tensor], object] | None = None) -> None:
-        """`store` puts another tensor in its place. Without it, the values are written over."""
-        super().__init__(call, address)
-        self._store = store
-
-    def _update(self, operation: Callable[[Any, Any], Any], other: Operand) -> Given:
-        if self._store:
-            self._store(made := operation(Tensor(self._call, self._pointer), other))
-            self._pointer = made._pointer
-        else:
-            given = as_array(other) if isinstance(other, Tensor) else other
-            self._change(lambda own: operation(own, given))
-        return self
-
-    def __iadd__(self, other: Operand) -> Given:
-        return self._update(operator.iadd, other)
-
-    def __isub__(self, other: Operand) -> Given:
-        return self._update(operator.isub, other)
-
-    def __imul__(self, other: Operand) -> Given:
-        return self._update(operator.imul, other)
-
-    def __itruediv__(self, other: Operand) -> Given:
-        return self._update(operator.itruediv, other)
-
-
-class Loss(Tensor):
-    """A micro-batch's loss. As a tensor it is the mean, `sum / weight`, and `loss += term` adds to that mean.
-
-    The batch's loss is the total of its micro-batches' sums over the total of their weights.
-    """
-
-    __slots__ = ()
-
-    def _struct(self) -> _abi.tn_loss:
-        return _abi.tn_loss.from_address(super()._address(thread.call))
-
-    def _address(self, call: Call | None) -> int:
-        return (self.sum / (self.weight or 1))._address(call)
-
-    def keep(self) -> Tensor:
-        return Tensor(self._call, self._address(thread.call)).keep()
-
-    @property  # type: ignore[override]
-    def sum(self) -> Tensor:
-        return Tensor(self._call, self._struct().sum)
-
-    @sum.setter
-    def sum(self, tensor: Tensor) -> None:
-        self._struct().sum = differentiable(self._call, tensor)
-
-    @property
-    def weight(self) -> float:
-        """How many labels count."""
-        return self._struct().weight
-
-    @weight.setter
-    def weight(self, weight: float) -> None:
-        self._struct().weight = weight
-
-    @property
-    def outputs(self) -> Tensor:
-        """What the criterion was given."""
-        return Tensor(self._call, self._struct().outputs)
-
-    @property
-    def labels(self) -> Batch:
-        from ._batch import Batch
-
-        return Batch(self._call, self._struct().labels)
-
-    def __add__(self, term: Operand) -> Tensor:
-        if not isinstance(term, int | float):  # an array is most likely a term that has lost its gradient
-            differentiable(self._call, term)
-        return super().__add__(term)
-
-    def __iadd__(self, term: Operand) -> Loss:
-        if not (isinstance(term, int | float) and term == 0):  # as a sum of no terms is
-            self.sum += Tensor(self._call, differentiable(self._call, term)) * self.weight
-        return self
-
-    def __isub__(self, term: Operand) -> Loss:
-        return self.__iadd__(-term)
-
-    def __imul__(self, factor: Operand) -> Loss:
-        self.sum *= factor
-        return self
-
-    def __itruediv__(self, divisor: Operand) -> Loss:
-        self.sum /= divisor
-        return self
-
-    def __setitem__(self, key: Any, values: Operand) -> None:
-        raise TypeError("to change the loss, assign to loss.sum")
 
 
 def as_array(values: Operand) -> Array:

@@ -27,13 +27,23 @@ class TrainingArguments:
     They are attributes too. The core checks them when the run starts.
     """
 
-    def __init__(self, config: Mapping[str, Any] | str | os.PathLike[str] | None = None, **settings: Any) -> None:
+    def __init__(
+        self,
+        output_dir: str | os.PathLike[str] | None = None,  # first, as in transformers
+        *,
+        config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        **settings: Any,
+    ) -> None:
         vars(self).update({"config": config} if is_path(config) else config or {}, **settings)  # type: ignore[arg-type]
+        if output_dir is not None:
+            vars(self)["output_dir"] = output_dir
 
     def __getattr__(self, key: str) -> Any:
         raise AttributeError(f"{key} is not set; inside a hook, trainer.setting({key!r}) gives its default too")
 
     def __setattr__(self, key: str, value: Any) -> None:
+        if thread.call:
+            raise Error(f"a run reads its arguments only when it starts, so a hook cannot change {key}")
         vars(self)[key] = value
 
     def to_dict(self) -> dict[str, Any]:
@@ -60,7 +70,9 @@ class Trainer(Context):
         callbacks: Iterable[Callback] | None = None,
         data_process_func: DataProcessFunction | None = None,
         reward_funcs: RewardFunction | Iterable[RewardFunction] | None = None,
+        **foreign: None,  # transformers' other arguments, only to say what takes their place
     ) -> None:
+        _transformers.check_arguments(foreign)
         if not isinstance(args, TrainingArguments | None):
             raise TypeError(
                 f"args must be a tenter.TrainingArguments, not {type(args).__module__}.{type(args).__name__}"
@@ -74,17 +86,19 @@ class Trainer(Context):
         self._evaluates: object = None  # what the open core's evaluation depends on
         self._running = False
 
-    def train(self, *, resume: bool = False, overwrite: bool = False, resume_from_checkpoint: bool = False) -> None:
+    def train(
+        self, *, resume: bool = False, overwrite: bool = False, resume_from_checkpoint: bool | None = None
+    ) -> None:
         """`resume` and `overwrite` are the program's flags, and the last is transformers' name for the first.
 
         On Ctrl-C it finishes the step, saves a checkpoint, and raises KeyboardInterrupt.
         """
         if is_path(resume_from_checkpoint) or is_path(resume):
             raise TypeError("a run resumes from the newest checkpoint in its output_dir; pass resume=True")
-        resume = resume or resume_from_checkpoint
+        resume, overwrite = bool(resume or resume_from_checkpoint), bool(overwrite)
         with self._turn():
             self.close()
-            core, inputs = self._open()
+            core, inputs = self._open(training=True)
             if not (resume and self._start and self._is_in_memory()):  # which may hold the trained weights by now
                 self._start = [] if self.model is None else list(inputs.model(self.model))
             self._configure(inputs, self._start, self.eval_dataset)
@@ -108,7 +122,7 @@ class Trainer(Context):
                 self.close()
             core = self._core
             if core is None:
-                core, inputs = self._open()
+                core, inputs = self._open(training=False)
                 model = [] if self.model is None or self._product else list(inputs.model(self.model))
                 self._configure(inputs, [("model.path", self._product)] if self._product else model, dataset)
             with self._signals.deferred(training=False):
@@ -170,7 +184,10 @@ class Trainer(Context):
         if self._core and self.state.world.size > 1:
             _in_job.add(self)
 
-    def _open(self) -> tuple[Core, Inputs]:
+    def _open(self, training: bool) -> tuple[Core, Inputs]:
+        _transformers.check_members(self)
+        if self._is_in_memory():
+            _transformers.check_model(self.model, training)
         self._core = core = Core()
         self._signals = Signals(core)
         core.attach([*self.callbacks, self._signals], self)

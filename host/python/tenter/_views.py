@@ -11,7 +11,8 @@ from typing import Any
 from . import _abi
 from ._call import Error, check, current
 from ._context import Context
-from ._tensor import Given, Operand, Tensor
+from ._given import Stored
+from ._tensor import Operand, Tensor
 
 
 def _services() -> Any:
@@ -42,7 +43,7 @@ class Parameter:
     @property
     def data(self) -> Tensor:
         """Its values as float32. With the need "writes_parameters", they can be changed."""
-        return Given(current(), _abi.tn_parameter.from_address(self._address()).value)
+        return Stored(current(), _abi.tn_parameter.from_address(self._address()).value)
 
     @data.setter
     def data(self, values: Operand) -> None:
@@ -52,7 +53,7 @@ class Parameter:
     def grad(self) -> Tensor | None:
         """From before_optimizer_step to the end of the step; None if it got none."""
         gradient = _services().gradient(current().instance, self._address())
-        return Given(current(), gradient) if gradient else None
+        return Stored(current(), gradient) if gradient else None
 
     @grad.setter
     def grad(self, values: Operand) -> None:

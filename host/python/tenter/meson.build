@@ -1,7 +1,7 @@
 # The package is put together in the build folder, from where it can be imported as it is.
 package = []
-foreach name : '''__init__ __main__ _batch _bridge _call _callback _context _core _functions _inputs _methods _plugin
-        _signals _state _tensor _trainer _transformers _views trackers'''.split()
+foreach name : '''__init__ __main__ _batch _bridge _call _callback _context _core _functions _given _inputs _loss
+        _methods _plugin _signals _state _tensor _trainer _transformers _views trackers'''.split()
     package += fs.copyfile(name + '.py', install: true, install_dir: package_dir)
 endforeach
 package += fs.copyfile('py.typed', install: true, install_dir: package_dir)
