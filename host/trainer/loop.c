@@ -73,8 +73,13 @@ tn_status tn_evaluate(tn_trainer *trainer, bool yields) {
         TN_PHASE(&worker->instances, "evaluate", TN_SCOPED(&worker->engine, evaluate(trainer, yields)));
     worker->metrics.evaluating = false;
     worker->run.training = training;
-    TN_TRY(tn_weights_swap(weights, &worker->engine, stand_in));
-    return status;
+    // The run may still be saved after a failure, so the weights must come back. A rank that has failed alone saves
+    // nothing, and would wait in vain for the others' pieces.
+    const tn_error cause = *worker->error;
+    if (status != TN_OK && worker->metrics.among_ranks && !cause.shared) return status;
+    *worker->error = (tn_error){0};
+    if (tn_weights_swap(weights, &worker->engine, stand_in) == TN_OK) *worker->error = cause;
+    return worker->error->status;
 }
 
 static tn_status train_batch(tn_worker *worker, tn_progress *done, tn_batch_position position, double waited) {

@@ -6,9 +6,10 @@ import re
 import signal
 import time
 
+import numpy as np
 import pytest
 
-from support import ranks
+from support import arrays, ranks
 from support.compare import assert_same_run
 from support.emulator import emulated, needs_toolkit
 from support.ranks import layout, mpirun, needs_mpi, plan, rows
@@ -121,6 +122,21 @@ def test_a_fault_in_the_evaluation_data_is_saved_before(work):
     assert job.checkpoints() == ["step-2"]
     too_long = text_run(work, model=GPT2 | {"n_positions": 9}, eval_dataset=work.dataset(input_ids=ids(1, 20)))
     assert ranks.train(work, too_long | layout(2), status=2).checkpoints() == ["step-2"]
+
+
+@needs_mpi
+def test_a_failed_evaluation_does_not_leave_a_stand_in_in_the_checkpoint(work):
+    """Under ZeRO, an optimizer's stand-in changes places with the weights by a collective."""
+    masked = work.dataset(**ragged(5) | {"labels": ragged(5)["labels"] * 0 - 100})
+    settings = text_run(work, optim="averager", max_steps=2)
+    alone = work.train(settings)
+    job = ranks.train(work, settings | {"eval_dataset": masked} | layout(2, zero_1=True), status=2)
+    for name in "model", "state":
+        saved, expected = (
+            arrays.load(run.output / f"checkpoints/step-2/{name}.safetensors") for run in (job, alone)
+        )
+        for key in expected:
+            np.testing.assert_allclose(saved[key], expected[key], atol=1e-6, err_msg=key)
 
 
 def two_ranks(work, first, second):
