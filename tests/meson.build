@@ -21,6 +21,7 @@ if check.found()
         files(
             'unit/backends.c',
             'unit/config.c',
+            'unit/folders.c',
             'unit/host_memory.c',
             'unit/main.c',
             'unit/meter.c',

@@ -18,6 +18,10 @@ void tn_report(tn_error *error, tn_status status, const char *format, ...) {
     va_end(arguments);
 }
 
+void tn_pass_on(tn_error *error, const tn_error *other) {
+    if (other->status != TN_OK) tn_report(error, other->status, "%s", other->message);
+}
+
 void tn_locate(tn_error *error, const char *format, ...) {
     char place[TN_MESSAGE_SIZE / 2];
     va_list arguments;

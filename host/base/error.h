@@ -21,6 +21,8 @@ typedef struct tn_error {
 // The first failure stays, since later ones are its consequences.
 void tn_report(tn_error *error, tn_status status, const char *format, ...) TN_PRINTF(3, 4);
 void tn_report_list(tn_error *error, tn_status status, const char *format, va_list arguments) TN_PRINTF(3, 0);
+// Reports the failure that another error holds, if it holds one.
+void tn_pass_on(tn_error *error, const tn_error *other);
 // Puts "<place>: " before the message.
 void tn_locate(tn_error *error, const char *format, ...) TN_PRINTF(2, 3);
 

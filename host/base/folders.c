@@ -27,13 +27,10 @@ static tn_entry_name **list(tn_arena *arena, const char *folder, const char *inn
         const char *name = tn_arena_format(arena, "%s%s%s", inner, *inner ? "/" : "", found[i]->d_name);
         const char *whole = tn_path_join(arena, folder, name);
         tn_entry_name *entry = whole ? tn_arena_allocate(arena, 1, sizeof *entry) : NULL;
-        struct stat about;
+        struct stat about = {0};
         free(found[i]);
         if (!entry) continue;
-        if (lstat(whole, &about) != 0) {
-            if (errno != ENOENT) (void)tn_cannot_read(arena->error, whole, errno); // likewise
-            continue;
-        }
+        if (lstat(whole, &about) != 0 && errno != ENOENT) (void)tn_cannot_read(arena->error, whole, errno); // likewise
         *entry = (tn_entry_name){name, S_ISDIR(about.st_mode), about.st_size, NULL};
         if (S_ISLNK(about.st_mode))
             entry->bytes = stat(whole, &about) == 0 && S_ISREG(about.st_mode) ? about.st_size : 0;

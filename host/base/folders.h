@@ -12,7 +12,7 @@ typedef struct tn_entry_name {
 } tn_entry_name;
 
 // Sorted, and empty for a folder that is not there. With `deep`, each subfolder is followed by its own entries. A link
-// to a folder counts as a file.
+// to a folder counts as a file. An entry that is renamed or removed meanwhile is still listed, as an empty file.
 tn_status tn_list_folder(tn_arena *arena, const char *folder, bool deep, tn_entry_name **entries);
 
 // Removes a file, and then those of its folders below `folder` that this leaves empty. A name that leads out of

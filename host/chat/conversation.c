@@ -239,7 +239,7 @@ tn_status tn_conversation_render(const tn_conversation *conversation, const tn_r
     if (first.status == TN_BAD_INPUT &&
         render(conversation->unparsed, renderer, count, add_generation_prompt, rendered, &second) == TN_OK)
         return TN_OK;
-    tn_report(error, first.status, "%s", first.message);
+    tn_pass_on(error, &first);
     return tn_failure(error);
 }
 

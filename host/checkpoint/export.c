@@ -63,7 +63,7 @@ static tn_status write_weights(const tn_exporter *exporter, tn_output *output, c
     TN_TRY(tn_tensor_files_open(&files));
     TN_TRY(tn_export_add_weights(exporter->model, &files, output->settings->shard_bytes, false));
     TN_TRY(tn_tensor_files_write(&files, &failure));
-    if (failure.status != TN_OK) tn_report(arena->error, failure.status, "%s", failure.message);
+    tn_pass_on(arena->error, &failure);
     TN_TRY(tn_world_share_failure(exporter->world, arena->error));
     TN_TRY(tn_tensor_files_list(&files, NULL, arena->error));
     if (tn_world_leads(exporter->world)) (void)tn_tensor_files_finish(&files, arena); // shared below

@@ -35,11 +35,8 @@ static tn_status add_path(tn_arena *arena, const char *path, int64_t most_bytes,
 static tn_status add_files(tn_arena *arena, const tn_plugin_instance *dataset, file_sums *sums) {
     const tn_options *options = &dataset->module.options;
     for (const tn_option *option = options->items; option < options->items + options->count; option++) {
-        const void *value = (const char *)dataset->caller.instance.state + option->offset;
-        const tn_list paths = option->type == TN_OPTION_PATHS
-                                  ? *(const tn_list *)value
-                                  : (tn_list){option->type == TN_OPTION_PATH, .texts = value};
-        for (int64_t i = 0; i < paths.count && paths.texts[i]; i++)
+        const tn_list paths = tn_option_files(option, dataset->caller.instance.state);
+        for (int64_t i = 0; i < paths.count; i++)
             TN_TRY(add_path(arena, paths.texts[i], tn_max(tn_min(ALL_BYTES / paths.count, FILE_BYTES), FEWEST_BYTES),
                             sums));
     }

@@ -93,7 +93,7 @@ static tn_status move_on(tn_saver *saver, bool waits) {
     tn_background_wait(&save->thread);
     if (save->error.status != TN_OK && save->lingers)
         tn_locate(&save->error, "while saving step %" PRId64 " in the background", save->saving.files.step);
-    if (save->error.status != TN_OK) tn_report(error, save->error.status, "%s", save->error.message);
+    tn_pass_on(error, &save->error);
     if (tn_world_share_failure(saver->state->world, error) != TN_OK) return abandon(saver);
     if (save->committing) {
         close_save(saver);

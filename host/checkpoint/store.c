@@ -12,6 +12,7 @@
 #include "host/base/console.h"
 #include "host/base/files.h"
 #include "host/base/folders.h"
+#include "host/base/scalar.h"
 #include "host/formats/adapter_folder.h"
 #include "host/formats/checksum.h"
 #include "host/formats/json.h"
@@ -26,14 +27,13 @@ typedef struct listed {
 } listed;
 
 // Those called "step-N" and then `suffix`, the newest first. It goes by the names alone, since a run that is still
-// going may rename them all before they could be looked at.
+// going may have renamed them all by now.
 static const listed *list_steps(tn_arena *arena, const char *store, const char *suffix) {
     listed *first = NULL;
-    DIR *folder = store ? opendir(store) : NULL;
-    if (store && !folder && errno != ENOENT) (void)tn_cannot_read(arena->error, store, errno); // the error is sticky
-    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-        if (strncmp(entry->d_name, "step-", strlen("step-")) != 0) continue;
-        const char *number = entry->d_name + strlen("step-"), *path = tn_path_join(arena, store, entry->d_name);
+    tn_entry_name *entry;
+    for ((void)tn_list_folder(arena, store, false, &entry); entry; entry = entry->next) { // the error is sticky
+        if (strncmp(entry->name, "step-", strlen("step-")) != 0) continue;
+        const char *number = entry->name + strlen("step-"), *path = tn_path_join(arena, store, entry->name);
         const size_t digits = strspn(number, "0123456789");
         listed *found = path && digits && strcmp(number + digits, suffix) == 0
                             ? tn_arena_allocate(arena, 1, sizeof *found)
@@ -45,8 +45,12 @@ static const listed *list_steps(tn_arena *arena, const char *store, const char *
         found->next = *link;
         *link = found;
     }
-    if (folder) closedir(folder);
     return first;
+}
+
+// "step-N", from "step-N.partial" or "step-N.removing".
+static const char *without_suffix(tn_arena *arena, const char *path) {
+    return tn_arena_format(arena, "%.*s", (int)(strrchr(path, '.') - path), path);
 }
 
 const char *tn_store_begin(tn_arena *arena, const char *store, int64_t step) {
@@ -99,7 +103,7 @@ static bool remove_own_files(const char *checkpoint) {
     json_t *files = tn_json_read(&arena, tn_path_join(&arena, checkpoint, checksums_file));
     for (void *file = json_object_iter(files); file; file = json_object_iter_next(files, file))
         tn_remove_within(&arena, checkpoint, json_object_iter_key(file));
-    for (size_t i = 0; i < sizeof usual / sizeof *usual; i++) tn_remove_within(&arena, checkpoint, usual[i]);
+    for (int64_t i = 0; i < TN_COUNT(usual); i++) tn_remove_within(&arena, checkpoint, usual[i]);
     json_decref(files);
     tn_arena_free(&arena);
     return rmdir(checkpoint) == 0;
@@ -125,7 +129,7 @@ static tn_status put_in_place(tn_arena *arena, const char *path, const char *par
 }
 
 tn_status tn_store_commit(tn_arena *arena, const char *partial, json_t *sums) {
-    const char *path = tn_arena_format(arena, "%.*s", (int)(strlen(partial) - strlen(partial_suffix)), partial);
+    const char *path = without_suffix(arena, partial);
     if (!path) return TN_FAILED;
     TN_TRY(write_checksums(arena, partial, sums));
     tn_arena held = {.error = arena->error};
@@ -139,7 +143,7 @@ tn_status tn_store_commit(tn_arena *arena, const char *partial, json_t *sums) {
 
 static tn_status finish_removal(tn_arena *arena, const char *path) {
     if (remove_own_files(path)) return TN_OK;
-    const char *name = tn_arena_format(arena, "%.*s", (int)(strlen(path) - strlen(removing_suffix)), path);
+    const char *name = without_suffix(arena, path);
     return name ? rename_aside(arena, path, name, "old") : TN_FAILED;
 }
 
@@ -236,7 +240,7 @@ tn_status tn_store_open_newest(tn_arena *arena, const char *store, const char **
         // A run that is still going has removed it since the listing, and so has a newer one.
         if (!*record && !tn_path_is_listed(next->path)) return tn_store_open_newest(arena, store, checkpoint, record);
         if (too_new || (!*record && !is_damage(&damage))) {
-            tn_report(arena->error, damage.status, "%s", damage.message);
+            tn_pass_on(arena->error, &damage);
             break;
         }
         if (!*record)

@@ -268,3 +268,9 @@ tn_status tn_options_write(tn_arena *arena, tn_options options, const void *valu
     }
     return TN_OK;
 }
+
+tn_list tn_option_files(const tn_option *option, const void *values) {
+    const void *value = (const char *)values + option->offset;
+    if (option->type == TN_OPTION_PATHS) return *(const tn_list *)value;
+    return (tn_list){option->type == TN_OPTION_PATH && *(const char *const *)value, .texts = value};
+}

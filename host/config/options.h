@@ -21,5 +21,7 @@ tn_status tn_options_read(tn_arena *arena, tn_options options, const tn_node *ma
 // Adds the struct's values to `map`, but for those that are unset.
 tn_status tn_options_write(tn_arena *arena, tn_options options, const void *values, tn_node *map);
 
+// The files that an option of the struct names. One that is no path, or is unset, names none.
+tn_list tn_option_files(const tn_option *option, const void *values);
 // A scalar as an absolute path, which need not exist.
 const char *tn_option_path(tn_arena *arena, const tn_node *node);

@@ -80,8 +80,7 @@ static tn_status start(tn_reader *reader, tn_batch_position wanted) {
 // The dataset is charged with the time that the step waited for it.
 static tn_status collect(tn_reader *reader, tn_batch *batch, double start_time) {
     tn_call call = {reader->ahead.source->dataset, .slot = TN_SLOT(read)};
-    if (tn_call_enter(&call) && reader->error.status != TN_OK)
-        tn_report(reader->instances->engine->error, reader->error.status, "%s", reader->error.message);
+    if (tn_call_enter(&call)) tn_pass_on(reader->instances->engine->error, &reader->error);
     call.start = start_time;
     *batch = reader->batch;
     reader->batch = (tn_batch){0};

@@ -3,7 +3,8 @@
 #include "host/engine/compute.h"
 #include "host/engine/tape.h"
 
-tn_group *tn_tensor_group(tn_engine *engine) {
+// NULL after refusing a caller that not all ranks run.
+static tn_group *tensor_group(tn_engine *engine) {
     if (!engine->on_some_ranks) return engine->groups[TN_TENSOR_GROUP];
     return tn_refuse_null(engine->error,
                           "it uses a tensor that is sharded over ranks, so it cannot be limited to some");
@@ -24,7 +25,7 @@ static int64_t *shard_starts(tn_engine *engine, tn_grid grid, const tn_group *gr
 
 tn_tensor *tn_join_shards(tn_engine *engine, tn_grid grid, tn_tensor *shard) {
     if (!shard) return NULL;
-    tn_group *group = tn_tensor_group(engine);
+    tn_group *group = tensor_group(engine);
     const int64_t *starts = shard_starts(engine, grid, group);
     tn_tensor *shards = starts ? tn_device_vector(engine, shard->dtype, starts[group->size]) : NULL;
     if (!shards || tn_copy_tensor(engine, tn_matrix_at(tn_rows(shards, 0), 0, starts[group->rank]), shard, false) ||
@@ -100,7 +101,7 @@ static tn_tensor *own_shard(tn_engine *engine, tn_grid grid, tn_tensor *whole) {
 
 // `spare` says that the caller has no more use for the partial sum.
 static tn_tensor *total(tn_engine *engine, tn_tensor *partial, bool spare) {
-    tn_group *group = tn_tensor_group(engine);
+    tn_group *group = tensor_group(engine);
     const bool in_place = spare && !tn_body_of(partial)->pending && tn_unshared(partial);
     tn_tensor *sum = in_place ? partial : tn_device_vector(engine, partial->dtype, partial->count);
     if (!group || !sum || (!in_place && tn_copy_tensor(engine, tn_rows(sum, 0), partial, false))) return NULL;
@@ -109,7 +110,7 @@ static tn_tensor *total(tn_engine *engine, tn_tensor *partial, bool spare) {
 
 // Of a cut by tokens, whose shards lie one after another.
 static tn_tensor *shard_of_total(tn_engine *engine, tn_grid grid, tn_tensor *partial) {
-    tn_group *group = tn_tensor_group(engine);
+    tn_group *group = tensor_group(engine);
     const int64_t *starts = shard_starts(engine, grid, group);
     tn_tensor *shard = starts ? tn_device_vector(engine, partial->dtype, own_place(engine, grid).columns) : NULL;
     if (!shard || !tn_materialize(engine, partial)) return NULL;
@@ -191,7 +192,7 @@ tn_tensor *tn_reduce_from_ranks(tn_engine *engine, tn_tensor *partial) {
 
 tn_status tn_run_losses(tn_engine *engine, const tn_cross_entropy_args *args) {
     if (!args->other_classes) return TN_LAUNCH(engine->device, cross_entropy, args);
-    tn_group *group = tn_tensor_group(engine);
+    tn_group *group = tensor_group(engine);
     int64_t *starts = group ? tn_scope_allocate(engine, group->size + 1, sizeof *starts) : NULL;
     for (int32_t i = 0; starts && i <= group->size; i++) starts[i] = i * args->rows * (int64_t)sizeof(tn_row_summary);
     tn_row_summary *all = starts ? tn_data(tn_device_vector(engine, TN_U8, starts[group->size])) : NULL;

@@ -6,9 +6,6 @@
 
 #include "host/engine/tensor.h"
 
-// NULL after refusing a caller that not all ranks run.
-tn_group *tn_tensor_group(tn_engine *engine);
-
 // With no regard to gradients. The results are vectors.
 tn_tensor *tn_join_shards(tn_engine *engine, tn_grid grid, tn_tensor *shard);
 tn_status tn_copy_shard(tn_engine *engine, tn_tensor *shard, tn_grid grid, tn_tensor *whole);

@@ -26,8 +26,6 @@ static int64_t integer_at(const json_t *state, const char *key) {
     return json_integer_value(json_object_get(state, key));
 }
 
-static int64_t bytes_of(const tn_stored *stored) { return stored->tensor.count * tn_dtype_size(stored->tensor.dtype); }
-
 static tn_dtype rounding_of(const json_t *state) {
     static const char *const names[] = {[TN_F32] = "float32", [TN_BF16] = "bfloat16", [TN_F16] = "float16"};
     const char *name = json_string_value(json_object_get(state, "dtype"));
@@ -44,7 +42,7 @@ static bool fit_together(const tn_stored *codes, const tn_4_bit_parts *parts, co
         (nested && !is_size(nested)) || !matrix->rounding)
         return false;
     const int64_t count = matrix->outputs * matrix->inputs, blocks = tn_divide_up(count, block);
-    if (bytes_of(codes) != tn_divide_up(count, 2) || !holds(parts->levels, TN_COUNT(matrix->levels)) ||
+    if (tn_stored_bytes(codes) != tn_divide_up(count, 2) || !holds(parts->levels, TN_COUNT(matrix->levels)) ||
         !holds(parts->scales, blocks))
         return false;
     if (!nested) return tn_dtype_is_float(parts->scales->tensor.dtype);
@@ -53,7 +51,8 @@ static bool fit_together(const tn_stored *codes, const tn_4_bit_parts *parts, co
 }
 
 tn_status tn_4_bit_read(tn_arena *arena, const tn_stored *codes, const tn_4_bit_parts *parts, tn_4_bit_matrix *matrix) {
-    json_t *state = tn_json_parse(parts->state->data, bytes_of(parts->state), 0, parts->state->file, arena->error);
+    json_t *state =
+        tn_json_parse(parts->state->data, tn_stored_bytes(parts->state), 0, parts->state->file, arena->error);
     if (!state) return tn_failure(arena->error);
     const json_t *shape = json_object_get(state, "shape");
     const int64_t block = integer_at(state, "blocksize"), nested = integer_at(state, "nested_blocksize");

@@ -69,17 +69,32 @@ static int64_t resident_bytes(void) {
 enum { MOST_ROWS = 8, SIDE_BY_SIDE = 8 };
 typedef void row_counter(const tn_worker *worker, int64_t stage, double bytes[MOST_ROWS]);
 
-// Returns the largest total.
-static double print_table(const tn_worker *worker, row_counter *count, const char *const *names, int rows) {
+// Of the first `rows`.
+static double total_of(const double bytes[MOST_ROWS], int rows) {
+    double total = 0;
+    for (int row = 0; row < rows; row++) total += bytes[row];
+    return total;
+}
+
+// The largest such total that a stage has.
+static double most_of(const tn_worker *worker, row_counter *count, int rows) {
+    double most = 0;
+    for (int64_t stage = 0; stage < worker->stages.stages; stage++) {
+        double bytes[MOST_ROWS] = {0};
+        count(worker, stage, bytes);
+        most = fmax(most, total_of(bytes, rows));
+    }
+    return most;
+}
+
+static void print_table(const tn_worker *worker, row_counter *count, const char *const *names, int rows) {
     const int64_t stages = worker->stages.stages;
-    double largest = 0;
     for (int64_t first = 0; first < stages; first += SIDE_BY_SIDE) {
         const int64_t width = tn_min(stages - first, SIDE_BY_SIDE);
         double bytes[SIDE_BY_SIDE][MOST_ROWS] = {{0}};
         for (int64_t i = 0; i < width; i++) {
             count(worker, first + i, bytes[i]);
-            for (int row = 0; row < rows - 1; row++) bytes[i][rows - 1] += bytes[i][row];
-            largest = fmax(largest, bytes[i][rows - 1]);
+            bytes[i][rows - 1] = total_of(bytes[i], rows - 1);
             if (stages > 1)
                 printf("%-*s %10" PRId64 "%s", i ? 0 : 22, i ? "" : "stage", first + i, i + 1 < width ? "" : "\n");
         }
@@ -91,7 +106,6 @@ static double print_table(const tn_worker *worker, row_counter *count, const cha
                        i + 1 < width ? "" : " MiB\n");
         }
     }
-    return largest;
 }
 
 enum { WEIGHTS, COPIES, GRADIENTS, OPTIMIZER, HOOKS, ACTIVATIONS, PROGRAM, PEAK };
@@ -120,7 +134,8 @@ void tn_print_memory(const tn_worker *worker) {
     printf("\n# Memory %son %s with %.0f MiB, for a batch of the longest sample\n",
            worker->step.executor.usage ? "of each rank, " : "", device->description,
            (double)device->memory_bytes / 0x1p20);
-    if (print_table(worker, count_memory, names, PEAK + 1) > (double)device->memory_bytes)
+    print_table(worker, count_memory, names, PEAK + 1);
+    if (most_of(worker, count_memory, PEAK) > (double)device->memory_bytes)
         tn_say(
             "warning: that does not fit; lower micro_batch_size, set gradient_checkpointing: true, freeze layers, or "
             "shard the model over more ranks");
@@ -152,17 +167,6 @@ void tn_print_traffic(const tn_worker *worker) {
                                         "between stages", "tied weights", "in all"};
     puts("\n# Sent by each rank in a step, if collectives go round rings");
     print_table(worker, count_traffic, names, IN_ALL + 1);
-}
-
-static double most_of(const tn_worker *worker, row_counter *count, int rows) {
-    double most = 0;
-    for (int64_t stage = 0; stage < worker->stages.stages; stage++) {
-        double bytes[MOST_ROWS] = {0}, total = 0;
-        count(worker, stage, bytes);
-        for (int row = 0; row < rows; row++) total += bytes[row];
-        most = fmax(most, total);
-    }
-    return most;
 }
 
 double tn_most_tensor_bytes(const tn_worker *worker) { return most_of(worker, count_memory, PROGRAM); }

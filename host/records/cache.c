@@ -38,11 +38,8 @@ static int64_t add_file(uint64_t *stamp, const char *path) {
 static int64_t add_files(uint64_t *stamp, tn_options options, const void *state) {
     int64_t total = 0;
     for (const tn_option *option = options.items; option < options.items + options.count; option++) {
-        const void *value = (const char *)state + option->offset;
-        const tn_list paths = option->type == TN_OPTION_PATHS
-                                  ? *(const tn_list *)value
-                                  : (tn_list){option->type == TN_OPTION_PATH, .texts = value};
-        for (int64_t i = 0, bytes; i < paths.count && paths.texts[i]; i++, total += bytes)
+        const tn_list paths = tn_option_files(option, state);
+        for (int64_t i = 0, bytes; i < paths.count; i++, total += bytes)
             if ((bytes = add_file(stamp, paths.texts[i])) < 0) return -1;
     }
     return total;

@@ -1,10 +1,10 @@
 #include "host/records/crew.h"
 
 #include <sched.h>
-#include <signal.h>
 #include <stdlib.h>
 
 #include "host/base/scalar.h"
+#include "host/base/thread.h"
 
 // Not OpenMP's own count, which is this rank's share: the machine's other ranks are waiting for this one.
 static int64_t usable_cores(void) {
@@ -48,18 +48,11 @@ static void *serve(void *argument) {
     return NULL;
 }
 
-// Signals from outside are the main thread's to handle.
 static void hire(tn_crew *crew) {
-    sigset_t asynchronous, usual;
-    sigfillset(&asynchronous);
-    for (const int *fault = (const int[]){SIGSEGV, SIGBUS, SIGFPE, SIGILL, 0}; *fault; fault++)
-        sigdelset(&asynchronous, *fault);
-    pthread_sigmask(SIG_BLOCK, &asynchronous, &usual);
-    if (pthread_create(&crew->threads[crew->thread_count], NULL, serve, crew) == 0)
+    if (tn_thread_start(&crew->threads[crew->thread_count], serve, crew) == 0)
         crew->thread_count++;
     else
         crew->most_threads = 0;
-    pthread_sigmask(SIG_SETMASK, &usual, NULL);
 }
 
 void tn_crew_give(tn_crew *crew) {

@@ -14,10 +14,9 @@ void tn_document_free(tn_document *document) {
 }
 
 tn_status tn_record_needs_tokenizer(const tn_parsed_record *record, tn_document *document) {
-    const tn_error *why = &record->recipe->no_tokenizer;
     tn_note_on(document, TN_NOTE_TOKENIZED, true);
     if (record->recipe->tokenizer) return TN_OK;
-    tn_report(record->error, why->status, "%s", why->message);
+    tn_pass_on(record->error, &record->recipe->no_tokenizer);
     return tn_failure(record->error);
 }
 

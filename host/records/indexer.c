@@ -80,7 +80,7 @@ static tn_status store_job(indexer *it, const job *finished) {
         TN_TRY(tn_store_add(it->store, &next->document, it->error));
     }
     if (finished->done == finished->tasks.count) return TN_OK;
-    tn_report(it->error, finished->error.status, "%s", finished->error.message);
+    tn_pass_on(it->error, &finished->error);
     return tn_failure(it->error);
 }
 

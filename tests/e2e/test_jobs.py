@@ -132,9 +132,7 @@ def test_a_failed_evaluation_does_not_leave_a_stand_in_in_the_checkpoint(work):
     alone = work.train(settings)
     job = ranks.train(work, settings | {"eval_dataset": masked} | layout(2, zero_1=True), status=2)
     for name in "model", "state":
-        saved, expected = (
-            arrays.load(run.output / f"checkpoints/step-2/{name}.safetensors") for run in (job, alone)
-        )
+        saved, expected = (arrays.load(run.output / f"checkpoints/step-2/{name}.safetensors") for run in (job, alone))
         for key in expected:
             np.testing.assert_allclose(saved[key], expected[key], atol=1e-6, err_msg=key)
 
