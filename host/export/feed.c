@@ -6,13 +6,13 @@
 #include "host/formats/model_folder.h"
 #include "host/model/merged.h"
 
-static const tn_stored *stored_for(const tn_feed *feed, const tn_stored *weight) {
+static const tn_stored *stored_for(const tn_export_feed *feed, const tn_stored *weight) {
     const tn_stored *other = tn_stored_find(feed->stand_in, weight->name);
     return other ? other : weight;
 }
 
-tn_status tn_feed_from_checkpoint(tn_arena *arena, const tn_export_source *source, tn_feed *feed) {
-    *feed = (tn_feed){.stand_in = source->stand_in, .error = arena->error};
+tn_status tn_export_feed_from_checkpoint(tn_arena *arena, const tn_export_source *source, tn_export_feed *feed) {
+    *feed = (tn_export_feed){.stand_in = source->stand_in, .error = arena->error};
     TN_TRY(tn_folder_read_weights(arena, source->folder, &feed->tensors));
     for (tn_stored *weight = feed->tensors; weight; weight = weight->next) {
         const tn_stored *used = stored_for(feed, weight);
@@ -23,8 +23,8 @@ tn_status tn_feed_from_checkpoint(tn_arena *arena, const tn_export_source *sourc
     return TN_OK;
 }
 
-tn_status tn_feed_from_model(tn_arena *arena, tn_model *model, tn_feed *feed) {
-    *feed = (tn_feed){.model = model, .error = arena->error};
+tn_status tn_export_feed_from_model(tn_arena *arena, tn_model *model, tn_export_feed *feed) {
+    *feed = (tn_export_feed){.model = model, .error = arena->error};
     TN_TRY(tn_merged_list(model, arena, &feed->tensors));
     // Counters go first, where they are aligned.
     for (tn_stored *before = feed->tensors, *tensor; before && (tensor = before->next);) {
@@ -39,7 +39,7 @@ tn_status tn_feed_from_model(tn_arena *arena, tn_model *model, tn_feed *feed) {
 }
 
 // A counter's values are fp32 in a model, and in a plugin's copy.
-static tn_status hand_over(const tn_feed *feed, const tn_stored *tensor, const void *values, tn_dtype dtype,
+static tn_status hand_over(const tn_export_feed *feed, const tn_stored *tensor, const void *values, tn_dtype dtype,
                            tn_values_user *use, void *context) {
     if (dtype == tensor->tensor.dtype) return use(tensor, values, context);
     int64_t *counts = tn_allocate(feed->error, tensor->tensor.count, sizeof *counts);
@@ -49,7 +49,7 @@ static tn_status hand_over(const tn_feed *feed, const tn_stored *tensor, const v
     return status;
 }
 
-tn_status tn_feed_use(const tn_feed *feed, const tn_stored *tensor, tn_values_user *use, void *context) {
+tn_status tn_export_feed_use(const tn_export_feed *feed, const tn_stored *tensor, tn_values_user *use, void *context) {
     if (!feed->model) {
         const tn_stored *stored = stored_for(feed, tensor);
         const tn_status status = hand_over(feed, tensor, stored->data, stored->tensor.dtype, use, context);

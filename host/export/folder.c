@@ -6,7 +6,7 @@
 #include "host/formats/model_folder.h"
 
 typedef struct weights_file {
-    const tn_feed *feed;
+    const tn_export_feed *feed;
     const tn_stored *tensors; // in the file's type. Each one's data is the feed's tensor
     tn_arena *arena;
     tn_dtype dtype;
@@ -43,7 +43,7 @@ static tn_status write_tensors(FILE *stream, const void *content, tn_error *erro
     if (!header) return tn_failure(error);
     fwrite(header, 1, (size_t)bytes, stream);
     for (const tn_stored *stored = file.tensors; stored && !ferror(stream); stored = stored->next)
-        TN_TRY(tn_feed_use(file.feed, stored->data, write_converted, &file));
+        TN_TRY(tn_export_feed_use(file.feed, stored->data, write_converted, &file));
     return TN_OK;
 }
 
@@ -57,7 +57,7 @@ static tn_status state_type(tn_arena *arena, const char *folder, tn_dtype dtype)
     return tn_json_write(arena, path, config);
 }
 
-tn_status tn_folder_write_weights(tn_arena *arena, const char *folder, const tn_feed *feed, tn_dtype dtype,
+tn_status tn_folder_write_weights(tn_arena *arena, const char *folder, const tn_export_feed *feed, tn_dtype dtype,
                                   int64_t shard_bytes) {
     tn_stored *tensors = NULL, **end = &tensors;
     for (const tn_stored *stored = feed->tensors; stored; stored = stored->next, end = &(*end)->next) {

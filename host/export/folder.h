@@ -4,5 +4,5 @@
 #include "host/export/feed.h"
 
 // Into a folder that has its config.json already.
-tn_status tn_folder_write_weights(tn_arena *arena, const char *folder, const tn_feed *feed, tn_dtype dtype,
+tn_status tn_folder_write_weights(tn_arena *arena, const char *folder, const tn_export_feed *feed, tn_dtype dtype,
                                   int64_t shard_bytes);

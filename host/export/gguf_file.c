@@ -9,7 +9,7 @@
 
 typedef struct writing {
     const tn_gguf *file;
-    const tn_feed *feed;
+    const tn_export_feed *feed;
     FILE *stream;
     const tn_gguf_tensor *tensor; // under way
 } writing;
@@ -57,7 +57,7 @@ static tn_status write_file(FILE *stream, const void *content, tn_error *error) 
         job.tensor = (const tn_gguf_tensor *)entry;
         if (job.tensor->constant) fwrite(job.tensor->constant, sizeof(float), (size_t)entry->tensor.count, stream);
         for (const tn_gguf_part *part = job.tensor->parts; part; part = part->next)
-            TN_TRY(tn_feed_use(job.feed, part->tensor, write_part, &job));
+            TN_TRY(tn_export_feed_use(job.feed, part->tensor, write_part, &job));
         tn_gguf_end_tensor(stream, entry);
     }
     return TN_OK;
@@ -85,7 +85,7 @@ static tn_status put_chat_template(tn_gguf *file, tn_tokenizer *tokenizer) {
 
 static void free_tokenizer(void *tokenizer) { tn_tokenizer_free(tokenizer); }
 
-tn_status tn_gguf_write_model(tn_arena *arena, const char *path, const tn_feed *feed, const char *folder,
+tn_status tn_gguf_write_model(tn_arena *arena, const char *path, const tn_export_feed *feed, const char *folder,
                               tn_gguf_type type) {
     tn_gguf file = {.arena = arena};
     TN_TRY(tn_gguf_lay_out(&file, feed, type));

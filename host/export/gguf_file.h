@@ -6,5 +6,5 @@
 #include "host/formats/gguf_types.h"
 
 // The feed is a model's. `folder` has the tokenizer.
-tn_status tn_gguf_write_model(tn_arena *arena, const char *path, const tn_feed *feed, const char *folder,
+tn_status tn_gguf_write_model(tn_arena *arena, const char *path, const tn_export_feed *feed, const char *folder,
                               tn_gguf_type type);

@@ -222,7 +222,7 @@ static void warn_of_ragged_rows(const tn_gguf *file) {
                count, TN_GGUF_BLOCK);
 }
 
-tn_status tn_gguf_lay_out(tn_gguf *file, const tn_feed *feed, tn_gguf_type type) {
+tn_status tn_gguf_lay_out(tn_gguf *file, const tn_export_feed *feed, tn_gguf_type type) {
     static const tn_gguf_builder builder = {sizeof builder, set_architecture, add_integer, add_number,
                                             add_flag,       add_text,         add_rule,    add_constant};
     tn_plugin_instance *instance = feed->model->instance;

@@ -19,6 +19,6 @@ typedef struct tn_gguf_tensor {
 } tn_gguf_tensor;
 
 // The feed is a model's. `type` is for the matrices that can have it.
-tn_status tn_gguf_lay_out(tn_gguf *file, const tn_feed *feed, tn_gguf_type type);
+tn_status tn_gguf_lay_out(tn_gguf *file, const tn_export_feed *feed, tn_gguf_type type);
 // NULL if the file has none of that name.
 tn_gguf_tensor *tn_gguf_find(const tn_gguf *file, const char *name);

@@ -32,7 +32,7 @@ static tn_status copy_model_files(tn_arena *arena, const char *folder, const tn_
 }
 
 // The exporter is NULL if there is no model.
-static tn_status write_as(tn_arena *arena, const char *path, const tn_export_job *job, const tn_feed *feed,
+static tn_status write_as(tn_arena *arena, const char *path, const tn_export_job *job, const tn_export_feed *feed,
                           const tn_exporter *exporter) {
     TN_TRY(tn_make_folder(arena, job->as_gguf ? tn_path_folder(arena, path) : path));
     if (job->as_gguf) return tn_gguf_write_model(arena, path, feed, exporter->tokenizer_folder, job->gguf_type);
@@ -41,7 +41,8 @@ static tn_status write_as(tn_arena *arena, const char *path, const tn_export_job
 }
 
 // The target is checked again, since writing may take minutes.
-static tn_status publish(tn_arena *arena, const tn_export_job *job, const tn_feed *feed, const tn_exporter *exporter) {
+static tn_status publish(tn_arena *arena, const tn_export_job *job, const tn_export_feed *feed,
+                         const tn_exporter *exporter) {
     const char *partial = tn_arena_format(arena, "%s.partial-%d", job->target, (int)getpid()), *existing = partial;
     while ((existing = tn_path_folder(arena, existing)) && !tn_path_is_listed(existing)) continue;
     if (!partial || !existing) return TN_FAILED;
@@ -57,13 +58,13 @@ static tn_status publish(tn_arena *arena, const tn_export_job *job, const tn_fee
 }
 
 tn_status tn_export_without_model(tn_arena *arena, const tn_export_job *job) {
-    tn_feed feed;
-    TN_TRY(tn_feed_from_checkpoint(arena, &job->source, &feed));
+    tn_export_feed feed;
+    TN_TRY(tn_export_feed_from_checkpoint(arena, &job->source, &feed));
     return publish(arena, job, &feed, NULL);
 }
 
 tn_status tn_export_through_model(tn_arena *arena, const tn_export_job *job, const tn_exporter *exporter) {
-    tn_feed feed;
-    TN_TRY(tn_feed_from_model(arena, exporter->model, &feed));
+    tn_export_feed feed;
+    TN_TRY(tn_export_feed_from_model(arena, exporter->model, &feed));
     return publish(arena, job, &feed, exporter);
 }

@@ -5,7 +5,7 @@
 #include "host/engine/compute.h"
 
 // A tensor's value, or if there is no tensor the time between two marks.
-typedef struct tn_reading {
+typedef struct tn_metric_reading {
     int64_t metric;
     bool evaluating, muted;
     tn_standing standing;
@@ -13,7 +13,7 @@ typedef struct tn_reading {
     float value;
     double weight;
     tn_mark start, end;
-} tn_reading;
+} tn_metric_reading;
 
 void tn_metrics_free(tn_metrics *metrics) {
     for (int64_t i = 0; i < metrics->count; i++) free(metrics->metrics[i].name);
@@ -82,12 +82,13 @@ tn_status tn_metrics_add(tn_metrics *metrics, const char *name, int32_t reductio
     return metric ? TN_OK : TN_FAILED;
 }
 
-static tn_reading *new_reading(tn_metrics *metrics, const tn_metric *metric) {
-    if (!metric || tn_grow(metrics->engine->error, &metrics->readings, metrics->reading_count, sizeof(tn_reading)))
+static tn_metric_reading *new_reading(tn_metrics *metrics, const tn_metric *metric) {
+    if (!metric ||
+        tn_grow(metrics->engine->error, &metrics->readings, metrics->reading_count, sizeof(tn_metric_reading)))
         return NULL;
-    tn_reading *reading = &metrics->readings[metrics->reading_count++];
-    *reading =
-        (tn_reading){.metric = metric - metrics->metrics, .evaluating = metrics->evaluating, .muted = metrics->muted};
+    tn_metric_reading *reading = &metrics->readings[metrics->reading_count++];
+    *reading = (tn_metric_reading){
+        .metric = metric - metrics->metrics, .evaluating = metrics->evaluating, .muted = metrics->muted};
     return reading;
 }
 
@@ -96,7 +97,7 @@ tn_status tn_metrics_add_tensor(tn_metrics *metrics, const char *name, int32_t r
     tn_engine *engine = metrics->engine;
     if (!(sum = tn_view(engine, tn_operand_as(engine, sum, TN_F32)))) return tn_failure(engine->error);
     if (sum->count != 1) return tn_fail(engine->error, "%s must be one element, not %s", name, TN_SHAPE(sum));
-    tn_reading *reading = new_reading(metrics, tn_metrics_declare(metrics, name, reduction));
+    tn_metric_reading *reading = new_reading(metrics, tn_metrics_declare(metrics, name, reduction));
     if (!reading) return TN_FAILED;
     reading->tensor = tn_retain(sum);
     reading->weight = weight;
@@ -117,7 +118,7 @@ tn_status tn_metrics_stop_timer(tn_metrics *metrics, const char *name) {
     tn_device *device = metrics->engine->device;
     tn_metric *metric = find(metrics, name);
     if (!metric || !metric->timing) return tn_fail(device->error, "timer %s is not running", name);
-    tn_reading *reading = new_reading(metrics, metric);
+    tn_metric_reading *reading = new_reading(metrics, metric);
     if (!reading) return TN_FAILED;
     metric->timing = false;
     reading->start = metric->started;
@@ -131,13 +132,13 @@ tn_status tn_metrics_fetch(tn_metrics *metrics, const tn_tensor *extra, float *e
     if (!extra && !metrics->reading_count) return TN_OK;
     if (extra) TN_TRY(runtime->download(device, extra_value, tn_data(extra), sizeof *extra_value));
     for (int64_t i = 0; i < metrics->reading_count; i++) {
-        tn_reading *reading = &metrics->readings[i];
+        tn_metric_reading *reading = &metrics->readings[i];
         if (reading->tensor)
             TN_TRY(runtime->download(device, &reading->value, tn_data(reading->tensor), sizeof(float)));
     }
     TN_TRY(runtime->wait(device));
     for (int64_t i = 0; i < metrics->reading_count; i++) {
-        const tn_reading *reading = &metrics->readings[i];
+        const tn_metric_reading *reading = &metrics->readings[i];
         const double sum =
             reading->tensor ? reading->value : runtime->seconds_between(device, reading->start, reading->end);
         if (!reading->muted)

@@ -41,7 +41,7 @@ typedef struct tn_metrics {
     int64_t batches[TN_PERIODS];
     tn_metric *metrics;
     int64_t count, numbered;
-    struct tn_reading *readings;
+    struct tn_metric_reading *readings;
     int64_t reading_count;
 } tn_metrics;
 

@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-static tn_status fill_from_codes(tn_engine *engine, tn_weight *weight, const tn_source *source) {
+static tn_status fill_from_codes(tn_engine *engine, tn_weight *weight, const tn_weight_source *source) {
     const tn_tensor *wanted = weight->parameter.value;
     const tn_stored *codes = source->stored;
     tn_arena arena = {.error = engine->error};
@@ -36,7 +36,7 @@ static tn_status fill_resized(tn_engine *engine, tn_weight *weight, const tn_sto
 
 tn_status tn_model_fill_weight(const tn_model *model, tn_weight *weight) {
     tn_engine *engine = model->instance->caller.engine;
-    const tn_source *source = &model->sources->items[weight->index];
+    const tn_weight_source *source = &model->sources->items[weight->index];
     const tn_stored *stored = source->stored;
     if (!stored) return tn_weight_fill(engine, weight, NULL, TN_F32, model->instance->list->seed);
     TN_TRY(source->parts.state ? fill_from_codes(engine, weight, source)
@@ -100,8 +100,8 @@ static void close_files(void *sources) { tn_arena_free(&((tn_sources *)sources)-
 static tn_status load(tn_model *model, const char *folder, const char *adapter, bool exact) {
     tn_arena *arena = model->instance->home->arena;
     TN_TRY(check_size(model, model->instance->caller.engine));
-    model->sources =
-        tn_arena_allocate(arena, 1, (int64_t)sizeof(tn_sources) + model->weights.count * (int64_t)sizeof(tn_source));
+    model->sources = tn_arena_allocate(
+        arena, 1, (int64_t)sizeof(tn_sources) + model->weights.count * (int64_t)sizeof(tn_weight_source));
     if (!model->sources) return TN_FAILED;
     model->sources->files.error = arena->error;
     TN_TRY(tn_arena_defer(arena, close_files, model->sources));

@@ -60,8 +60,8 @@ tn_status tn_model_renews(const tn_model *model, const tn_weight *weight, bool *
 
 // A weight that the adapter's folder has is `replaced`, so the model's folder need not have it. An adapter that is
 // given new tokens has no embedding yet, and starts from the model's.
-static tn_status find_in_folder(tn_source *source, const tn_model *model, const tn_weight *weight, const char *folder,
-                                tn_stored **unused, bool exact, bool replaced) {
+static tn_status find_in_folder(tn_weight_source *source, const tn_model *model, const tn_weight *weight,
+                                const char *folder, tn_stored **unused, bool exact, bool replaced) {
     tn_error *error = model->instance->arena.error;
     const char *name = weight->parameter.name;
     const tn_stored *stored =
@@ -70,17 +70,17 @@ static tn_status find_in_folder(tn_source *source, const tn_model *model, const 
     const bool fits = stored && has_shape(stored, weight),
                resized = stored && stored->tensor.shape[0] == model->vocabulary.stored &&
                          tn_vocabulary_resizes(&model->vocabulary, stored, weight->parameter.value);
-    if (fits || resized) *source = (tn_source){stored, parts, resized};
+    if (fits || resized) *source = (tn_weight_source){stored, parts, resized};
     // Old folders have no counters, and PyTorch starts those at zero.
     const bool optional = !exact && (weight->declarer || weight->spec.flags & TN_COUNTER);
     if (error->status != TN_OK || replaced || (!stored && optional)) return error->status;
     if (!exact && tn_labels_renew(&model->labels, weight->spec.flags, stored)) {
-        *source = (tn_source){0};
+        *source = (tn_weight_source){0};
         tn_say("head    %s is new, since %s %s", name, folder, stored ? "has it for other labels" : "has none");
         return weight->parameter.fixed ? tn_refuse(error, "%s is new, and the adapter leaves it fixed", name) : TN_OK;
     }
     if (!stored) return tn_refuse(error, "the weights in %s lack %s", folder, name);
-    *source = (tn_source){stored, parts, resized};
+    *source = (tn_weight_source){stored, parts, resized};
     if (parts.state || fits || resized) return TN_OK;
     return tn_refuse(error, "%s: %s is %s %s, and the config calls for floats %s", stored->file, stored->name,
                      tn_dtype_name(stored->tensor.dtype), TN_SHAPE(&stored->tensor), TN_SHAPE(weight->parameter.value));
@@ -174,7 +174,7 @@ static tn_status find_in_adapter(tn_sources *sources, const tn_model *model, con
         if (!stored && !exact && tn_weight_is_buffer(weight)) continue; // PEFT saves only those of modules_to_save
         if (!stored) return refuse_adapter(model, unused, tn_arena_format(files, "%s lacks", path), name);
         const bool fits = has_shape(stored, weight);
-        sources->items[weight->index] = (tn_source){stored, .resized = !fits};
+        sources->items[weight->index] = (tn_weight_source){stored, .resized = !fits};
         if (!fits && !(gains_rows && tn_vocabulary_resizes(&model->vocabulary, stored, weight->parameter.value)))
             return refuse_adapter(model, unused,
                                   tn_arena_format(files, "%s has %s, and the run calls for %s, as", path,
@@ -199,7 +199,7 @@ tn_status tn_sources_find(tn_sources *sources, const tn_model *model, const char
         const tn_stored *other = tn_stored_find(model->stand_in, weight->parameter.name);
         if (other && !has_shape(other, weight))
             return tn_refuse(sources->files.error, "%s: %s has not its parameter's shape", other->file, other->name);
-        if (other) sources->items[weight->index] = (tn_source){.stored = other};
+        if (other) sources->items[weight->index] = (tn_weight_source){.stored = other};
     }
     return TN_OK;
 }

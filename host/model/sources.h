@@ -5,15 +5,15 @@
 #include "host/formats/bitsandbytes.h"
 #include "host/model/model.h"
 
-typedef struct tn_source {
+typedef struct tn_weight_source {
     const tn_stored *stored; // NULL to draw them
     tn_4_bit_parts parts;
     bool resized; // it has other rows; see vocabulary.h
-} tn_source;
+} tn_weight_source;
 
 typedef struct tn_sources {
     tn_arena files;
-    tn_source items[]; // for each weight
+    tn_weight_source items[]; // for each weight
 } tn_sources;
 
 // Fills `items`. Either folder may be NULL. Unless the weights are to be `exact`, a head and what an extension has

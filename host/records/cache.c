@@ -106,8 +106,8 @@ static ino_t inode_of(int descriptor) {
 
 static bool load(const opening *it) {
     const int descriptor = open(path_of(it->key, "tokens").text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (tn_store_load(it->store, descriptor, it->key->stamp) && inode_of(descriptor) != it->damaged) return true;
-    tn_store_close(it->store);
+    if (tn_token_store_load(it->store, descriptor, it->key->stamp) && inode_of(descriptor) != it->damaged) return true;
+    tn_token_store_close(it->store);
     return false;
 }
 
@@ -115,11 +115,11 @@ static bool load(const opening *it) {
 static bool fill_into(opening *it, int descriptor) {
     it->cause = errno;
     if (descriptor < 0) return false;
-    tn_store_start(it->store, descriptor, it->key->stamp);
+    tn_token_store_start(it->store, descriptor, it->key->stamp);
     if (it->fill(it->context, it->store) == TN_OK || !it->store->cause) return true;
     it->cause = it->store->cause;
     it->error->status = TN_OK;
-    tn_store_close(it->store);
+    tn_token_store_close(it->store);
     return false;
 }
 
@@ -165,9 +165,9 @@ tn_status tn_cache_open(const tn_cache_key *key, tn_token_store *store, tn_store
                         tn_error *error) {
     tn_token_store old = *store; // open until the end, so that no new file gets its inode
     opening it = {key, store, fill, context, error, .damaged = inode_of(old.descriptor)};
-    tn_store_start(store, -1, 0);
+    tn_token_store_start(store, -1, 0);
     const bool settled = (key->folder && use_cache(&it)) || (!key->small && fill_into(&it, temporary_file())) ||
                          fill_into(&it, memfd_create("tokens", MFD_CLOEXEC));
-    tn_store_close(&old);
+    tn_token_store_close(&old);
     return settled ? error->status : tn_fail(error, "cannot store the tokens: %s", strerror(it.cause));
 }

@@ -14,7 +14,7 @@ static tn_feed feed_of(const tn_corpus *corpus) {
 
 static void free_corpus(void *item) {
     tn_corpus *corpus = item;
-    tn_store_close(&corpus->store);
+    tn_token_store_close(&corpus->store);
     free(corpus->packing.starts);
     free(corpus->packing.order);
 }
@@ -22,7 +22,7 @@ static void free_corpus(void *item) {
 tn_status tn_corpus_create(tn_corpus *corpus) {
     const tn_records *options = &corpus->recipe.options;
     tn_arena *arena = corpus->arena;
-    tn_store_start(&corpus->store, -1, 0);
+    tn_token_store_start(&corpus->store, -1, 0);
     TN_TRY(tn_arena_defer(arena, free_corpus, corpus));
     TN_TRY(tn_forms_check_columns(&options->columns, arena->error));
     if (options->packing_strategy && !options->packing)
@@ -206,7 +206,7 @@ static tn_status repair(tn_corpus *corpus) {
     corpus->reader->host->log(corpus->reader, TN_WARNING,
                               "the stored tokens of %s are damaged, so it is tokenized again", path);
     tn_token_store fresh;
-    tn_store_start(&fresh, corpus->store.descriptor, 0);
+    tn_token_store_start(&fresh, corpus->store.descriptor, 0);
     corpus->store.descriptor = -1;
     if (tn_cache_open(&corpus->key, &fresh, fill, corpus, error) == TN_OK &&
         fresh.summary.sum != corpus->store.summary.sum)
@@ -215,7 +215,7 @@ static tn_status repair(tn_corpus *corpus) {
         corpus->store.descriptor = fresh.descriptor;
         fresh.descriptor = -1;
     }
-    tn_store_close(&fresh);
+    tn_token_store_close(&fresh);
     return error->status;
 }
 
@@ -225,7 +225,7 @@ tn_status tn_corpus_get(tn_corpus *corpus, int64_t number, tn_document *document
     TN_TRY(check_file(corpus, file_of(corpus, number)));
     for (int repairs = 0;; repairs++) {
         bool damaged;
-        TN_TRY(tn_store_get(&corpus->store, number, document, &damaged, corpus->arena->error));
+        TN_TRY(tn_token_store_get(&corpus->store, number, document, &damaged, corpus->arena->error));
         if (!damaged) return TN_OK;
         if (repairs == MOST_REPAIRS)
             return tn_fail(corpus->arena->error, "cannot read the tokens of %s back",

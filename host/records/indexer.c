@@ -30,7 +30,7 @@ typedef struct indexer {
     job *jobs;
     tn_joiner joiner;
     json_t *classes;
-    tn_progress meter;
+    tn_progress_bar meter;
     bool failed; // in storing, so that later jobs do not count
 } indexer;
 
@@ -77,7 +77,7 @@ static tn_status store_job(indexer *it, const job *finished) {
         if (next->document.kind == TN_STRETCH)
             TN_TRY(tn_stretch_join(&it->joiner, &record, &next->item, &next->document));
         TN_TRY(tn_summary_add(it->store, it->classes, &record, &next->item, &next->document));
-        TN_TRY(tn_store_add(it->store, &next->document, it->error));
+        TN_TRY(tn_token_store_add(it->store, &next->document, it->error));
     }
     if (finished->done == finished->tasks.count) return TN_OK;
     tn_pass_on(it->error, &finished->error);
@@ -99,7 +99,7 @@ static tn_status take(void *context, const tn_item *item, double progress) {
     TN_TRY(tn_pile_add(&next->tasks, &(task){.item = *item}, 1, sizeof(task), it->error));
     if (next->text.count < JOB_BYTES && next->tasks.count < JOB_ITEMS) return TN_OK;
     tn_crew_give(&it->crew);
-    tn_progress_show(&it->meter, item->file, progress);
+    tn_progress_bar_show(&it->meter, item->file, progress);
     return it->crew.given - it->crew.collected < it->crew.slots ? TN_OK : collect(it);
 }
 
@@ -112,19 +112,19 @@ static tn_status run(indexer *it, const tn_feed *feed) {
     tn_crew_give(&it->crew);
     while (it->crew.collected < it->crew.given) TN_TRY(collect(it));
     *it->error = of_reader;
-    return status ?: end_files_before(it->store, feed->paths->count, it->error) ?: tn_store_finish(it->store, it->error);
+    return status ?: end_files_before(it->store, feed->paths->count, it->error) ?: tn_token_store_finish(it->store, it->error);
 }
 
 tn_status tn_index(tn_token_store *store, const tn_recipe *recipe, tn_feed feed, const int64_t *sizes) {
     indexer it = {store, recipe, feed.error, .classes = json_object()};
     tn_crew_start(&it.crew, work, &it);
-    tn_progress_start(&it.meter, feed.reader->id, sizes, feed.paths->count);
+    tn_progress_bar_start(&it.meter, feed.reader->id, sizes, feed.paths->count);
     feed.take = take;
     feed.context = &it;
     it.jobs = tn_allocate(it.error, it.crew.slots, sizeof *it.jobs);
     const tn_status status = it.jobs ? run(&it, &feed) : TN_FAILED;
     tn_crew_stop(&it.crew);
-    tn_progress_stop(&it.meter);
+    tn_progress_bar_stop(&it.meter);
     for (job *old = it.jobs; old && old < it.jobs + it.crew.slots; old++) {
         clear(old);
         free(old->text.items);

@@ -8,14 +8,14 @@
 
 enum { WIDTH = 24, SECONDS_BETWEEN_LINES = 10 };
 
-void tn_progress_start(tn_progress *meter, const char *name, const int64_t *sizes, int64_t files) {
+void tn_progress_bar_start(tn_progress_bar *meter, const char *name, const int64_t *sizes, int64_t files) {
     const char *kind = getenv("TERM");
-    *meter = (tn_progress){name, sizes, .start = tn_seconds(), .next = tn_seconds() + 1,
-                           .terminal = isatty(STDERR_FILENO) && !(kind && strcmp(kind, "dumb") == 0)};
+    *meter = (tn_progress_bar){name, sizes, .start = tn_seconds(), .next = tn_seconds() + 1,
+                               .terminal = isatty(STDERR_FILENO) && !(kind && strcmp(kind, "dumb") == 0)};
     for (int64_t i = 0; i < files; i++) meter->total += sizes[i];
 }
 
-void tn_progress_show(tn_progress *meter, int64_t file, double part) {
+void tn_progress_bar_show(tn_progress_bar *meter, int64_t file, double part) {
     const double now = tn_seconds();
     if (now < meter->next) return;
     while (meter->file < file) meter->before += meter->sizes[meter->file++];
@@ -30,6 +30,6 @@ void tn_progress_show(tn_progress *meter, int64_t file, double part) {
     meter->shown = true;
 }
 
-void tn_progress_stop(const tn_progress *meter) {
+void tn_progress_bar_stop(const tn_progress_bar *meter) {
     if (meter->shown && meter->terminal) fputs("\r\033[K", stderr);
 }

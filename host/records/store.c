@@ -15,15 +15,15 @@
 enum { WORD = sizeof(uint32_t), LABEL_WORDS = sizeof(double) / WORD, WRITTEN_AT_ONCE = 64 << 10 };
 #define TOP_BIT (UINT32_C(1) << 31)
 
-void tn_store_start(tn_token_store *store, int descriptor, uint64_t stamp) {
+void tn_token_store_start(tn_token_store *store, int descriptor, uint64_t stamp) {
     *store = (tn_token_store){descriptor, .summary = {stamp, .largest_id = -1, .largest_label = -1}};
 }
 
-void tn_store_close(tn_token_store *store) {
+void tn_token_store_close(tn_token_store *store) {
     if (store->descriptor >= 0) close(store->descriptor);
     for (int part = 0; part < TN_INDEX_PARTS; part++) free(store->parts[part].items);
     free(store->unwritten.items);
-    tn_store_start(store, -1, 0);
+    tn_token_store_start(store, -1, 0);
 }
 
 static bool get(const tn_token_store *store, void *out, int64_t offset, int64_t bytes) {
@@ -50,10 +50,10 @@ static uint64_t sum_of(const tn_token_store *store) {
     return sum;
 }
 
-bool tn_store_load(tn_token_store *store, int descriptor, uint64_t stamp) {
+bool tn_token_store_load(tn_token_store *store, int descriptor, uint64_t stamp) {
     tn_store_summary *summary = &store->summary;
     struct stat about;
-    tn_store_start(store, descriptor, 0);
+    tn_token_store_start(store, descriptor, 0);
     if (descriptor < 0 || fstat(descriptor, &about) != 0) return false;
     int64_t end = about.st_size - (int64_t)sizeof *summary;
     if (end < 0 || !get(store, summary, end, sizeof *summary) || summary->stamp != stamp) return false;
@@ -99,7 +99,7 @@ static tn_status flush(tn_token_store *store, tn_error *error) {
     return put(store, store->unwritten.items, bytes, error);
 }
 
-tn_status tn_store_add(tn_token_store *store, const tn_document *document, tn_error *error) {
+tn_status tn_token_store_add(tn_token_store *store, const tn_document *document, tn_error *error) {
     tn_pile *words = &store->unwritten;
     const int64_t start = words->count, tokens = tn_max(document->rows[0].ids.count, document->rows[1].ids.count);
     if (tokens > INT32_MAX) return tn_refuse(error, "a text has more than 2^31 tokens and no place to cut it");
@@ -120,7 +120,7 @@ tn_status tn_store_add(tn_token_store *store, const tn_document *document, tn_er
     return words->count < WRITTEN_AT_ONCE ? TN_OK : flush(store, error);
 }
 
-tn_status tn_store_finish(tn_token_store *store, tn_error *error) {
+tn_status tn_token_store_finish(tn_token_store *store, tn_error *error) {
     TN_TRY(flush(store, error));
     for (int part = 0; part < TN_INDEX_PARTS; part++)
         TN_TRY(put(store, store->parts[part].items, store->summary.bytes[part] = store->parts[part].count, error));
@@ -141,8 +141,8 @@ static tn_status take_row(const uint32_t **words, tn_row *row, tn_error *error) 
     return TN_OK;
 }
 
-tn_status tn_store_get(const tn_token_store *store, int64_t number, tn_document *document, bool *damaged,
-                       tn_error *error) {
+tn_status tn_token_store_get(const tn_token_store *store, int64_t number, tn_document *document, bool *damaged,
+                             tn_error *error) {
     const tn_store_entry *entry = tn_store_entry_of(store, number);
     const int64_t count =
         (number + 1 < store->summary.documents ? entry[1].offset : store->summary.words) - entry->offset;

@@ -52,14 +52,14 @@ static inline const tn_store_entry *tn_store_entry_of(const tn_token_store *stor
 }
 
 // Both take over the descriptor. `load` gives whether the file is whole and has this stamp.
-void tn_store_start(tn_token_store *store, int descriptor, uint64_t stamp);
-bool tn_store_load(tn_token_store *store, int descriptor, uint64_t stamp);
-void tn_store_close(tn_token_store *store);
+void tn_token_store_start(tn_token_store *store, int descriptor, uint64_t stamp);
+bool tn_token_store_load(tn_token_store *store, int descriptor, uint64_t stamp);
+void tn_token_store_close(tn_token_store *store);
 
 // Labels and tags that are names must have become their numbers among the class names.
-tn_status tn_store_add(tn_token_store *store, const tn_document *document, tn_error *error);
-tn_status tn_store_finish(tn_token_store *store, tn_error *error);
+tn_status tn_token_store_add(tn_token_store *store, const tn_document *document, tn_error *error);
+tn_status tn_token_store_finish(tn_token_store *store, tn_error *error);
 
 // Fills all but the names and notes of a document that is all zero, unless it sets *damaged.
-tn_status tn_store_get(const tn_token_store *store, int64_t number, tn_document *document, bool *damaged,
-                       tn_error *error);
+tn_status tn_token_store_get(const tn_token_store *store, int64_t number, tn_document *document, bool *damaged,
+                             tn_error *error);
