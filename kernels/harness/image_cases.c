@@ -1,9 +1,7 @@
-// The cases of the ops that convolutional nets are made of. They follow the rules of cases.c.
-#include <inttypes.h>
-#include <stdio.h>
+// The cases of the ops that convolutional nets are made of.
 #include <stdlib.h>
 
-#include "kernels/harness/trial.h"
+#include "kernels/harness/cases.h"
 
 // Mostly in the trial's type, since kernels have a way of their own where all operands are fp32.
 static tn_matrix draw_matrix(tn_trial *trial, const char *name, int64_t rows, int64_t columns, bool filled) {
@@ -23,9 +21,8 @@ static tn_slide draw_slide(tn_trial *trial, bool pooled) {
 }
 
 static void describe(tn_trial *trial, const tn_image_windows *all) {
-    snprintf(trial->shape, sizeof trial->shape,
-             "%" PRId64 " x %" PRId64 " x %" PRId64 " x %" PRId64 ", windows of %" PRId64 " x %" PRId64, all->samples,
-             all->down.length, all->across.length, all->channels, all->down.size, all->across.size);
+    DESCRIBE(trial, "%" PRId64 " x %" PRId64 " x %" PRId64 " x %" PRId64 ", windows of %" PRId64 " x %" PRId64,
+             all->samples, all->down.length, all->across.length, all->channels, all->down.size, all->across.size);
 }
 
 static tn_image_windows draw_windows(tn_trial *trial, bool pooled) {
@@ -36,7 +33,7 @@ static tn_image_windows draw_windows(tn_trial *trial, bool pooled) {
     all.channels = tn_trial_size(trial, 35, 70);
     all.down = draw_slide(trial, pooled);
     all.across = draw_slide(trial, pooled);
-    if (trial->real) all = resnet[(trial->real - 1) % TN_COUNT(resnet)];
+    if (trial->real) all = REAL(trial, resnet);
     describe(trial, &all);
     return all;
 }
@@ -101,7 +98,7 @@ tn_status tn_case_convolution(tn_trial *trial) {
     if (trial->real) args.windows.samples /= 2; // which keeps the reference's time down
     args.outputs = trial->real ? 32 : tn_trial_size(trial, 17, 9);
     trial->forms = TN_COUNT(forms);
-    if (trial->form) args = forms[trial->form - 1];
+    if (trial->form) args = FORM(trial, forms);
     describe(trial, &args.windows);
     const int64_t places = args.windows.down.size * args.windows.across.size;
     tn_trial_allow_for_sums(
@@ -140,15 +137,13 @@ tn_status tn_case_max_pool_backward(tn_trial *trial) {
     return TN_TRIAL_RUN(trial, max_pool_backward, &args);
 }
 
-static void draw_shape(tn_trial *trial, int64_t *rows, int64_t *columns) {
+static void draw_pixels(tn_trial *trial, int64_t *rows, int64_t *columns) {
     static const int64_t resnet[][2] = {{25088, 64}, {1568, 1024}, {392, 2048}};
     const bool tall = tn_trial_coin(trial);
     *rows = tn_trial_size(trial, 150, tall ? 5000 : 300);
     *columns = tn_trial_size(trial, 70, tall ? 20 : 400);
-    if (trial->real)
-        *rows = resnet[(trial->real - 1) % TN_COUNT(resnet)][0],
-        *columns = resnet[(trial->real - 1) % TN_COUNT(resnet)][1];
-    snprintf(trial->shape, sizeof trial->shape, "%" PRId64 " x %" PRId64, *rows, *columns);
+    if (trial->real) *rows = REAL(trial, resnet)[0], *columns = REAL(trial, resnet)[1];
+    DESCRIBE(trial, "%" PRId64 " x %" PRId64, *rows, *columns);
 }
 
 static const float *draw_between(tn_trial *trial, const char *name, int64_t count, float low, float high) {
@@ -163,7 +158,7 @@ static const float *draw_between(tn_trial *trial, const char *name, int64_t coun
 // The means are up to 20 deviations, at which a plain sum of squares would be too coarse.
 tn_status tn_case_moments(tn_trial *trial) {
     tn_moments_args args;
-    draw_shape(trial, &args.rows, &args.columns);
+    draw_pixels(trial, &args.rows, &args.columns);
     args.x = draw_matrix(trial, "x", args.rows, args.columns, true);
     const tn_matrix means = {(float *)draw_between(trial, "means", args.columns, -20, 20), TN_F32, 0};
     TN_TRY(
@@ -176,7 +171,7 @@ tn_status tn_case_moments(tn_trial *trial) {
 static tn_batch_norm_args draw_norm(tn_trial *trial) {
     const int32_t activations[] = {0, 0, TN_RELU, TN_RELU, TN_GELU, TN_GELU_TANH, TN_SILU};
     tn_batch_norm_args args = {.epsilon = 0.01F};
-    draw_shape(trial, &args.rows, &args.columns);
+    draw_pixels(trial, &args.rows, &args.columns);
     args.activation = activations[tn_trial_between(trial, 0, TN_COUNT(activations) - 1)];
     args.x = draw_matrix(trial, "x", args.rows, args.columns, true);
     args.mean = draw_between(trial, "mean", args.columns, -1, 1);
