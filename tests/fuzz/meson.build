@@ -17,7 +17,7 @@ endforeach
 # Sources are globs, so that a new file needs no line here. tools/fuzz has Meson look again at each start.
 groups = {
     'host': 'host/config/*.c host/formats/*.c host/base/*.c host/tokenizer/*.c host/loader/elf_file.c'
-    + ' host/chat/*.c host/records/*.c tests/fuzz/fuzz.c tests/fuzz/stand_in.c',
+    + ' host/chat/*.c host/records/*.c kernels/cuda/autotune.c tests/fuzz/fuzz.c tests/fuzz/stand_in.c',
     'monitors': 'plugins/report/chart.c plugins/report/history.c plugins/report/markup.c plugins/tensorboard/events.c',
 }
 foreach name : ['arrays', 'csv', 'idx', 'image-folder', 'jsonl', 'text', 'tokens']
@@ -35,6 +35,7 @@ foreach name, globs : groups
     )
 endforeach
 
-foreach name : ['binary', 'globs', 'images', 'logs', 'model_folder', 'run_file', 'template', 'text', 'tokenizer']
+targets = ['autotune', 'binary', 'globs', 'images', 'logs', 'model_folder', 'run_file', 'template', 'text', 'tokenizer']
+foreach name : targets
     executable(name, name + '.c', include_directories: headers, link_with: parsers, dependencies: libraries)
 endforeach

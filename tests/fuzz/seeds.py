@@ -228,6 +228,11 @@ hooks:
     yield parts(json.dumps({"model": {"model_type": "😀"}, "seed": 1}), "fusion.optim=false", "h:f=[x,'y,z'],b=1,id=i")
 
 
+def autotune():
+    other = "0123456789abcdef 3 64 x 64 x 64\n"
+    yield from (other, other + "0000000000000abc 7 8 x 8 x 8\n0000000000000abc 1\n", other[:20])
+
+
 def globs():
     yield from ("**/*.txt", "?/\\[[a-c]].Txt", "**/c/**", "é/**/*", "*/./c/.*", "a**")
 
@@ -242,7 +247,7 @@ def logs():
 
 
 if __name__ == "__main__":
-    for target in (binary, globs, images, logs, model_folder, run_file, template, text, tokenizer):
+    for target in (autotune, binary, globs, images, logs, model_folder, run_file, template, text, tokenizer):
         folder = Path(sys.argv[1], target.__name__)
         folder.mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(target()):
