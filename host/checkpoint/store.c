@@ -190,8 +190,8 @@ static tn_status check_files(tn_arena *arena, const char *checkpoint, bool has_s
     for (void *file = json_object_iter(files); file && arena->error->status == TN_OK;
          file = json_object_iter_next(files, file))
         if (turn++ % share.size == share.rank)
-            check_file(arena, tn_path_join(arena, checkpoint, json_object_iter_key(file)),
-                       json_object_iter_value(file));
+            (void)check_file(arena, tn_path_join(arena, checkpoint, json_object_iter_key(file)),
+                             json_object_iter_value(file)); // the error is sticky
     json_decref(files);
     return arena->error->status;
 }

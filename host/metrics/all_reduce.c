@@ -61,6 +61,6 @@ tn_status tn_metrics_all_reduce(tn_metrics *metrics, tn_world *world) {
     TN_TRY(tn_metrics_fetch(metrics, NULL, NULL));
     if (!metrics->among_ranks) return TN_OK;
     const tn_scope scope = tn_scope_open(metrics->engine);
-    if (number_all(metrics, world) == TN_OK) add_up(metrics, world);
+    if (number_all(metrics, world) == TN_OK) (void)add_up(metrics, world); // closing reports it
     return tn_scope_close(metrics->engine, scope);
 }

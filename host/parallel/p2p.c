@@ -49,7 +49,7 @@ tn_status tn_p2p_receive(tn_p2p *p2p, tn_p2p_transfer *message, const tn_p2p_hea
 
 tn_status tn_p2p_close(tn_p2p *p2p) {
     for (tn_p2p_transfer *message = p2p->sent; message < p2p->sent + TN_OPEN_SENDS; message++) {
-        if (p2p->engine->error->status == TN_OK) tn_p2p_wait(p2p, message);
+        if (p2p->engine->error->status == TN_OK) (void)tn_p2p_wait(p2p, message); // returned below
         tn_p2p_release(message);
     }
     return p2p->engine->error->status;

@@ -171,7 +171,7 @@ tn_status tn_timeline_order(tn_timeline *timeline, tn_error *error) {
                             tn_allocate(error, timeline->stages, sizeof(stage_state)), all_chunks};
     timeline->length = 0;
     if (run.passes && run.stages && check_each_stage(&run, error) == TN_OK && simulate(&run, error) == TN_OK)
-        add_transfers(timeline, all_chunks, error);
+        (void)add_transfers(timeline, all_chunks, error); // returned below
     free(run.passes);
     free(run.stages);
     return error->status;
