@@ -33,13 +33,13 @@ layers = [
         'foreign_keys hub_cache node options overrides settings yaml_read yaml_write'],
     ['formats', 'config', [jansson, dependency('libxxhash')],
         '''adapter_folder bitsandbytes checksum config_keys generation_config gguf gguf_types json
-        json_memory model_folder published rope_keys safetensors shards text_file'''],
+        json_memory model_folder rope_keys safetensors shards text_file'''],
     ['loader', 'config', [dependency('dl'), cc.find_library('ltdl', has_headers: 'ltdl.h')],
         'catalog detach elf_file home module old_tables probe search_path slots'],
     ['tokenizer', 'formats', [dependency('libpcre2-8', version: '>=10.40')],
         '''added bpe bpe_read built_in_templates builtin changes characters charsmap checksum config decode decode_read
-        encode gguf
-        gguf_pipeline normal_form open pattern special steps_read steps_run text unigram word_piece wrapping'''],
+        encode gguf gguf_pipeline normal_form open pattern special steps_read steps_run text unigram word_piece
+        wrapping'''],
     ['chat', 'tokenizer', [],
         '''chat conversation jinja_calls jinja_lists jinja_operators jinja_parse jinja_print jinja_render jinja_texts
         jinja_value token_flags turns'''],
@@ -57,11 +57,12 @@ layers = [
     ['plugins', 'weights loader', [], 'call lifetime profile'],
     ['model', 'plugins chat', [],
         'adapter build extend labels load merged model reference run sources submodules task trace vocabulary'],
-    ['data', 'plugins chat', [], 'datasets mix order reader repeated sampler'],
+    ['data', 'plugins chat', [], 'datasets mix order reader repeated shuffle'],
     ['generation', 'model records', [], 'answers generate passes sampling'],
     ['step', 'model data metrics', [], 'batch_loader batch_size executor loss_scale micro_batches passes step updater'],
     ['checkpoint', 'step', [],
-        'changes contents export fingerprint output record resume save save_state snapshot store tensor_files'],
+        '''changes contents export fingerprint output published record resume save save_state snapshot store
+        tensor_files'''],
     ['export', 'checkpoint', [], 'feed folder gguf_file gguf_layout job source'],
     ['services', 'step generation', [],
         'data hooks host metric_calls model_config models ops parameters profile records rewards'],

@@ -2,9 +2,9 @@
 
 #include "host/base/files.h"
 #include "host/base/folders.h"
+#include "host/checkpoint/published.h"
 #include "host/formats/adapter_folder.h"
 #include "host/formats/generation_config.h"
-#include "host/formats/published.h"
 #include "host/model/adapter.h"
 #include "host/plugins/call.h"
 

@@ -4,11 +4,11 @@
 #include "host/base/files.h"
 #include "host/base/scalar.h"
 #include "host/base/words.h"
+#include "host/checkpoint/published.h"
 #include "host/checkpoint/store.h"
 #include "host/config/yaml_io.h"
 #include "host/formats/json.h"
 #include "host/formats/model_folder.h"
-#include "host/formats/published.h"
 
 #include <errno.h>
 #include <fcntl.h>

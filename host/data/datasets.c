@@ -3,7 +3,7 @@
 #include "host/base/console.h"
 #include "host/base/files.h"
 #include "host/data/mix.h"
-#include "host/data/sampler.h"
+#include "host/data/shuffle.h"
 #include "host/engine/batch.h"
 #include "host/formats/json.h"
 #include "host/plugins/call.h"

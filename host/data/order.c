@@ -1,6 +1,6 @@
 #include "host/data/order.h"
 
-#include "host/data/sampler.h"
+#include "host/data/shuffle.h"
 #include "host/plugins/call.h"
 
 #include <inttypes.h>

@@ -4,8 +4,8 @@
 
 #include "host/base/files.h"
 #include "host/base/words.h"
+#include "host/checkpoint/published.h"
 #include "host/formats/adapter_folder.h"
-#include "host/formats/published.h"
 
 typedef struct content {
     const char *at;

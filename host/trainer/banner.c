@@ -1,7 +1,7 @@
 #include "host/trainer/banner.h"
 
 #include "host/base/console.h"
-#include "host/formats/published.h"
+#include "host/checkpoint/published.h"
 #include "host/plugins/call.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 #include "kernels/random.h"
 
-#include "host/data/sampler.h"
+#include "host/data/shuffle.h"
 #include "tests/unit/unit.h"
 
 enum { DRAWS = 100000 };

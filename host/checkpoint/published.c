@@ -1,4 +1,4 @@
-#include "host/formats/published.h"
+#include "host/checkpoint/published.h"
 
 #include <unistd.h>
 

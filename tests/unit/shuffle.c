@@ -1,4 +1,4 @@
-#include "host/data/sampler.h"
+#include "host/data/shuffle.h"
 
 #include <stdlib.h>
 
