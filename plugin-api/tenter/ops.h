@@ -151,7 +151,8 @@ typedef struct tn_ops {
     tn_tensor *(*sum_along)(tn_instance *self, tn_tensor *x, int32_t axis);
     tn_tensor *(*mean_along)(tn_instance *self, tn_tensor *x, int32_t axis);
     tn_tensor *(*max_along)(tn_instance *self, tn_tensor *x, int32_t axis);
-    // The k largest along the last axis, from the largest down, as fp32. Unless it is NULL, *indices gets their places.
+    // The k largest along the last axis, from the largest down, as fp32. Unless it is NULL, *indices gets their places,
+    // as TN_I32 on the device.
     tn_tensor *(*top_k)(tn_instance *self, tn_tensor *x, int64_t k, tn_tensor **indices);
     // From x [...,C], the elements at indices [...,K] of each row. For whole rows there is `embedding`. These two, and
     // the backward passes of the two above, wait for the device if the indices are there.
@@ -187,10 +188,10 @@ typedef struct tn_ops {
     // In a forward pass, on any stage: adds one element to the micro-batch's loss, after any hook has changed that.
     // Like loss->sum it is a sum, which will be divided by the batch's weight.
     tn_status (*add_loss)(tn_instance *self, tn_tensor *term);
-    // Only for a model, whose loss depends on a sum over its layers as a router's balance does. `forward` adds terms of
-    // one shape. From the last layer on, and so in the model's own after_criterion hook, `total` gives their sum as
-    // fp32; or NULL, with no failure, if there were none. Gradients reach the terms under recomputation and across
-    // stages.
+    // For a loss that depends on a sum over the model's layers, as a router's balance does. The model's `forward`, and
+    // no other slot, adds terms of one shape. From the last layer on, and so in an after_criterion hook, `total` gives
+    // their sum as fp32; or NULL, with no failure, if there were none. Gradients reach the terms under recomputation
+    // and across stages.
     tn_status (*add_to_total)(tn_instance *self, tn_tensor *term);
     tn_tensor *(*total)(tn_instance *self);
     // In a training forward pass: x, to be used in its place. Retain it, and from after_backward on `gradient_of` gives

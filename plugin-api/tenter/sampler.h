@@ -1,7 +1,8 @@
 // Samplers: hooks that choose the samples of each training step, and how many. Since ABI 1.1.
 //
-// Each slot changes what the host, and the samplers before it, have chosen. The last two must be pure functions of
-// their arguments: the host asks ahead of the step, and asks again after a resume. So they keep off `self->run`.
+// Each slot changes what the host, and the samplers before it, have chosen. `batch_size` and `choose` must be pure
+// functions of their arguments and of what `survey` found: the host asks ahead of the step, and asks again after a
+// resume. So they keep off `self->run`.
 #ifndef TENTER_SAMPLER_H
 #define TENTER_SAMPLER_H
 

@@ -13,8 +13,7 @@ typedef struct tn_hook_services {
     //   ranks    on which the hook runs, as a run file would give them, or NULL for all. If the run file gives this
     //            instance `ranks`, those count instead
     tn_status (*add)(tn_instance *self, const tn_plugin *plugin, void *state, const char *ranks);
-    // 1 if the run file gives this instance `ranks`. The hooks that it adds may then observe the run, but not change
-    // it.
+    // 1 if the run file gives this instance `ranks`. Its hooks may then observe the run, but not change it.
     int32_t (*has_ranks)(tn_instance *self);
 } tn_hook_services;
 

@@ -98,8 +98,7 @@ typedef struct tn_model_table {
     // Optional, since ABI 1.1: how transformers renames modules as it loads them, which gives the names that an adapter
     // has. It is a list of replacements, "old=new|old=new", that are made in this order.
     const char *renamed_modules;
-    // Optional, since ABI 1.1. Once, in `host export` to a GGUF file, after `build`: says how llama.cpp knows the
-    // model.
+    // Optional, since ABI 1.1. Once, after `build`, in an export to GGUF: says how llama.cpp knows the model.
     tn_status (*describe_gguf)(tn_instance *self, const tn_gguf_builder *builder);
     // Optional, since ABI 1.1: its tasks, each with its class in transformers, as
     // "causal-lm=GPT2LMHeadModel|sequence-classification=GPT2ForSequenceClassification". The first is the default. With
@@ -146,8 +145,8 @@ typedef struct tn_completion {
 
 typedef struct tn_model_services {
     uint64_t size;
-    // From a transformers folder, on the run's device and in its type. It lasts as long as the instance, or until
-    // `close`.
+    // From a transformers folder, on the run's device and in its type. It lasts until `close`, or else as long as
+    // the instance.
     tn_frozen_model *(*open)(tn_instance *self, const char *folder);
     // Its logits, with no dropout, hook or gradient. In a criterion they are like loss->outputs: made only as an op
     // needs them, and perhaps sharded.

@@ -267,6 +267,8 @@ static inline double tn_figure(const tn_figures *figures, const char *name) {
 enum { TN_SAME_ON_ALL_RANKS = 1, TN_OWN_TO_EACH_RANK };
 
 // An instance's part of a checkpoint. Its tensors from tn_parameter_services are kept without its asking.
+// For a plugin of ABI 1.1 or later, it may be written while the next steps run. It is then whole, at the latest, by the
+// next on_checkpoint_save or on_train_end.
 typedef struct tn_checkpoint {
     uint64_t size;
     const char *folder; // when saving, files may be added to it
@@ -403,8 +405,7 @@ enum {
     // For a schedule that generates what it trains on. Records are read as prompts (see reward.h). If it has a
     // criterion table too, that is the run's criterion.
     TN_TRAINS_ON_PROMPTS = 1 << 5,
-    // Its `create` adds hooks (see hooks.h). So that runs on every rank, and `ranks` in the run file limits those
-    // hooks.
+    // Its `create` adds hooks (see hooks.h), and so runs on every rank. The run file's `ranks` limits those hooks.
     TN_ADDS_HOOKS = 1 << 6,
     // Its `process` changes nothing but the batch, and depends only on that, its options, `random`, and the run's step
     // and epoch. The host may then call it during the step before, so that a GPU need not wait for it. It still sees
