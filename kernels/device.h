@@ -57,6 +57,7 @@ struct tn_device {
     struct tn_meter *meter;        // while it is being timed
     const char *volatile launched; // the kernel that is being launched, or NULL; for a crash report
     int64_t memory_bytes;          // all that this process may have of it, in use or not
+    int64_t workspace_bytes;       // about the most that a kernel takes for itself, which a dry run does not see
     int64_t logits_bytes;          // to spend on logits at a time, when nobody wants them whole
     char description[128];
 };

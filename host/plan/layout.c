@@ -4,7 +4,6 @@
 #include "host/weights/placement.h"
 
 #include <inttypes.h>
-#include <omp.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -122,9 +121,7 @@ static void count_memory(const tn_worker *worker, int64_t stage, double bytes[MO
     bytes[ACTIVATIONS] = (double)(worker->step.executor.usage ? worker->step.executor.usage[stage].peak_bytes
                                                               : tn_device_peak_bytes(engine->device));
     for (int i = 0; i < ACTIVATIONS && !worker->step.executor.usage; i++) bytes[ACTIVATIONS] -= bytes[i];
-    // A dry run launches no kernel, so it does not count the memory that each thread takes for a product.
-    const int64_t workspaces = (int64_t)omp_get_max_threads() << 21;
-    bytes[PROGRAM] = engine->device->remote ? 0 : (double)(resident_bytes() + workspaces);
+    bytes[PROGRAM] = engine->device->remote ? 0 : (double)(resident_bytes() + engine->device->workspace_bytes);
 }
 
 void tn_print_memory(const tn_worker *worker) {

@@ -88,6 +88,7 @@ tn_device *tn_cpu_open(const char *name, tn_error *error) {
     tn_device *device = &cpu->device;
     cpu->team = tn_team_new();
     cpu->operand_bytes = share_of_l2();
+    device->workspace_bytes = (int64_t)cpu->team.size << 21; // a product's packed operands, and a block of sums
     device->kernels = *set->kernels;
     if (set->bf16) device->fast_dtypes[0] = TN_BF16;
     // Our products do not use AMX's tiles, which are several times faster than vectors for bf16.
