@@ -89,7 +89,8 @@ static tn_status make_logits(tn_device *device, const struct tn_head *chunk) {
 static tn_status run_chunks(tn_engine *engine, const tn_entry *entry, const struct tn_head *head, const tn_tensor *seed,
                             tn_logit_sums sums) {
     tn_device *device = engine->device;
-    const int64_t rows = head->product.m, stride = tn_round_up(head->product.n, ROW_ALIGNMENT);
+    // An odd multiple, or the rows of a vocabulary like 49,152 would all compete for the same few sets of a cache.
+    const int64_t rows = head->product.m, stride = tn_round_up(head->product.n, ROW_ALIGNMENT) | ROW_ALIGNMENT;
     // The ranks that share the classes must agree on the chunks.
     const int64_t sharing = head->loss.other_classes ? engine->groups[TN_TENSOR_GROUP]->size : 1;
     const int64_t width = tn_round_up(tn_divide_up(head->product.n + head->loss.other_classes, sharing), ROW_ALIGNMENT);
