@@ -4,6 +4,7 @@
 
 #include "host/engine/compute.h"
 
+// What a GPU needs. The CPU's kernels take any address.
 enum {
     PART_ALIGNMENT = 8,     // elements, so that each part's rows start on 16 bytes
     WEIGHT_ALIGNMENT = 128, // elements, so that a weight is as well aligned after a move as before it
@@ -162,7 +163,8 @@ static bool are_siblings(const tn_product *a, const tn_product *b) {
 void tn_joint_offer(const tn_engine *engine, tn_tensor *product, const tn_tensor *x) {
     const tn_product *own = tn_body_of(product)->pending;
     const tn_matmul_args *args = &own->args;
-    if (!engine->fuse_model || !args->transpose_b || args->n % PART_ALIGNMENT || args->n * args->k % WEIGHT_ALIGNMENT ||
+    const bool aligned = args->n % PART_ALIGNMENT == 0 && args->n * args->k % WEIGHT_ALIGNMENT == 0;
+    if (!engine->fuse_model || !args->transpose_b || (engine->device->remote && !aligned) ||
         !is_kept(own->operands[1]) || (own->operands[2] && !is_kept(own->operands[2])))
         return;
     if (buffer_of(x) != buffer_of(own->operands[0])) return; // it has been converted for this product alone
