@@ -1,6 +1,6 @@
 instruction_sets = {'generic': []}
 if host_machine.cpu_family() == 'x86_64'
-    avx2 = ['-mavx2', '-mfma', '-mf16c']
+    avx2 = ['-mavx2', '-mfma', '-mf16c', '-mprfchw']
     avx512 = avx2 + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl']
     instruction_sets += {'avx2': avx2, 'avx512': avx512, 'avx512bf16': avx512 + ['-mavx512bf16']}
 elif host_machine.cpu_family() == 'aarch64'
@@ -11,6 +11,7 @@ endif
 kernel_headers = declare_dependency(compile_args: view['kernels'], dependencies: base_headers)
 simd_sources = files(
     'cpu/simd/attention.c',
+    'cpu/simd/attention_piece.c',
     'cpu/simd/batch_norm.c',
     'cpu/simd/dequantize.c',
     'cpu/simd/elementwise.c',
@@ -35,7 +36,7 @@ foreach name, flags : instruction_sets
     simd_libraries += static_library(
         name,
         simd_sources,
-        c_args: flags + ['-DSIMD_SET=' + name, '-ffp-contract=fast', '-fno-math-errno'],
+        c_args: flags + ['-DSIMD_SET=' + name, '-ffp-contract=fast', '-fno-math-errno', '-falign-loops=32'],
         dependencies: [kernel_headers, openmp],
         gnu_symbol_visibility: 'hidden',
     )

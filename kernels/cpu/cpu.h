@@ -13,7 +13,7 @@
 typedef struct tn_cpu {
     tn_device device;
     tn_team team;
-    int64_t operand_bytes;    // of a core's L2, for the operand that a product keeps there. It changes no result
+    int64_t operand_bytes;    // of a core's L2, for the operand that a product keeps there
     struct tn_onednn *onednn; // NULL unless it takes some matrix products
 } tn_cpu;
 

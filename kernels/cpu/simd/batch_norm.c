@@ -41,13 +41,16 @@ tn_status SIMD(moments)(tn_device *device, const tn_moments_args *args) {
                 merge_group(x, tn_min(GROUP, end - i), columns, i - first, means, means + width);
         }
     }
-    for (int64_t chunk = 1; chunk < chunks; chunk++) {
-        const int64_t first = chunk_start(chunk, chunks, rows), end = chunk_start(chunk + 1, chunks, rows);
-        const float *means = all + chunk * 2 * width;
-        for (int64_t j = 0; j < columns; j += LANES)
+#pragma omp parallel for num_threads(tn_cpu_threads(device, 2 * chunks * columns)) schedule(static)
+    for (int64_t j = 0; j < columns; j += LANES) {
+        for (int64_t chunk = 1; chunk < chunks; chunk++) {
+            const int64_t first = chunk_start(chunk, chunks, rows), end = chunk_start(chunk + 1, chunks, rows);
+            const float *means = all + chunk * 2 * width;
             merge(all + j, all + width + j, first, vec_load(means + j), vec_load(means + width + j), end - first);
+        }
+        row_store(floats(args->mean, 0), j, columns, vec_load(all + j));
+        row_store(floats(args->variance, 0), j, columns, vec_load(all + width + j) / (float)rows);
     }
-    for (int64_t j = 0; j < columns; j++) args->mean[j] = all[j], args->variance[j] = all[width + j] / (float)rows;
     tn_pool_give(&device->pool, memory);
     return TN_OK;
 }
@@ -78,7 +81,6 @@ static tn_block *take_terms(tn_device *device, const tn_batch_norm_args *args, i
      : !(activation)           ? work(__VA_ARGS__, true, 0)           \
                                : work(__VA_ARGS__, false, activation))
 
-INLINE bool is_fp32(tn_matrix matrix) { return !matrix.data || matrix.dtype == TN_F32; }
 INLINE tn_matrix known(tn_matrix matrix, bool fp32) { return fp32 ? floats(matrix.data, matrix.stride) : matrix; }
 
 INLINE void normalize_rows(const tn_batch_norm_args *args, const column_terms *terms, int64_t first, int64_t end,
@@ -147,10 +149,11 @@ INLINE void input_gradients(const tn_batch_norm_backward_args *args, const colum
 }
 
 // Of sums [chunks*2,columns].
-static void total_gradients(const tn_batch_norm_backward_args *args, column_terms *terms, tn_matrix sums,
-                            int64_t chunks) {
+static void total_gradients(tn_device *device, const tn_batch_norm_backward_args *args, column_terms *terms,
+                            tn_matrix sums, int64_t chunks) {
     const int64_t columns = args->forward.columns;
     const float share = args->own_moments ? 1 / (float)args->forward.rows : 0;
+#pragma omp parallel for num_threads(tn_cpu_threads(device, 2 * chunks * columns)) schedule(static)
     for (int64_t j = 0; j < columns; j += LANES) {
         vec of_weight = {0}, of_bias = {0};
         for (int64_t chunk = 0; chunk < chunks; chunk++) {
@@ -182,7 +185,7 @@ tn_status SIMD(batch_norm_backward)(tn_device *device, const tn_batch_norm_backw
         for (int64_t i = chunk_start(chunk, chunks, rows); i < end; i += GROUP)
             SPECIALIZED(sum_gradients, fp32, activation, args, terms, i, tn_min(i + GROUP, end), own);
     }
-    total_gradients(args, terms, sums, chunks);
+    total_gradients(device, args, terms, sums, chunks);
     const int64_t wanted = args->x_gradient.data ? rows : 0;
 #pragma omp parallel for num_threads(tn_cpu_threads(device, columns *wanted)) schedule(static)
     for (int64_t i = 0; i < wanted; i += GROUP)

@@ -37,8 +37,6 @@ INLINE void finish_as_asked(const operands *of, const tn_matmul_args *args) {
         finish_rows(of, args->activation, false);
 }
 
-INLINE bool is_fp32(tn_matrix matrix) { return !matrix.data || matrix.dtype == TN_F32; }
-
 void SIMD(finish)(const tn_matmul_args *args, tn_matrix sums, int64_t row, int64_t rows, int64_t column,
                   int64_t columns) {
     operands of = {at(args->out, row, column),

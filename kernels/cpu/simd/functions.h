@@ -7,19 +7,21 @@
 
 #include "kernels/cpu/simd/vector.h"
 
-// Exactly 0 below -87.7, so masked scores vanish. NaN stays NaN.
-INLINE vec vec_exp(vec x) {
-    x = vec_min(vec_all(88), vec_max(vec_all(-88), x));
-    // Adding 1.5 * 2^23 rounds to an integer, and leaves the biased exponent of 2^n in the low bits.
+#define LOG2E ((float)M_LOG2E)
+
+// 2^x. Exactly 0 below -126.5, so masked scores vanish. NaN stays NaN.
+INLINE vec vec_exp2(vec x) {
+    x = vec_min(vec_all(127), vec_max(vec_all(-127), x));
+    // Adding 1.5 * 2^23 rounds to an integer n, and leaves the biased exponent of 2^n in the low bits.
     const float shift = 0x1.8p23F + 127;
-    const vec shifted = x * (float)M_LOG2E + shift, n = shifted - shift;
-    const vec r = x - n * 0x1.62e4p-1F - n * (float)(M_LN2 - 0x1.62e4p-1);
-    const vec series =
-        1 + r * (1 + r * (0.5F + r * (1.0F / 6 + r * (1.0F / 24 + r * (1.0F / 120 + r * (1.0F / 720))))));
-    return series * (vec)((vec_bits)shifted << 23);
+    const vec shifted = x + shift, r = x - (shifted - shift), square = r * r;
+    // The minimax polynomial for |r| <= 1/2, within 1e-7. Its terms are paired to keep the chain of steps short.
+    const vec high = 0.00967151281F + r * 0.00132647272F, middle = 0.240222421F + r * 0.0555073374F;
+    return (1 + r * 0.693146978F + square * (middle + square * high)) * (vec)((vec_bits)shifted << 23);
 }
 
-INLINE vec vec_sigmoid(vec x) { return 1 / (1 + vec_exp(-x)); }
+INLINE vec vec_exp(vec x) { return vec_exp2(x * LOG2E); }
+INLINE vec vec_sigmoid(vec x) { return 1 / (1 + vec_exp2(x * -LOG2E)); }
 
 // Near 0 the sigmoid's form would lose its digits, so a series takes over.
 INLINE vec vec_tanh(vec x) {
@@ -31,7 +33,7 @@ INLINE vec vec_tanh(vec x) {
 
 // The standard normal distribution function, from Abramowitz and Stegun's 7.1.26; also gives the density.
 INLINE vec normal_distribution(vec x, vec *density) {
-    const vec magnitude = (vec)((vec_bits)x & 0x7fffffffU), bell = vec_exp(x * x * -0.5F);
+    const vec magnitude = (vec)((vec_bits)x & 0x7fffffffU), bell = vec_exp2(x * x * (-0.5F * LOG2E));
     const vec t = 1 / (1 + magnitude * (float)(0.3275911 * M_SQRT1_2));
     const vec series = 0.254829592F + t * (-0.284496736F + t * (1.421413741F + t * (-1.453152027F + t * 1.061405429F)));
     const vec tail = series * t * bell * 0.5F;
@@ -47,9 +49,9 @@ INLINE vec vec_activate(int32_t activation, vec x) {
     vec density;
     switch (activation) {
     case TN_GELU: return x * normal_distribution(x, &density);
-    case TN_GELU_TANH: return x / (1 + vec_exp(x * (-GELU_LINEAR - GELU_CUBIC * x * x)));
+    case TN_GELU_TANH: return x / (1 + vec_exp2(x * (-GELU_LINEAR * LOG2E - GELU_CUBIC * LOG2E * (x * x))));
     case TN_RELU: return vec_max(vec_all(0), x);
-    default: return x / (1 + vec_exp(-x));
+    default: return x / (1 + vec_exp2(x * -LOG2E));
     }
 }
 
@@ -58,8 +60,8 @@ INLINE vec vec_slope(int32_t activation, vec x) {
     switch (activation) {
     case TN_GELU: gate = normal_distribution(x, &density); return gate + x * density;
     case TN_GELU_TANH:
-        gate = vec_sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x));
-        return gate + gate * (1 - gate) * x * (GELU_LINEAR + 3 * GELU_CUBIC * x * x);
+        gate = 1 / (1 + vec_exp2(x * (-GELU_LINEAR * LOG2E - GELU_CUBIC * LOG2E * (x * x))));
+        return gate + gate * (1 - gate) * x * (GELU_LINEAR + 3 * GELU_CUBIC * (x * x));
     case TN_RELU: return vec_select(x > 0, vec_all(1), vec_all(0));
     default: gate = vec_sigmoid(x); return gate + gate * (1 - gate) * x;
     }

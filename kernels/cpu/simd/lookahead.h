@@ -7,7 +7,7 @@
 
 #include "kernels/cpu/simd/vector.h"
 
-enum { LINE_BYTES = 64, RUN_BYTES = 4 * LINE_BYTES, MOST_RUNS = 256 };
+enum { LINE_BYTES = 64, RUN_BYTES = 4 * LINE_BYTES, MOST_RUNS = 2048 };
 
 // A queue of addresses, each the start of a run. What finds no room in it is not fetched.
 typedef struct lookahead {

@@ -11,23 +11,24 @@ enum {
     BLOCK_ROWS = 1536,
     MOST_COLUMNS = 1024,
     NARROW_COLUMNS = 128 + PANEL,
-    SLICE_WORDS = LANES == 16 ? 384 : 256, // processors without AVX-512 mostly have a smaller L2
-    LEFT_ROWS = 48,                        // packed at a time
+    LEFT_ROWS = 48, // packed at a time
 };
 
 typedef struct blocking {
-    int64_t rows, columns, depth; // of a block and a slice
+    int64_t rows, columns, depth; // of the largest block, and of a slice
     int64_t down, across;         // blocks
 } blocking;
 
 // Cuts `size` into `parts` or fewer pieces that are nearly equal and a multiple of `unit`.
 static int64_t piece(int64_t size, int64_t parts, int64_t unit) { return tn_round_up(tn_divide_up(size, parts), unit); }
 
-// The slices depend on the shape alone, as the result's bits must. A narrow right operand has room for deeper ones.
-static int64_t slice_depth(const tn_matmul_args *args) {
+// The slices depend on the processor and the shape alone, as the result's bits must. They are about as deep as the
+// packed operand is wide, unless it is narrow and has room for deeper ones.
+static int64_t slice_depth(const tn_device *device, const tn_matmul_args *args) {
     const int64_t per_word = is_paired(args->a.dtype) ? 2 : 1;
+    const int64_t words = tn_round_up((int64_t)sqrt((double)((const tn_cpu *)device)->operand_bytes / 4), 128);
     const bool narrow = !args->transpose_a && args->n <= NARROW_COLUMNS;
-    return piece(args->k, tn_divide_up(args->k, (narrow ? 2 : 1) * per_word * SLICE_WORDS), per_word);
+    return piece(args->k, tn_divide_up(args->k, (narrow ? 2 : 1) * per_word * words), per_word);
 }
 
 // As many as keep a slice of the right operand within its share of L2. A shallow product thus gets whole rows of its
@@ -38,21 +39,25 @@ static int64_t most_columns(const tn_device *device, const tn_matmul_args *args,
     return tn_min(tn_max(columns, NARROW_COLUMNS), MOST_COLUMNS);
 }
 
-// The blocking under which the busiest thread has least to do. Packing an element costs about PACKING multiplications.
+// The blocking under which the busiest thread has least to do. The blocks come in waves of one for each thread, so it
+// tries those that just fill their last wave, or one more. Packing an element costs about PACKING multiplications.
 static blocking choose_blocking(const tn_device *device, const tn_matmul_args *args, int64_t threads) {
-    enum { PACKING = 12 };
-    const int64_t depth = slice_depth(args), least_down = tn_divide_up(args->m, BLOCK_ROWS);
+    enum { PACKING = 14 };
+    const int64_t depth = slice_depth(device, args), least_down = tn_divide_up(args->m, BLOCK_ROWS);
     const int64_t least_across = tn_divide_up(args->n, most_columns(device, args, depth));
+    const int64_t panels = tn_divide_up(args->n, PANEL),
+                  most_across = tn_min(least_across + tn_min(threads, 16), panels);
     blocking best = {0};
     int64_t best_cost = INT64_MAX;
-    for (int64_t across = least_across; across <= 4 * least_across; across += least_across)
-        for (int64_t down = least_down; down < least_down + threads; down++) {
-            blocking b = {piece(args->m, down, TILE_ROWS), piece(args->n, across, PANEL), .depth = depth};
-            b.down = tn_divide_up(args->m, b.rows);
-            b.across = tn_divide_up(args->n, b.columns);
-            const int64_t work = b.rows * b.columns + PACKING * (b.columns + b.rows * (args->transpose_a ? 2 : 1));
-            const int64_t cost = tn_divide_up(b.down * b.across, threads) * work;
-            if (cost < best_cost) best = b, best_cost = cost;
+    for (int64_t across = least_across; across <= most_across; across++)
+        for (int64_t spare = 0; spare < 2; spare++) {
+            const int64_t waves = tn_divide_up(across * least_down, threads) + spare;
+            const int64_t rows = piece(args->m, waves * threads / across, TILE_ROWS);
+            const int64_t columns = tn_min(tn_divide_up(waves * panels, across) * PANEL, waves * args->n);
+            const int64_t cost = rows * columns + PACKING * (columns + waves * rows * (args->transpose_a ? 2 : 1));
+            if (cost >= best_cost) continue;
+            best = (blocking){rows, piece(args->n, across, PANEL), depth, tn_divide_up(args->m, rows), across};
+            best_cost = cost;
         }
     return best;
 }
@@ -141,45 +146,59 @@ static tn_matrix right_slice(const block *b, float *memory) {
                                   : right_part(args, b->k, b->column);
 }
 
-// A product of one slice with no epilogue to speak of, as an adapter's are, goes from the registers to the output.
+// A product of one slice with no activation goes from the registers to the output, and the tiles add the rest.
 static bool is_direct(const block *b) {
     const tn_matmul_args *args = b->args;
-    const bool adds_in_place = args->addend.data == args->out.data && args->addend.stride == args->out.stride;
-    return b->depth == args->k && args->out.dtype == TN_F32 && b->columns % LANES == 0 && !args->bias.data &&
-           !args->activation && (!args->addend.data || adds_in_place);
+    return b->depth == args->k && !args->activation && b->columns % LANES == 0 && is_fp32(args->out) &&
+           is_fp32(args->bias) && is_fp32(args->addend);
+}
+
+// `sums` holds the strip's earlier slices.
+static void run_strip(const block *b, product *p, tn_matrix sums, int64_t row) {
+    const tn_matmul_args *args = b->args;
+    const bool direct = is_direct(b);
+    p->out = direct ? at(args->out, row, b->column) : sums;
+    p->term_count = 0;
+    if (b->k > 0) p->terms[p->term_count++] = sums;
+    if (direct && args->bias.data) p->terms[p->term_count++] = floats(at(args->bias, 0, b->column).data, 0);
+    if (direct && args->addend.data) p->terms[p->term_count++] = at(args->addend, row, b->column);
+    want_nothing(p->ahead);
+    want_output(p->ahead, b, sums, row, p->rows);
+    want_operands(p->ahead, b, row);
+    SIMD(multiply)(p);
+    if (!b->next_depth && !direct) SIMD(finish)(args, sums, row, p->rows, b->column, b->columns);
 }
 
 static void run_slice(const block *b, const blocking *blocks, progress *taken, float *memory) {
     const tn_matmul_args *args = b->args;
     const workspace space = lay_out(args, blocks);
-    const right_tiles right = SIMD(pack_right)(memory + space.right, right_slice(b, memory + space.converted), b->depth,
-                                               b->columns, args->transpose_b);
-    const tn_matrix all_sums = floats(memory + space.sums, blocks->columns);
-    const bool direct = is_direct(b);
+    const tn_matrix sums = floats(memory + space.sums, blocks->columns),
+                    right = right_slice(b, memory + space.converted);
     lookahead ahead;
+    tn_matrix terms[2];
+    product p = {.right = SIMD(pack_right)(memory + space.right, right, b->depth, b->columns, args->transpose_b),
+                 .columns = b->columns,
+                 .depth = b->depth,
+                 .terms = terms,
+                 .ahead = &ahead};
     for (int64_t first; (first = b->top + atomic_fetch_add(&taken->rows, LEFT_ROWS)) < b->bottom;) {
         const int64_t end = tn_min(first + LEFT_ROWS, b->bottom);
-        left_tiles left = SIMD(pack_left)(memory + space.left, left_part(args, first, b->k), end - first, b->depth,
-                                          args->transpose_a);
-        for (int64_t row = first; row < end; row += TILE_ROWS, left.data += left.strip_bytes) {
-            const int64_t rows = tn_min(TILE_ROWS, end - row);
-            const tn_matrix sums =
-                direct ? at(args->out, row, b->column) : at(all_sums, b->depth < args->k ? row - b->top : 0, 0);
-            want_nothing(&ahead);
-            want_output(&ahead, b, sums, row, rows);
-            want_operands(&ahead, b, row);
-            SIMD(multiply)
-            (sums, left, right, rows, b->columns, b->depth, b->k > 0 || (direct && args->addend.data), &ahead);
-            if (!b->next_depth && !direct) SIMD(finish)(args, sums, row, rows, b->column, b->columns);
+        p.left = SIMD(pack_left)(memory + space.left, left_part(args, first, b->k), end - first, b->depth,
+                                 args->transpose_a);
+        for (int64_t row = first; row < end; row += TILE_ROWS, p.left = left_at(p.left, TILE_ROWS)) {
+            p.rows = tn_min(TILE_ROWS, end - row);
+            run_strip(b, &p, at(sums, b->depth < args->k ? row - b->top : 0, 0), row);
         }
     }
 }
 
 static void run_block(const tn_matmul_args *args, const blocking *blocks, int64_t index, progress *taken,
                       float *memory) {
-    block b = {args, .top = index / blocks->across * blocks->rows, .column = index % blocks->across * blocks->columns};
+    const int64_t panels = tn_divide_up(args->n, PANEL), across = index % blocks->across;
+    block b = {args, .top = index / blocks->across * blocks->rows,
+               .column = chunk_start(across, blocks->across, panels) * PANEL};
     b.bottom = tn_min(b.top + blocks->rows, args->m);
-    b.columns = tn_min(blocks->columns, args->n - b.column);
+    b.columns = tn_min(chunk_start(across + 1, blocks->across, panels) * PANEL, args->n) - b.column;
     for (; b.k < args->k && b.top + taken->rows < b.bottom; b.k += b.depth) {
         b.depth = tn_min(blocks->depth, args->k - b.k);
         b.next_depth = tn_min(blocks->depth, args->k - b.k - b.depth);
@@ -222,11 +241,14 @@ static void finish_spans(const tn_matmul_args *args, tn_matrix products, int64_t
     SIMD(finish)(args, sums, row, 1, 0, args->n);
 }
 
+static bool is_large(const tn_matmul_args *args, int threads) {
+    return args->m * args->n / threads * args->k > 1 << 26;
+}
+
 // Blocks that a thread takes at a time. Many or large ones go to whichever is free, so that a slow core holds nobody
 // up. Others go in equal runs by rows, so that a thread mostly meets the rows that it wrote in the op before.
 static int64_t blocks_at_a_time(const tn_matmul_args *args, int64_t spans, int64_t count, int threads) {
-    const bool large = args->m * args->n / threads * args->k > 1 << 26;
-    return large || spans > threads ? 1 : tn_divide_up(spans * count, threads);
+    return is_large(args, threads) || spans > threads ? 1 : tn_divide_up(spans * count, threads);
 }
 
 tn_status SIMD(matmul)(tn_device *device, const tn_matmul_args *args) {
@@ -249,7 +271,9 @@ tn_status SIMD(matmul)(tn_device *device, const tn_matmul_args *args) {
 #pragma omp for schedule(dynamic, blocks_at_a_time(args, spans, count, threads)) nowait
         for (int64_t i = 0; i < spans * count; i++) {
             const tn_matmul_args span = span_of(args, products, i / count, spans);
-            run_block(&span, &blocks, i % count, &taken[i], own);
+            // From both ends, since a core that writes next to another's columns takes its cache lines away.
+            const int64_t index = !is_large(args, threads) || spans > 1 ? i : i % 2 ? count - 1 - i / 2 : i / 2;
+            run_block(&span, &blocks, index % count, &taken[index], own);
         }
         // Then it helps the others, where enough is left to be worth packing for.
         for (int64_t i = count - 1; i >= 0 && spans == 1 && blocks.depth >= args->k; i--)

@@ -33,7 +33,8 @@ INLINE tn_block *take_floats(tn_device *device, int64_t count) {
 }
 
 // Sums over rows are made in chunks that depend on the shape alone, so that any number of threads gives the same bits.
-INLINE int64_t row_chunks(int64_t rows) { return tn_min(tn_divide_up(rows, 64), 64); }
+enum { MOST_CHUNKS = 64 };
+INLINE int64_t row_chunks(int64_t rows) { return tn_min(tn_divide_up(rows, 16), MOST_CHUNKS); }
 INLINE int64_t chunk_start(int64_t chunk, int64_t chunks, int64_t rows) { return rows * chunk / chunks; }
 
 // An op on a list of tensors is one parallel region, in which the threads take pieces of so many elements in turn.

@@ -1,36 +1,48 @@
 #include "kernels/cpu/simd/simd.h"
 
-// Sums rows [first, end) into `out`, a few vectors of columns at a time so that the sums stay in registers.
-static void sum_range(tn_matrix out, tn_matrix x, int64_t first, int64_t end, int64_t columns, bool accumulate) {
-    enum { VECTORS = 8, GROUP = VECTORS * LANES };
-    int64_t column = 0;
-    for (; column + GROUP <= columns; column += GROUP) {
-        vec sums[VECTORS] = {{0}};
-        for (int64_t i = first; i < end; i++)
-            for (int64_t j = 0; j < VECTORS; j++) sums[j] += row_load(at(x, i, column), j * LANES, GROUP);
-        for (int64_t j = 0; j < VECTORS; j++) row_store_or_add(out, column + j * LANES, columns, sums[j], accumulate);
+enum { BAND_VECTORS = 8, BAND = BAND_VECTORS * LANES }; // columns whose sums stay in registers
+
+// Of x [rows,columns], at most a band wide.
+INLINE void sum_band(tn_matrix out, tn_matrix x, int64_t rows, int64_t columns, bool accumulate) {
+    if (!x.data || !out.data) __builtin_unreachable(); // which spares the loops a test
+    vec sums[BAND_VECTORS] = {{0}};
+    for (int64_t i = 0; i < rows; i++) {
+#pragma GCC unroll 8
+        for (int64_t j = 0; j < BAND_VECTORS; j++)
+            if (j * LANES < columns) sums[j] += row_load(at(x, i, 0), j * LANES, columns);
     }
-    for (; column < columns; column += LANES) {
-        vec sum = {0};
-        for (int64_t i = first; i < end; i++) sum += row_load(at(x, i, 0), column, columns);
-        row_store_or_add(out, column, columns, sum, accumulate);
-    }
+#pragma GCC unroll 8
+    for (int64_t j = 0; j < BAND_VECTORS; j++)
+        if (j * LANES < columns) row_store_or_add(out, j * LANES, columns, sums[j], accumulate);
+}
+
+// Each chunk of the rows gives one row of the output.
+static void sum_chunks(tn_device *device, const tn_sum_rows_args *args, int64_t chunks) {
+    const int64_t rows = args->rows, columns = args->columns;
+#pragma omp parallel for collapse(2) num_threads(tn_cpu_threads(device, columns *rows)) schedule(static)
+    for (int64_t chunk = 0; chunk < chunks; chunk++)
+        for (int64_t j = 0; j < columns; j += BAND) {
+            const int64_t first = chunk_start(chunk, chunks, rows),
+                          count = chunk_start(chunk + 1, chunks, rows) - first;
+            const tn_matrix out = at(args->out, chunk, j), x = at(args->x, first, j);
+            if (j + BAND <= columns && x.dtype == TN_F32) // as constants, which need no tests
+                sum_band(out, floats(x.data, x.stride), count, BAND, args->accumulate);
+            else
+                sum_band(out, x, count, tn_min(BAND, columns - j), args->accumulate);
+        }
 }
 
 tn_status SIMD(sum_rows)(tn_device *device, const tn_sum_rows_args *args) {
-    const int64_t rows = args->rows, columns = args->columns, chunks = row_chunks(rows);
-    if (chunks == 1) {
-        sum_range(args->out, args->x, 0, rows, columns, args->accumulate);
+    const int64_t chunks = row_chunks(args->rows);
+    if (args->rows <= MOST_CHUNKS) {
+        sum_chunks(device, args, 1);
         return TN_OK;
     }
-    tn_block *memory = take_floats(device, chunks * columns);
+    tn_block *memory = take_floats(device, chunks * args->columns);
     if (!memory) return TN_FAILED;
-    const tn_matrix partial = floats(memory->data, columns);
-#pragma omp parallel for num_threads(tn_cpu_threads(device, columns *rows)) schedule(static)
-    for (int64_t i = 0; i < chunks; i++)
-        sum_range(at(partial, i, 0), args->x, chunk_start(i, chunks, rows), chunk_start(i + 1, chunks, rows), columns,
-                  false);
-    sum_range(args->out, partial, 0, chunks, columns, args->accumulate);
+    const tn_matrix partial = floats(memory->data, args->columns);
+    sum_chunks(device, &(tn_sum_rows_args){partial, args->x, args->rows, args->columns, false}, chunks);
+    sum_chunks(device, &(tn_sum_rows_args){args->out, partial, chunks, args->columns, args->accumulate}, 1);
     tn_pool_give(&device->pool, memory);
     return TN_OK;
 }
@@ -53,7 +65,6 @@ static double reduce_range(tn_matrix x, int64_t first, int64_t end, bool squares
 }
 
 tn_status SIMD(reduce)(tn_device *device, const tn_reduce_args *args) {
-    enum { MOST_CHUNKS = 256 };
     const int64_t size = tn_round_up(tn_divide_up(args->count, MOST_CHUNKS), 4096);
     const int64_t chunks = tn_divide_up(args->count, size);
     double partial[MOST_CHUNKS], total = 0;

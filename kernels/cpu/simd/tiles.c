@@ -20,17 +20,21 @@ INLINE vec words_across(tn_matrix source, int64_t word, int64_t depth, int64_t c
     return (vec)(low | vec_widen(halves_load(values + source.stride, columns - column)) << 16);
 }
 
-// Into panels [words][width], from source [depth,columns]. Rows that lie far apart defeat the processor's own
-// prefetching.
-INLINE void pack_across(float *memory, int64_t width, tn_matrix source, int64_t depth, int64_t columns) {
+// Rows that lie far apart defeat the processor's own prefetching.
+INLINE void fetch_row(tn_matrix row, int64_t columns) {
+    for (int64_t j = 0; j < columns; j += row.dtype == TN_F32 ? 16 : 32) __builtin_prefetch(at(row, 0, j).data);
+}
+
+// Into panels [words][PANEL], from source [depth,columns].
+INLINE void pack_across(float *memory, tn_matrix source, int64_t depth, int64_t columns) {
     enum { ROWS_AHEAD = 16 };
     const bool paired = is_paired(source.dtype);
     const int64_t words = words_of(depth, paired), per_word = paired ? 2 : 1;
     for (int64_t word = 0; word < words; word++) {
         const tn_matrix later = at(source, tn_max(tn_min(word * per_word + ROWS_AHEAD, depth - per_word), 0), 0);
-        for (int64_t first = 0; first < columns; first += width) {
-            float *slots = memory + first * words + word * width;
-            for (int64_t j = 0; j < width && first + j < columns; j += LANES) {
+        for (int64_t first = 0; first < columns; first += PANEL) {
+            float *slots = memory + first * words + word * PANEL;
+            for (int64_t j = 0; j < PANEL && first + j < columns; j += LANES) {
                 for (int64_t i = 0; i < per_word; i++) __builtin_prefetch(at(later, i, first + j).data);
                 vec_store(slots + j, words_across(source, word, depth, first + j, columns, paired));
             }
@@ -38,17 +42,29 @@ INLINE void pack_across(float *memory, int64_t width, tn_matrix source, int64_t 
     }
 }
 
-// Into strips [words][TILE_ROWS], from source [depth,rows], so that a strip takes as few lines of L1 as it can. Each
-// store runs on into the next word, or into the gap after the strip.
-INLINE left_tiles pack_strips(float *memory, tn_matrix source, int64_t depth, int64_t rows) {
+// Some words of every strip. Each store runs on into the next word, or into the gap after the strip.
+INLINE void pack_words(float *slots, int64_t strip_floats, tn_matrix source, int64_t depth, int64_t rows, int64_t word,
+                       int count) {
     const bool paired = is_paired(source.dtype);
-    const int64_t words = words_of(depth, paired), strip_floats = words * TILE_ROWS + LANES;
-    for (int64_t word = 0; word < words; word++) {
-        float *slots = memory + word * TILE_ROWS;
-        for (int64_t first = 0; first < rows; first += TILE_ROWS, slots += strip_floats)
+    for (int64_t first = 0; first < rows; first += TILE_ROWS, slots += strip_floats)
+#pragma GCC unroll 4
+        for (int64_t w = word; w < word + count; w++)
             for (int64_t i = 0; i < TILE_ROWS && first + i < rows; i += LANES)
-                vec_store(slots + i, words_across(source, word, depth, first + i, rows, paired));
+                vec_store(slots + w * TILE_ROWS + i, words_across(source, w, depth, first + i, rows, paired));
+}
+
+// Into strips [words][TILE_ROWS], from source [depth,rows], so that a strip takes as few lines of L1 as it can.
+INLINE left_tiles pack_strips(float *memory, tn_matrix source, int64_t depth, int64_t rows) {
+    enum { WORDS = 4, ROWS_AHEAD = 8 }; // so that neighbouring stores share a line
+    const bool paired = is_paired(source.dtype);
+    const int64_t words = words_of(depth, paired), strip_floats = words * TILE_ROWS + LANES, per_word = paired ? 2 : 1;
+    int64_t word = 0;
+    for (; word + WORDS <= words; word += WORDS) {
+        for (int64_t i = word * per_word; i < (word + WORDS) * per_word; i++)
+            fetch_row(at(source, tn_min(i + ROWS_AHEAD, depth - 1), 0), rows);
+        pack_words(memory, strip_floats, source, depth, rows, word, WORDS);
     }
+    for (; word < words; word++) pack_words(memory, strip_floats, source, depth, rows, word, 1);
     return (left_tiles){(char *)memory, 4, 4L * TILE_ROWS, 4 * strip_floats};
 }
 
@@ -86,7 +102,7 @@ INLINE void pack_transposing(float *slots, tn_matrix source, int64_t count, int6
 INLINE right_tiles pack_panels(float *memory, tn_matrix source, int64_t depth, int64_t columns, bool transposed) {
     const bool paired = is_paired(source.dtype);
     const int64_t words = words_of(depth, paired);
-    if (!transposed) pack_across(memory, PANEL, source, depth, columns);
+    if (!transposed) pack_across(memory, source, depth, columns);
     for (int64_t column = 0; transposed && column < columns; column += LANES)
         pack_transposing(memory + column / PANEL * PANEL * words + column % PANEL, at(source, column, 0),
                          columns - column, depth, paired);
@@ -118,17 +134,21 @@ INLINE void add_word(tile_sums sums, left_tiles left, const float *panel, int ro
 
 enum { PACE = 128 / LANES }; // words for each run that is fetched: about what one core can draw from memory
 
-// The micro-kernel. The last three arguments are constants wherever it is inlined, so the sums stay in registers.
-INLINE void tile(float *out, int64_t stride, left_tiles left, const float *panel, int64_t words, bool accumulate,
-                 lookahead *ahead, int rows, int vectors, bool paired) {
+// The micro-kernel, for the tile at a row and a column. The last three arguments are constants wherever it is inlined,
+// so the sums stay in registers.
+INLINE void tile(const product *p, int64_t row, int64_t column, left_tiles left, const float *panel, int64_t words,
+                 int rows, int vectors, bool paired) {
     tile_sums sums;
+    float *out = (float *)p->out.data + row * p->out.stride + column;
+    const int64_t stride = p->out.stride;
 #pragma GCC unroll 6
-    for (int64_t i = 0; i < rows; i++)
+    for (int64_t i = 0; i < rows; i++) {
+        __builtin_prefetch(out + i * stride, 1);
 #pragma GCC unroll 4
         for (int64_t j = 0; j < vectors; j++) sums[i][j] = vec_all(0);
-#pragma GCC unroll 6
-    for (int64_t i = 0; i < rows; i++) __builtin_prefetch(out + i * stride, 1);
+    }
     const float *end = panel + words * PANEL;
+    lookahead *ahead = p->ahead;
     const char **run = ahead->runs + ahead->first, **last = run + tn_min(ahead->end - ahead->first, words / PACE);
     ahead->first = last - ahead->runs;
     for (; run < last; run++) {
@@ -138,53 +158,57 @@ INLINE void tile(float *out, int64_t stride, left_tiles left, const float *panel
              panel += PANEL, left.data += left.word_bytes)
             add_word(sums, left, panel, rows, vectors, paired);
     }
+#pragma GCC unroll 2
     for (; panel < end; panel += PANEL, left.data += left.word_bytes)
         add_word(sums, left, panel, rows, vectors, paired);
+    for (const tn_matrix *term = p->terms; term < p->terms + p->term_count; term++) {
+        const float *from = (float *)term->data + row * term->stride + column;
 #pragma GCC unroll 6
-    for (int64_t i = 0; i < rows; i++)
+        for (int64_t i = 0; i < rows; i++, from += term->stride)
 #pragma GCC unroll 4
-        for (int64_t j = 0; j < vectors; j++) {
-            float *to = out + i * stride + j * LANES;
-            vec_store(to, accumulate ? sums[i][j] + vec_load(to) : sums[i][j]);
-        }
+            for (int64_t j = 0; j < vectors; j++) sums[i][j] += vec_load(from + j * LANES);
+    }
+#pragma GCC unroll 6
+    for (int64_t i = 0; i < rows; i++, out += stride)
+#pragma GCC unroll 4
+        for (int64_t j = 0; j < vectors; j++) vec_store(out + j * LANES, sums[i][j]);
 }
 
 // `rows` rows of the product, across all panels.
-INLINE void strip(float *out, int64_t stride, left_tiles left, right_tiles right, int64_t columns, int64_t words,
-                  bool accumulate, lookahead *ahead, int rows, bool paired) {
-    for (; columns > 0; columns -= PANEL, out += PANEL, right.data += right.panel_floats) {
-        const int64_t vectors = tn_divide_up(columns, LANES);
-        if (vectors >= PANEL_VECTORS)
-            tile(out, stride, left, right.data, words, accumulate, ahead, rows, PANEL_VECTORS, paired);
-        else if (vectors == 1)
-            tile(out, stride, left, right.data, words, accumulate, ahead, rows, 1, paired);
-        else if (PANEL_VECTORS > 2 && vectors == 2)
-            tile(out, stride, left, right.data, words, accumulate, ahead, rows, 2, paired);
+INLINE void strip(const product *p, int64_t row, left_tiles left, int64_t words, int rows, bool paired) {
+    const float *panel = p->right.data;
+    for (int64_t column = 0; column < p->columns; column += PANEL, panel += p->right.panel_floats) {
+        const int64_t rest = p->columns - column;
+        if (rest > PANEL - LANES)
+            tile(p, row, column, left, panel, words, rows, PANEL_VECTORS, paired);
+        else if (rest <= LANES)
+            tile(p, row, column, left, panel, words, rows, 1, paired);
+        else if (PANEL_VECTORS > 2 && rest <= 2L * LANES)
+            tile(p, row, column, left, panel, words, rows, 2, paired);
         else if (PANEL_VECTORS > 3)
-            tile(out, stride, left, right.data, words, accumulate, ahead, rows, PANEL_VECTORS - 1, paired);
+            tile(p, row, column, left, panel, words, rows, PANEL_VECTORS - 1, paired);
     }
 }
 
-INLINE void strips(float *out, int64_t stride, left_tiles left, right_tiles right, int64_t rows, int64_t columns,
-                   int64_t words, bool accumulate, lookahead *ahead, bool paired) {
-    while (rows > 0) {
-        const int64_t height = rows >= TILE_ROWS ? TILE_ROWS : rows >= 4 ? 4 : tn_min(rows, 2);
+INLINE void strips(const product *p, bool paired) {
+    const int64_t words = words_of(p->depth, paired);
+    left_tiles left = p->left;
+    for (int64_t row = 0, height; row < p->rows; row += height) {
+        const int64_t rest = p->rows - row;
+        height = rest >= TILE_ROWS ? TILE_ROWS : rest >= 4 ? 4 : tn_min(rest, 2);
         switch (height) {
-        case TILE_ROWS: strip(out, stride, left, right, columns, words, accumulate, ahead, TILE_ROWS, paired); break;
-        case 4: strip(out, stride, left, right, columns, words, accumulate, ahead, 4, paired); break;
-        case 2: strip(out, stride, left, right, columns, words, accumulate, ahead, 2, paired); break;
-        default: strip(out, stride, left, right, columns, words, accumulate, ahead, 1, paired); break;
+        case TILE_ROWS: strip(p, row, left, words, TILE_ROWS, paired); break;
+        case 4: strip(p, row, left, words, 4, paired); break;
+        case 2: strip(p, row, left, words, 2, paired); break;
+        default: strip(p, row, left, words, 1, paired); break;
         }
-        rows -= height;
-        out += height * stride;
         left.data += height == TILE_ROWS ? left.strip_bytes : height * left.row_bytes;
     }
 }
 
-void SIMD(multiply)(tn_matrix sums, left_tiles left, right_tiles right, int64_t rows, int64_t columns, int64_t depth,
-                    bool accumulate, lookahead *ahead) {
-    if (HAS_BF16_DOT && right.paired)
-        strips(sums.data, sums.stride, left, right, rows, columns, words_of(depth, true), accumulate, ahead, true);
+void SIMD(multiply)(const product *p) {
+    if (HAS_BF16_DOT && p->right.paired)
+        strips(p, true);
     else
-        strips(sums.data, sums.stride, left, right, rows, columns, depth, accumulate, ahead, false);
+        strips(p, false);
 }

@@ -25,6 +25,12 @@ INLINE left_tiles left_in_place(const void *data, int64_t row_bytes, int64_t wor
     return (left_tiles){data, row_bytes, word_bytes, TILE_ROWS * row_bytes};
 }
 
+// The part from a row on, which is a multiple of TILE_ROWS.
+INLINE left_tiles left_at(left_tiles left, int64_t row) {
+    left.data += row / TILE_ROWS * left.strip_bytes;
+    return left;
+}
+
 // The right operand, as panels [words][PANEL] that are zero past the last column's vector.
 typedef struct right_tiles {
     const float *data;
@@ -48,9 +54,19 @@ INLINE right_tiles right_at(right_tiles right, int64_t word, int64_t column) {
 left_tiles SIMD(pack_left)(float *memory, tn_matrix source, int64_t rows, int64_t depth, bool transposed);
 // Of source [depth,columns], or [columns,depth] if transposed.
 right_tiles SIMD(pack_right)(float *memory, tn_matrix source, int64_t depth, int64_t columns, bool transposed);
-// sums [rows,columns] = or += left x right. Rows of `sums` have room for whole vectors. Meanwhile it
-// fetches from the head of `ahead`.
-void SIMD(multiply)(tn_matrix sums, left_tiles left, right_tiles right, int64_t rows, int64_t columns, int64_t depth,
-                    bool accumulate, lookahead *ahead);
+
+// out [rows,columns] = left x right + each of the terms in turn. The output and the terms are fp32, and their rows have
+// room for whole vectors. A term may be the output.
+typedef struct product {
+    tn_matrix out;
+    left_tiles left;
+    right_tiles right;
+    int64_t rows, columns, depth;
+    tn_matrix *terms;
+    int64_t term_count;
+    lookahead *ahead; // from whose head it fetches meanwhile
+} product;
+
+void SIMD(multiply)(const product *p);
 
 #endif

@@ -19,8 +19,8 @@
 #elif defined(__AVX2__)
 #include <immintrin.h>
 #define LANES 8
-#define ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
-#define ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
+#define ZIP_LOW 0, 8, 1, 9, 4, 12, 5, 13 // within each half, which is all that one instruction can do
+#define ZIP_HIGH 2, 10, 3, 11, 6, 14, 7, 15
 #define LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7
 #else
 #define LANES 4
@@ -98,25 +98,43 @@ INLINE vec vec_sqrt(vec x) {
     return x;
 }
 
-// Each round pairs lanes that are half a vector apart, which leaves the result in every lane.
+INLINE vec vec_swapped(vec x, int apart) {
+#if LANES == 8
+    return apart == 4   ? __builtin_shufflevector(x, x, 4, 5, 6, 7, 0, 1, 2, 3)
+           : apart == 2 ? __builtin_shufflevector(x, x, 2, 3, 0, 1, 6, 7, 4, 5)
+                        : __builtin_shufflevector(x, x, 1, 0, 3, 2, 5, 4, 7, 6);
+#else
+    return apart == 2 ? __builtin_shufflevector(x, x, 2, 3, 0, 1) : __builtin_shufflevector(x, x, 1, 0, 3, 2);
+#endif
+}
+
+// Each round pairs lanes that are half as far apart as in the last.
 INLINE float vec_sum(vec x) {
-    for (int n = 1; n < LANES; n *= 2)
-        x = __builtin_shufflevector(x, x, ZIP_LOW) + __builtin_shufflevector(x, x, ZIP_HIGH);
+#pragma GCC unroll 3
+    for (int apart = LANES / 2; apart > 0; apart /= 2) x += vec_swapped(x, apart);
     return x[0];
 }
 
 INLINE float vec_largest(vec x) {
-    for (int n = 1; n < LANES; n *= 2)
-        x = vec_max(__builtin_shufflevector(x, x, ZIP_LOW), __builtin_shufflevector(x, x, ZIP_HIGH));
+#pragma GCC unroll 3
+    for (int apart = LANES / 2; apart > 0; apart /= 2) x = vec_max(x, vec_swapped(x, apart));
     return x[0];
 }
 #endif
 
+#if defined(__AVX2__)
+INLINE __m256i first_lanes(int64_t count) { return (__m256i)(vec_lanes() < (int32_t)count); }
+INLINE vec vec_load_some(const void *at, int64_t count) { return _mm256_maskload_ps(at, first_lanes(count)); }
+INLINE void vec_store_some(void *at, vec x, int64_t count) { _mm256_maskstore_ps(at, first_lanes(count), x); }
+#else
 INLINE vec vec_load_some(const void *at, int64_t count) {
     vec x = {0};
     memcpy(&x, at, (size_t)count * 4);
     return x;
 }
+
+INLINE void vec_store_some(void *at, vec x, int64_t count) { memcpy(at, &x, (size_t)count * 4); }
+#endif
 
 INLINE vec_halves halves_load_some(const void *at, int64_t count) {
     vec_halves x = {0};
@@ -124,7 +142,6 @@ INLINE vec_halves halves_load_some(const void *at, int64_t count) {
     return x;
 }
 
-INLINE void vec_store_some(void *at, vec x, int64_t count) { memcpy(at, &x, (size_t)count * 4); }
 INLINE void halves_store_some(void *at, vec_halves x, int64_t count) { memcpy(at, &x, (size_t)count * 2); }
 #endif
 
@@ -247,6 +264,9 @@ INLINE void row_store_or_add(tn_matrix row, int64_t column, int64_t end, vec x, 
 
 INLINE tn_matrix floats(const float *data, int64_t stride) { return (tn_matrix){(float *)data, TN_F32, stride}; }
 
+// Or absent.
+INLINE bool is_fp32(tn_matrix matrix) { return !matrix.data || matrix.dtype == TN_F32; }
+
 // tn_matrix_at for the types that these kernels take.
 INLINE tn_matrix at(tn_matrix matrix, int64_t row, int64_t column) {
     const int64_t bytes = (row * matrix.stride + column) * (matrix.dtype == TN_F32 ? 4 : 2);
@@ -254,18 +274,34 @@ INLINE tn_matrix at(tn_matrix matrix, int64_t row, int64_t column) {
     return matrix;
 }
 
-INLINE void vec_transpose(vec rows[LANES]) {
+// `size` rows become the columns of each run of as many lanes.
+INLINE void zip_rows(vec *rows, int size) {
 #pragma GCC unroll 4
-    for (int n = 1; n < LANES; n *= 2) {
+    for (int n = 1; n < size; n *= 2) {
         vec zipped[LANES];
 #pragma GCC unroll 8
-        for (int64_t i = 0; i < LANES / 2; i++) {
-            zipped[2 * i] = __builtin_shufflevector(rows[i], rows[i + LANES / 2], ZIP_LOW);
-            zipped[2 * i + 1] = __builtin_shufflevector(rows[i], rows[i + LANES / 2], ZIP_HIGH);
+        for (int64_t i = 0; i < size / 2; i++) {
+            zipped[2 * i] = __builtin_shufflevector(rows[i], rows[i + size / 2], ZIP_LOW);
+            zipped[2 * i + 1] = __builtin_shufflevector(rows[i], rows[i + size / 2], ZIP_HIGH);
         }
 #pragma GCC unroll 16
-        for (int i = 0; i < LANES; i++) rows[i] = zipped[i];
+        for (int i = 0; i < size; i++) rows[i] = zipped[i];
     }
+}
+
+INLINE void vec_transpose(vec rows[LANES]) {
+#if LANES == 8
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; i++) {
+        const vec upper = rows[i], lower = rows[i + 4];
+        rows[i] = __builtin_shufflevector(upper, lower, 0, 1, 2, 3, 8, 9, 10, 11);
+        rows[i + 4] = __builtin_shufflevector(upper, lower, 4, 5, 6, 7, 12, 13, 14, 15);
+    }
+    zip_rows(rows, 4);
+    zip_rows(rows + 4, 4);
+#else
+    zip_rows(rows, LANES);
+#endif
 }
 
 #endif

@@ -5,6 +5,8 @@
 
 INLINE tn_matrix as_type(tn_matrix matrix, tn_dtype dtype) { return (tn_matrix){matrix.data, dtype, matrix.stride}; }
 
+enum { PIECE = 8 }; // windows or pixels of a line, since a band has too few lines to share out
+
 static int band_threads(tn_device *device, const tn_unfold_args *args) {
     return tn_cpu_threads(device, args->lines * args->windows.across.count * args->band.stride);
 }
@@ -16,14 +18,14 @@ INLINE void copy_run(tn_matrix to, tn_matrix line, int64_t start, int64_t first,
     for (int64_t j = end; j < length; j += LANES) row_store(to, j, length, (vec){0});
 }
 
-INLINE void unfold_line(const tn_unfold_args *args, tn_matrix band, tn_matrix images, int64_t line) {
+INLINE void unfold_piece(const tn_unfold_args *args, tn_matrix band, tn_matrix images, int64_t line, int64_t left) {
     if (!band.data || !images.data) __builtin_unreachable(); // which spares the loops a test
     const tn_slide down = args->windows.down, across = args->windows.across;
     const int64_t channels = args->windows.channels, run = across.size * channels;
     const int64_t top = tn_window_start(down, line % down.count);
     images = at(images, line / down.count * down.length, 0);
     band = at(band, (line - args->first_line) * across.count, 0);
-    for (int64_t window = 0; window < across.count; window++) {
+    for (int64_t window = left; window < tn_min(left + PIECE, across.count); window++) {
         const int64_t start = tn_window_start(across, window) * channels, first = tn_min(tn_max(-start, 0), run);
         const int64_t end = tn_max(tn_min(across.length * channels - start, run), first);
         for (int64_t y = top; y < top + down.size; y++) {
@@ -39,23 +41,24 @@ tn_status SIMD(convolution)(tn_device *device, const tn_convolution_args *args) 
 }
 
 tn_status SIMD(unfold)(tn_device *device, const tn_unfold_args *args) {
-#pragma omp parallel for num_threads(band_threads(device, args)) schedule(static)
+#pragma omp parallel for collapse(2) num_threads(band_threads(device, args)) schedule(static)
     for (int64_t line = args->first_line; line < args->first_line + args->lines; line++)
-        if (args->band.dtype == TN_F32 && args->images.dtype == TN_F32) // as constants, which need no tests
-            unfold_line(args, as_type(args->band, TN_F32), as_type(args->images, TN_F32), line);
-        else
-            unfold_line(args, args->band, args->images, line);
+        for (int64_t x = 0; x < args->windows.across.count; x += PIECE)
+            if (args->band.dtype == TN_F32 && args->images.dtype == TN_F32) // as constants, which need no tests
+                unfold_piece(args, as_type(args->band, TN_F32), as_type(args->images, TN_F32), line, x);
+            else
+                unfold_piece(args, args->band, args->images, line, x);
     return TN_OK;
 }
 
-INLINE void fold_line(const tn_fold_args *args, tn_matrix band, tn_matrix images, int64_t line) {
+INLINE void fold_piece(const tn_fold_args *args, tn_matrix band, tn_matrix images, int64_t line, int64_t first) {
     if (!band.data || !images.data) __builtin_unreachable(); // which spares the loops a test
     const tn_slide down = args->windows.down, across = args->windows.across;
     const int64_t channels = args->windows.channels, y = line % down.length;
     const int64_t above = line / down.length * down.count - args->first_line; // the image's first line, in the band
     const int64_t top = tn_max(tn_first_window_over(down, y), -above),
                   bottom = tn_min(tn_end_window_over(down, y), args->lines - above);
-    for (int64_t x = 0; x < across.length && top < bottom; x++) {
+    for (int64_t x = first; x < tn_min(first + PIECE, across.length) && top < bottom; x++) {
         const int64_t left = tn_first_window_over(across, x), right = tn_end_window_over(across, x);
         const tn_matrix pixel = at(images, line, x * channels);
         for (int64_t c = 0; c < channels && left < right; c += LANES) {
@@ -73,12 +76,13 @@ INLINE void fold_line(const tn_fold_args *args, tn_matrix band, tn_matrix images
 tn_status SIMD(fold)(tn_device *device, const tn_fold_args *args) {
     int64_t first, end;
     tn_lines_under(args, &first, &end);
-#pragma omp parallel for num_threads(band_threads(device, args)) schedule(static)
+#pragma omp parallel for collapse(2) num_threads(band_threads(device, args)) schedule(static)
     for (int64_t line = first; line < end; line++)
-        if (args->band.dtype == TN_F32 && args->images.dtype == TN_F32)
-            fold_line(args, as_type(args->band, TN_F32), as_type(args->images, TN_F32), line);
-        else
-            fold_line(args, args->band, args->images, line);
+        for (int64_t x = 0; x < args->windows.across.length; x += PIECE)
+            if (args->band.dtype == TN_F32 && args->images.dtype == TN_F32)
+                fold_piece(args, as_type(args->band, TN_F32), as_type(args->images, TN_F32), line, x);
+            else
+                fold_piece(args, args->band, args->images, line, x);
     return TN_OK;
 }
 
