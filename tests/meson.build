@@ -4,6 +4,12 @@ executable('localized', 'programs/localized.c', link_with: libtenter, dependenci
 # tools/check-arm builds this for Arm.
 executable('check-kernels', 'programs/check_kernels.c', dependencies: [kernels, test_headers])
 executable('time-products', 'programs/time_products.c', dependencies: [kernels, test_headers])
+shared_library(
+    'many-cores',
+    'programs/many_cores.c',
+    c_args: '-Wno-missing-prototypes', # libgomp has no header for what the compiler calls
+    dependencies: [base, test_headers, dependency('dl')],
+)
 if has_cuda and add_languages('cpp', native: false, required: false)
     subdir('emulator')
     if has_cudnn # built outside emulator/, where the module's mock would come first on its run path

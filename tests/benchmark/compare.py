@@ -11,6 +11,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
+from benchmark.cores import count_cores
 from benchmark.generating import compare_generating
 from benchmark.plugins import time_plugins, time_python
 from benchmark.preferences import compare_dpo
@@ -23,7 +24,7 @@ from benchmark.workloads import NEARBY, USUAL, WORKLOADS
 from support.tenter import Workspace
 
 OTHERS = ["nearby", "scaling", "plugins", "python", "ranks", "zero", "save", "tokenize", "corpus", "generate", "dpo"]
-OTHERS += ["products"]
+OTHERS += ["products", "cores"]
 COLUMNS = ["workload", "Tenter, ms", "eager, ms", "compiled, ms", "speed-up", "peak, GFLOP/s", "of peak"]
 COLUMNS += ["Tenter, MiB", "eager, MiB", "memory"]
 
@@ -90,7 +91,9 @@ def main():
     steps += NEARBY if "nearby" in options.workloads else []
     with tempfile.TemporaryDirectory() as folder:
         work = Workspace(folder)
-        if steps:
+        if "cores" in options.workloads:  # of the workloads that are named with it, in place of their times
+            count_cores(work, options, steps or USUAL)
+        elif steps:
             print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|", flush=True)
             for name in steps:
                 print(compare(work, name, options), flush=True)

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 
-from benchmark.sides import KEEP_MEMORY, ONLY_AVX2, measure
+from benchmark.sides import HELD_TO, KEEP_MEMORY, measure
 from support.tenter import BUILD
 
 # Tokens, inputs and outputs. A head runs on some of the tokens at a time.
@@ -36,7 +36,7 @@ def rates_on(device):
 
 
 def compare_products(options):
-    environment = KEEP_MEMORY | (ONLY_AVX2 if options.device == "cpu:avx2" else {})
+    environment = KEEP_MEMORY | HELD_TO.get(options.device, {})
     sides = [
         lambda: rates_on(options.device),
         lambda: rates_on("cpu:onednn"),

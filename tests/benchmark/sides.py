@@ -15,7 +15,11 @@ from support.tenter import HOST, Run
 
 # Without these, glibc hands PyTorch's large tensors back to the system every step, which can double its time.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
-ONLY_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+# What holds PyTorch's own kernels, oneDNN and MKL to a device's instruction set.
+HELD_TO = {
+    device: dict(zip(("ATEN_CPU_CAPABILITY", "ONEDNN_MAX_CPU_ISA", "MKL_ENABLE_INSTRUCTIONS"), names, strict=True))
+    for device, names in {"cpu:avx2": ("avx2", "AVX2", "AVX2"), "cpu:generic": ("default", "SSE41", "SSE4_2")}.items()
+}
 
 
 def measure(command, extra_environment):
@@ -91,8 +95,7 @@ def time_pytorch(name, dataset, options, mode, environment, launcher=()):
         options.dtype,
         mode,
     ]
-    if options.device == "cpu:avx2":
-        environment = environment | ONLY_AVX2
+    environment = environment | HELD_TO.get(options.device, {})
     printed, _, memory = measure([*command, options.device if on_gpu(options) else "cpu"], environment)
     result = json.loads(printed.splitlines()[-1])
     return result["seconds"], result["gpu_mib"] or memory

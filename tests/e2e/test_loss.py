@@ -7,6 +7,7 @@ import pytest
 
 from support.compare import assert_same_run, assert_same_weights, log_softmax
 from support.samples import GPT2, LLAMA, VIT, ids, image_run, ragged, text_run
+from support.tenter import BUILD
 
 DROPOUT = {
     text_run: GPT2 | {"resid_pdrop": 0.2, "embd_pdrop": 0.2, "attn_pdrop": 0.2},
@@ -54,6 +55,17 @@ def test_a_run_repeats_bit_for_bit_on_any_number_of_threads_and_differs_by_seed(
     one, three = (work.train(settings, env={"OMP_NUM_THREADS": threads}) for threads in "13")
     assert_same_run(one, three, tolerance=0)
     assert work.train(settings | {"seed": 1}).column("loss")[0] != one.column("loss")[0]
+
+
+@pytest.mark.once
+def test_a_run_is_the_same_on_the_benchmarks_mock_of_64_cores(work):
+    tokens = ids(4, 200)
+    model = GPT2 | {"n_embd": 200, "n_positions": 200}
+    settings = text_run(work, {"input_ids": tokens, "labels": tokens}, model=model, batch_size=4, max_steps=2)
+    log = work.path("-regions")
+    many = work.train(settings, env={"LD_PRELOAD": str(BUILD / "tests/libmany-cores.so"), "REGIONS": str(log)})
+    assert_same_run(work.train(settings, env={"OMP_NUM_THREADS": "1"}), many, tolerance=0)
+    assert np.loadtxt(log)[:, 1].max() == 64
 
 
 @pytest.mark.parametrize("window", [None, 90])
