@@ -95,6 +95,8 @@ static float *log_sum_exp_of(const tile *t) {
     return t->args->log_sum_exp + (t->sample * t->args->heads + t->head) * t->args->length + t->query;
 }
 
+INLINE float *row_of(tn_matrix matrix, int64_t i) { return (float *)matrix.data + i * matrix.stride; }
+
 // Weights take the place of their scores, in the type that the next product wants.
 INLINE tn_matrix in_place_of(const tile *t, tn_matrix scores) {
     return is_paired(t->args->q.dtype) ? (tn_matrix){scores.data, TN_BF16, 2 * scores.stride} : scores;
@@ -112,7 +114,7 @@ INLINE void multiply(const tile *t, tn_matrix out, left_tiles left, right_tiles 
 
 INLINE void copy_rows(tn_matrix out, tn_matrix sums, int64_t rows, int64_t columns, const float *factors) {
     for (int64_t i = 0; i < rows; i++) {
-        const float factor = factors ? factors[i] : 1, *row = (const float *)sums.data + i * sums.stride;
+        const float factor = factors ? factors[i] : 1, *row = row_of(sums, i);
         for (int64_t j = 0; j < columns; j += LANES) row_store(at(out, i, 0), j, columns, vec_load(row + j) * factor);
     }
 }
@@ -182,7 +184,7 @@ static void softmax_band(const tile *t, tn_matrix scores, running so_far) {
     const int64_t keys = t->keys;
     float tops[BAND];
     for (int64_t i = 0; i < t->queries; i++) {
-        float *row = at(scores, i, 0).data;
+        float *row = row_of(scores, i);
         vec slopes;
         for (int64_t j = 0; j < keys && !is_plain(args); j += LANES)
             vec_store(row + j, adjusted(t, vec_load(row + j), j, &slopes));
@@ -190,7 +192,7 @@ static void softmax_band(const tile *t, tn_matrix scores, running so_far) {
         tops[i] = largest_of(row, keys, so_far.largest[i]);
     }
     for (int64_t i = 0; i < t->queries; i++) {
-        const float *row = at(scores, i, 0).data, top = tops[i];
+        const float *row = row_of(scores, i), top = tops[i];
         mask_row mask = mask_row_at(&args->dropout, t->sample, t->head, t->query + i);
         mask.scale = 1; // applied to the sums instead, so that the largest weight is exact in bf16
         const tn_matrix weights = at(in_place_of(t, scores), i, 0);
@@ -202,7 +204,7 @@ static void softmax_band(const tile *t, tn_matrix scores, running so_far) {
         }
         if (t->key > t->first_key && top > so_far.largest[i]) {
             const vec fade = vec_exp2(vec_all((so_far.largest[i] - top) * scale));
-            float *sums = at(so_far.sums, i, 0).data;
+            float *sums = row_of(so_far.sums, i);
             so_far.totals[i] *= fade[0];
             for (int64_t j = 0; j < so_far.sums.stride; j += LANES) vec_store(sums + j, vec_load(sums + j) * fade);
         }
@@ -261,7 +263,7 @@ INLINE void backward_rows(const tile *t, int64_t tile_keys, tn_matrix scores, tn
     const float *log_sum_exp = log_sum_exp_of(t), scale = args->scale;
     const int64_t keys = t->keys;
     for (int64_t i = 0; i < t->queries; i++) {
-        float *row = at(scores, i, 0).data, *of_weights = at(gradients, i, 0).data;
+        float *row = row_of(scores, i), *of_weights = row_of(gradients, i);
         const tn_matrix weights = at(in_place_of(t, scores), i, 0), of_scores = at(in_place_of(t, gradients), i, 0);
         const mask_row mask = mask_row_at(&args->dropout, t->sample, t->head, t->query + i);
         const float shift = log_sum_exp[i], mean = expected[i];

@@ -319,13 +319,16 @@ tn_status SIMD(grouped_matmul)(tn_device *device, const tn_grouped_matmul_args *
     const int threads = tn_cpu_threads(device, args->count * args->products->n * args->products->m);
     member *members = tn_allocate(device->error, args->count, sizeof *members);
     tn_status status = members ? TN_OK : TN_FAILED;
-    int64_t count = 0, end = 0;
+    int64_t count = 0, end = 0, work = 1;
+    for (const tn_matmul_args *it = args->products; it < args->products + args->count; it++)
+        work += it->m * it->n * it->k;
     for (const tn_matmul_args *it = args->products; it < args->products + args->count && status == TN_OK; it++) {
         if (has_few_rows(it)) {
             status = SIMD(multiply_few_rows)(device, it);
             continue;
         }
-        const blocking blocks = choose_blocking(device, it, tn_divide_up(threads, args->count));
+        // The products' sizes differ, so no block is to be more than half of a thread's share.
+        const blocking blocks = choose_blocking(device, it, 2L * threads * it->m * it->n * it->k / work + 1);
         members[count++] = (member){it, blocks, end += blocks.down * blocks.across};
     }
     if (status == TN_OK && count) status = run_members(device, members, count, threads);
