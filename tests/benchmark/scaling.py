@@ -51,7 +51,7 @@ def time_scaling(work, options):
 
     short = replace(sized(CHAR, n_positions=10240), batch=2, length=1024, warm_up=1, steps=3)
     changes = {
-        "`gpt2`, 1 thread against 2": (of(GPT2, threads=2), of(GPT2, threads=1), "1.8 x the time"),
+        "`gpt2`, 1 thread against 2": (of(GPT2, threads=2), of(GPT2, threads=1), "1.9 x the time"),
         "`char`, 10 x the layers": (of(CHAR), of(sized(CHAR, n_layer=40)), "10 x"),
         "`char`, 10 x the batch": (of(CHAR), of(replace(CHAR, batch=120)), "10 x"),
         "`char`, 10 x the data": (of(CHAR, batches=100), of(CHAR, batches=1000), "1 x the time"),
