@@ -18,7 +18,12 @@ static int64_t disarm(char *to, const char *text, int64_t bytes, const char *spa
     return count;
 }
 
+static _Thread_local bool muted;
+
+void tn_mute(bool mute) { muted = mute; }
+
 void tn_print(FILE *stream, const char *format, ...) {
+    if (muted) return;
     char line[2 * TN_MESSAGE_SIZE];
     va_list arguments;
     va_start(arguments, format);

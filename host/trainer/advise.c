@@ -1,10 +1,9 @@
 // Each layout that `host plan` weighs up gets a trainer of its own, which is set up as for any plan. It borrows what is
 // slow to open and the same in all layouts: the catalog, the device, the tokenizer and a sample of the data.
+#include "host/base/console.h"
 #include "host/plan/advice.h"
 #include "host/trainer/extras.h"
 #include "host/trainer/setup.h"
-
-#include <errno.h>
 
 static tn_status set_up_candidate(tn_trainer *trainer, tn_lent *lent, const tn_candidate *candidate) {
     const tn_trainer *lender = lent->lender;
@@ -19,9 +18,7 @@ static tn_status set_up_candidate(tn_trainer *trainer, tn_lent *lent, const tn_c
 
 // Whatever it would warn of, the lender has.
 static tn_status count_candidate(void *lent, tn_candidate *candidate, tn_error *refusal) {
-    FILE *usual = stderr, *nowhere = fopen("/dev/null", "we");
-    if (!nowhere) return tn_fail(refusal, "cannot open /dev/null: %s", strerror(errno));
-    stderr = nowhere;
+    tn_mute(true);
     tn_trainer *trainer = tn_trainer_new();
     if (!trainer)
         tn_report(refusal, TN_FAILED, "out of memory");
@@ -29,8 +26,7 @@ static tn_status count_candidate(void *lent, tn_candidate *candidate, tn_error *
              tn_candidate_count(&trainer->worker, candidate) != TN_OK)
         tn_report(refusal, trainer->error.status, "%s", trainer->error.message);
     tn_trainer_free(trainer);
-    stderr = usual;
-    fclose(nowhere);
+    tn_mute(false);
     return refusal->status;
 }
 

@@ -1,5 +1,6 @@
 """`host plan --memory` lists the layouts that fit."""
 
+import json
 import re
 
 import pytest
@@ -64,6 +65,12 @@ def test_only_what_fits_is_listed_and_the_settings_can_be_pasted(work):
     file.write_text("".join(f"{key}: {value}\n" for key, value in settings.items()) + text[text.index("# The first") :])
     pasted = host("plan", file, "--ranks=4")
     assert figures(pasted.stdout) == pytest.approx(next(iter(table(text).values())), rel=0.01, abs=0.15), pasted.stderr
+
+
+def test_a_warning_is_given_once_for_all_layouts(work):
+    file = work.path(".yaml")
+    file.write_text(json.dumps(small_run(work, device="cpu", log_ranks=[0, 9])))
+    assert host("plan", file, "--ranks=2", "--memory=1TB").stderr.count("the job has no rank 9") == 1
 
 
 def test_what_cannot_be_advised_is_refused_with_the_reason(work):
