@@ -232,6 +232,36 @@ def test_an_operator_in_place_changes_the_run(work):
     assert all((values == 3).all() for values in run.weights().values())
 
 
+def test_a_change_to_a_slice_is_made_to_the_whole(work):
+    def change(labels):
+        row = labels[0]
+        row *= 0
+        row[2:][:3] = 5
+        assert row[1:3].tolist() == [0, 5]
+        labels[1, 4] *= 0
+
+    def on_tensor(self, inputs):
+        change(inputs["labels"])
+
+    def on_array(self, inputs):
+        labels = inputs["labels"].numpy().copy()
+        change(labels)
+        inputs["labels"] = labels
+
+    def fill(self, model):
+        for parameter in model.parameters():
+            parameter.data[...] = 3
+            first = parameter.data[0]
+            first += 1
+            parameter.data[0] *= 2
+
+    settings = text_run(work, max_steps=2)
+    ours, theirs = (train(work, settings, callbacks=[hook(before_forward=it)]) for it in (on_tensor, on_array))
+    assert_identical(ours, theirs)
+    run = train(work, settings, callbacks=[hook(after_optimizer_step=fill, needs=["writes_parameters"])])
+    assert all((values[0] == 8).all() and (values[1:] == 3).all() for values in run.weights().values())
+
+
 def test_a_part_of_the_outputs_that_is_set_gets_no_gradient(work):
     def assign(self, outputs):
         outputs[..., :5] = 2
@@ -255,7 +285,9 @@ def test_a_change_that_would_be_lost_is_refused(work):
         "loss.sum = loss.sum + term.numpy()": "no gradient",
         "logits = loss.outputs; logits += 1": "can only look",
         "loss.outputs[0] = 1": "can only look",
-        "loss.labels['labels'][0][:2] = -100": "a slice is a copy",
+        "row = loss.outputs[0]; row *= 2": "can only look",
+        "(term * 2)[...] = 0": "a computed tensor cannot be changed",
+        "outputs_row = outputs[0]; outputs_row *= 2": "cut off a tensor's gradient",
         "outputs[..., :2] *= 2": "cut off a tensor's gradient",
         "trainer.state.should_training_stop = True": "trainer.request",
         "trainer.args.learning_rate = 0": "only when it starts",
@@ -422,6 +454,13 @@ def test_an_exception_arrives_as_it_was_raised(work):
     assert "<lambda>" in [entry.name for entry in caught.traceback]
 
 
+def grouping(rows):
+    def multiply(self, outputs):
+        outputs.reshape(45, 23).grouped_linear([np.eye(23), np.eye(23)], rows)
+
+    return {"callbacks": [hook(after_forward=multiply)]}
+
+
 @pytest.mark.parametrize(
     ("parts", "kind", "message"),
     [
@@ -431,6 +470,9 @@ def test_an_exception_arrives_as_it_was_raised(work):
         ({"callbacks": [hook(after_forward=lambda self, outputs: outputs.numpy())]}, TypeError, "no gradient"),
         ({"callbacks": [hook(after_forward=lambda self, outputs: outputs.numpy(), needs=())]}, tenter.Error, "LOGITS"),
         ({"callbacks": [hook(after_criterion=lambda self, loss: loss.logsumexp)]}, AttributeError, "log_sum_exp"),
+        (grouping([45]), tenter.Error, "an integer in host memory for each group's rows"),
+        (grouping([45.0, 0.0]), tenter.Error, "an integer in host memory for each group's rows"),
+        (grouping([40, 6]), tenter.BadInput, r"the groups' rows are not those of \[45, 23\]"),
         ({"callbacks": [hook(on_log=lambda self: (yield))]}, TypeError, "plain function"),
         ({"callbacks": [hook(on_log=lambda self, trainer: trainer.eval())]}, tenter.Error, "under way"),
         ({"callbacks": [hook(state_dict=lambda self: {})]}, TypeError, "both state_dict and load_state_dict"),

@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 
 Operation = Callable[[Any, Any], Any]
 
+_ONLY_NUMBERS = (
+    "a part of this tensor can only be set to numbers, as in `x[i, j] = 0`, and other changes would cut off a tensor's "
+    "gradient; compute the whole, as in `x *= factors` with an array that broadcasts"
+)
+
 
 def _in_place(operation: Operation) -> Callable[[Given, Operand], Any]:
     def method(self: Given, other: Operand) -> Given:
@@ -42,8 +47,36 @@ class Given(Tensor):
             "outputs in after_forward or before_criterion"
         )
 
+    def _update_part(self, key: Any, operation: Operation, other: Operand) -> None:
+        def change(own: Array, given: Operand) -> None:
+            part = as_array(own[key])
+            operation(part, given)
+            own[key] = part
+
+        self._update(change, other)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return _Part(self, key)
+
     def __setitem__(self, key: Any, values: Operand) -> None:
-        self._update(lambda own, given: own.__setitem__(key, given), values)
+        # After `x[0] *= 2`, Python assigns the part to its own place, and reading it might give the old values.
+        if not (isinstance(values, _Part) and values._changed and values._whole is self and values._key is key):
+            self._update(lambda own, given: own.__setitem__(key, given), values)
+
+
+class _Part(Given):
+    """A slice. It is a copy, but a change to it is made to the whole, as through a view in PyTorch."""
+
+    __slots__ = ("_changed", "_key", "_whole")
+
+    def __init__(self, whole: Given, key: Any) -> None:
+        part = Tensor.__getitem__(whole, key)
+        super().__init__(part._call, part._pointer)
+        self._whole, self._key, self._changed = whole, key, False
+
+    def _update(self, operation: Operation, other: Operand) -> None:
+        self._whole._update_part(self._key, operation, other)
+        self._pointer, self._changed = self._whole[self._key]._pointer, True
 
 
 class Stored(Given):
@@ -81,14 +114,14 @@ class Activation(Given):
         self._address(thread.call)  # the place is gone once the hook has returned
         self._replace(operation(self._computed(self._call, self._place.value), other))
 
+    def _update_part(self, key: Any, operation: Operation, other: Operand) -> None:
+        raise TypeError(_ONLY_NUMBERS)
+
     def __setitem__(self, key: Any, values: Operand) -> None:
         import numpy as np
 
         if isinstance(values, Tensor):
-            raise TypeError(
-                "a part of this tensor can be set only to numbers, and would cut off a tensor's gradient; compute the "
-                "whole, as in `x *= factors` with an array that broadcasts"
-            )
+            raise TypeError(_ONLY_NUMBERS)
         kept, constants = np.ones(self.shape, "f4"), np.zeros(self.shape, "f4")
         kept[key], constants[key] = 0, values
         self._update(lambda own, _: own * kept + constants, None)

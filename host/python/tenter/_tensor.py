@@ -174,8 +174,8 @@ class Tensor:
 
     def __setitem__(self, key: Any, values: Operand) -> None:
         raise TypeError(
-            "a computed tensor cannot be changed, and a slice is a copy; index what the hook was given just once, as "
-            "in x[i, j] = 0, or build the values as a NumPy array"
+            "a computed tensor cannot be changed; index what the hook was given, as in x[i, j] = 0, or build the "
+            "values as a NumPy array"
         )
 
     # Comparisons are of values, and give arrays.
