@@ -279,6 +279,8 @@ def test_a_change_that_would_be_lost_is_refused(work):
         "term.item() + loss": "no gradient",
         "loss - term.numpy()": "no gradient",
         "term + 0.9 * loss - float(term)": "no gradient",
+        "loss[...] + float(term)": "no gradient",
+        "loss.sum[...] + float(term)": "no gradient",
         "loss += float(term)": "no gradient",
         "loss -= term.numpy()": "no gradient",
         "loss.sum += float(term)": "no gradient",

@@ -34,6 +34,10 @@ class _Objective(Tensor):
             differentiable(self._call, other)
         return super()._with(op, other, *arguments)
 
+    def __getitem__(self, key: Any) -> Tensor:
+        """Not as a given tensor's slice, which would take any term."""
+        return Tensor.__getitem__(self, key)
+
     def __radd__(self, other: Operand) -> Tensor:
         """Defined again, so that Python prefers it in `term + loss`."""
         return self.__add__(other)
