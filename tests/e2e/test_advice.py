@@ -1,6 +1,5 @@
 """`host plan --memory` lists the layouts that fit."""
 
-import json
 import re
 
 import pytest
@@ -68,9 +67,8 @@ def test_only_what_fits_is_listed_and_the_settings_can_be_pasted(work):
 
 
 def test_a_warning_is_given_once_for_all_layouts(work):
-    file = work.path(".yaml")
-    file.write_text(json.dumps(small_run(work, device="cpu", log_ranks=[0, 9])))
-    assert host("plan", file, "--ranks=2", "--memory=1TB").stderr.count("the job has no rank 9") == 1
+    settings = small_run(work, device="cpu", log_ranks=[0, 9])
+    assert plan(work, settings, "--ranks=2", "--memory=1TB").count("the job has no rank 9") == 1
 
 
 def test_what_cannot_be_advised_is_refused_with_the_reason(work):

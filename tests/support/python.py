@@ -1,6 +1,7 @@
 """The Python package, from the build folder."""
 
 import json
+import runpy
 import sys
 
 from support.tenter import BUILD, ROOT, Run, host
@@ -11,6 +12,14 @@ EXAMPLES = ROOT / "examples/python"
 sys.path.append(str(PACKAGE))
 
 import tenter  # noqa: E402
+
+
+def hook(**members):
+    return type("Mine", (tenter.Callback,), members)()
+
+
+def example(name):
+    return runpy.run_path(EXAMPLES / name)
 
 
 def trainer(work, settings=None, **parts):
